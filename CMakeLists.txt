@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(foveal VERSION 0.1.0 LANGUAGES CXX)
+
+option(FOVEAL_BUILD_TESTS "Build the C++ tests" OFF)
+option(FOVEAL_BUILD_PYTHON "Build the Python module" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+
+include(cmake/dependencies.cmake)
+
+add_subdirectory(src)
+add_subdirectory(cli)
+if(FOVEAL_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(FOVEAL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

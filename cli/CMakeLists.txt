@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+if(sources)
+  add_executable(foveal_cli ${sources})
+  set_target_properties(foveal_cli PROPERTIES OUTPUT_NAME foveal)
+  target_link_libraries(foveal_cli PRIVATE foveal_internal)
+endif()

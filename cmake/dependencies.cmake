@@ -1,0 +1,26 @@
+# Finds the libraries, and gathers them in the target foveal_dependencies.
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED CONFIG)
+find_package(ONNX REQUIRED CONFIG)
+
+add_library(foveal_dependencies INTERFACE)
+target_link_libraries(foveal_dependencies INTERFACE
+  fmt::fmt ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf Threads::Threads ${CMAKE_DL_LIBS})
+
+foreach(name IN ITEMS xxhash turbojpeg jpeg png16 webp tiff exif plutovg)
+  find_library(FOVEAL_LIBRARY_${name} ${name} REQUIRED)
+  target_link_libraries(foveal_dependencies INTERFACE ${FOVEAL_LIBRARY_${name}})
+endforeach()
+
+# Header-only libraries, and those that are loaded on demand.
+foreach(header IN ITEMS CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h indicators/progress_bar.hpp
+    dlpack/dlpack.h curl/curl.h plutovg.h onnxruntime_c_api.h cuda.h nvrtc.h nvjpeg.h cudnn.h)
+  string(MAKE_C_IDENTIFIER ${header} name)
+  find_path(FOVEAL_HEADER_${name} ${header} REQUIRED
+    PATH_SUFFIXES plutovg onnxruntime onnxruntime/core/session
+                  targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+  target_include_directories(foveal_dependencies SYSTEM INTERFACE ${FOVEAL_HEADER_${name}})
+endforeach()
+
+find_file(FOVEAL_FONT DejaVuSans.ttf REQUIRED PATH_SUFFIXES fonts share/fonts/truetype/dejavu)

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "foveal/engine.h"
+#include "foveal/image.h"
+#include "foveal/options.h"
+
+namespace foveal {
+
+/// What is unset comes from the recipe.
+struct DetectorOptions {
+  /// A built-in recipe's name or a TOML file. Empty chooses one from the model.
+  std::string recipe;
+  std::optional<float> conf;
+  std::optional<float> iou;
+  std::optional<int> max_det;
+  /// Class names, which replace the model's own.
+  std::vector<std::string> labels;
+};
+
+/// What one image holds, best score first.
+struct Detections {
+  std::vector<Box> boxes;
+  std::vector<float> scores;
+  std::vector<int> classes;
+
+  std::size_t size() const { return boxes.size(); }
+};
+
+/// Finds objects in images. Copies share the model, and any number of threads may call it at once.
+class Detector {
+ public:
+  explicit Detector(const std::string& model, const DetectorOptions& detector_options = {},
+                    const Options& options = {});
+
+  /// A result for each image, in order.
+  std::vector<Detections> operator()(std::span<const Image> images) const;
+  Detections operator()(const Image& image) const;
+
+  /// Class names by id. Empty if neither the model, the recipe nor the options name them.
+  const std::vector<std::string>& labels() const;
+  /// The name of the recipe in use.
+  const std::string& recipe() const;
+  const Engine& engine() const;
+
+  /// Builds and runs every batch size up to the largest, so that no later call has to.
+  void warm_up() const;
+
+  /// Not part of the stable interface.
+  struct State;
+  const std::shared_ptr<State>& state() const { return state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "foveal/device.h"
+#include "foveal/options.h"
+#include "foveal/tensor.h"
+
+namespace foveal {
+
+using TensorMap = std::map<std::string, Tensor>;
+
+/// An input or output as the model declares it.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::f32;
+  /// -1 stands for a dimension that varies.
+  Shape shape;
+};
+
+struct RunOptions {
+  /// Queues the work on this stream. The call returns without waiting if the results stay on the
+  /// GPU and their sizes do not depend on the data.
+  std::optional<Stream> stream;
+  /// Default: the GPU if any input is there, else the host.
+  std::optional<Device> output_device;
+  /// Supplies each result's memory once its shape is known, on the host or the engine's GPU.
+  std::function<Tensor(const std::string& name, DType dtype, const Shape& shape)> allocate_output;
+};
+
+/// The memory for one run at a time. It may outlive its engine, and move between threads.
+class Context {
+ public:
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  /// Inputs are never changed, and the caller owns the results.
+  TensorMap run(const TensorMap& inputs, const RunOptions& options = {});
+
+  /// Waits for queued runs, and throws what they found: an overflow, or an index out of range.
+  void synchronize();
+
+ private:
+  friend class Engine;
+  struct State;
+  explicit Context(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+/// A model built for a device. Copies share it, and any number of threads may use it at once.
+class Engine {
+ public:
+  /// `model` is an ONNX file, an engine file, or "hf:owner/repo/file.onnx".
+  explicit Engine(const std::string& model, const Options& options = {});
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+  const std::map<std::string, std::string>& metadata() const;
+  Device device() const;
+
+  /// Runs on a context from the engine's pool.
+  TensorMap run(const TensorMap& inputs, const RunOptions& options = {}) const;
+  Context create_context() const;
+
+  /// Builds and runs every shape that the profile tunes for, so that no later call has to.
+  void warm_up() const;
+
+  /// Writes an engine file with everything tuned so far.
+  void save(const std::filesystem::path& path) const;
+
+  MemoryUsage memory_usage() const;
+  /// Returns idle GPU memory to the driver.
+  void trim_memory() const;
+
+  /// Not part of the stable interface.
+  struct State;
+  const std::shared_ptr<State>& state() const { return state_; }
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+/// A copy of `tensor` on `device`, complete when the call returns.
+Tensor copy_to(const Tensor& tensor, Device device);
+
+}  // namespace foveal

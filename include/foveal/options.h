@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "foveal/device.h"
+#include "foveal/tensor.h"
+
+namespace foveal {
+
+/// How a GPU stores and multiplies the network's features. Sums are always fp32, and the CPU
+/// computes in the model's own types.
+enum class Precision : std::uint8_t { fp16, tf32, fp32 };
+
+/// How much time a build spends to make runs faster.
+enum class Effort : std::uint8_t {
+  quick,     ///< Kernels that serve any shape, chosen without timing.
+  normal,    ///< Kernels specialised to the shape, with the likely candidates timed.
+  thorough,  ///< Every candidate timed.
+};
+
+/// The shapes that one input may take, and the one to tune for.
+struct ShapeRange {
+  Shape min;
+  Shape opt;
+  Shape max;
+};
+
+/// How a model is built and where it runs. What is unset comes from the engine file, if the model
+/// is one, and otherwise takes its default.
+struct Options {
+  Device device;
+  /// Default: fp16.
+  std::optional<Precision> precision;
+  /// Default: normal.
+  std::optional<Effort> effort;
+
+  /// The most rows that one pass takes. Larger batches are split.
+  std::optional<std::int64_t> max_batch;
+  /// By input name.
+  std::map<std::string, ShapeRange> shapes;
+
+  /// Refuses a model that would leave an operator on the CPU.
+  bool strict = false;
+  /// Layers, by node or output name, that compute and store in fp32 whatever the precision.
+  std::vector<std::string> keep_fp32;
+  /// Optimisations to switch off, by name, or "all".
+  std::vector<std::string> disable;
+
+  /// The most scratch memory that one layer may use, in bytes.
+  std::optional<std::size_t> workspace_limit;
+  /// The most GPU memory that the engine and its contexts may hold, in bytes.
+  std::optional<std::size_t> memory_limit;
+  /// False takes every block from the driver and returns it at once.
+  bool memory_pool = true;
+  std::shared_ptr<DeviceAllocator> allocator;
+
+  /// Default: $FOVEAL_CACHE_DIR, else $XDG_CACHE_HOME/foveal, else ~/.cache/foveal.
+  std::filesystem::path cache_dir;
+  /// Throws Unsupported rather than compile or time a kernel.
+  bool frozen = false;
+
+  /// Called during a build, from one thread at a time.
+  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress;
+};
+
+}  // namespace foveal

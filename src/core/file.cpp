@@ -1,0 +1,82 @@
+#include "core/file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "core/error.h"
+#include "core/scope_exit.h"
+
+namespace foveal {
+
+void fail_io(const std::filesystem::path& path, std::string_view action) {
+  const std::string reason = std::generic_category().message(errno);
+  fail<IoError>("{}: cannot {}: {}", path.string(), action, reason);
+}
+
+std::string read_file(const std::filesystem::path& path, std::size_t limit) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) fail_io(path, "open");
+  const ScopeExit close_it([descriptor] { ::close(descriptor); });
+  struct stat status{};
+  if (::fstat(descriptor, &status) != 0) fail_io(path, "read");
+
+  // Pipes have no size, so the end is where reading stops.
+  std::string bytes;
+  auto expected = static_cast<std::size_t>(status.st_size);
+  for (std::size_t size = 0;;) {
+    if (std::max(size, expected) > limit) {
+      fail("{}: the file is past the limit of {} bytes", path.string(), limit);
+    }
+    if (size == bytes.size()) bytes.resize(size == 0 ? expected + 4096 : size * 2);
+    const ssize_t count = ::read(descriptor, bytes.data() + size, bytes.size() - size);
+    if (count < 0 && errno != EINTR) fail_io(path, "read");
+    if (count > 0) size += count;
+    if (count == 0) {
+      bytes.resize(size);
+      return bytes;
+    }
+  }
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+  static std::atomic<unsigned> serial = 0;
+  do {
+    temporary_ = path_.parent_path() / fmt::format(".foveal-{}-{}.tmp", ::getpid(), serial++);
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  } while (descriptor_ < 0 && errno == EEXIST);
+  if (descriptor_ < 0) fail_io(path_, "create");
+}
+
+AtomicFile::~AtomicFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void AtomicFile::write(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail_io(path_, "write");
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void AtomicFile::commit(bool durable) {
+  if (durable && ::fsync(descriptor_) != 0) fail_io(path_, "write");
+  if (::close(std::exchange(descriptor_, -1)) != 0) fail_io(path_, "write");
+  if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail_io(path_, "replace");
+  temporary_.clear();
+}
+
+void write_file(const std::filesystem::path& path, std::string_view bytes, bool durable) {
+  AtomicFile file(path);
+  file.write(bytes);
+  file.commit(durable);
+}
+
+}  // namespace foveal

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace foveal {
+
+/// A whole file. Throws IoError, or InvalidInput if it is longer than `limit`; both name the file.
+std::string read_file(const std::filesystem::path& path, std::size_t limit);
+
+/// A file that appears under its name, whole, at commit(), and leaves nothing behind otherwise.
+class AtomicFile {
+ public:
+  explicit AtomicFile(std::filesystem::path path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::string_view bytes);
+  /// `durable` waits until the bytes are on the disk, so that they also survive a power cut.
+  void commit(bool durable = true);
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+};
+
+void write_file(const std::filesystem::path& path, std::string_view bytes, bool durable = true);
+
+/// Throws IoError as "<path>: cannot <action>: <the system's reason for errno>".
+[[noreturn]] void fail_io(const std::filesystem::path& path, std::string_view action);
+
+inline std::span<const std::byte> bytes_of(std::string_view text) {
+  return std::as_bytes(std::span(text));
+}
+
+}  // namespace foveal

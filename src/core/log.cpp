@@ -1,0 +1,35 @@
+#include "core/log.h"
+
+#include <atomic>
+#include <cstdio>
+#include <string>
+
+#include "core/environment.h"
+
+namespace foveal {
+namespace {
+
+std::atomic<LogLevel>& current_level() {
+  static std::atomic<LogLevel> level = [] {
+    const std::string name = environment("FOVEAL_LOG").value_or("");
+    if (name == "debug") return LogLevel::debug;
+    if (name == "info") return LogLevel::info;
+    return name == "off" ? LogLevel::off : LogLevel::warning;
+  }();
+  return level;
+}
+
+}  // namespace
+
+LogLevel log_level() { return current_level().load(std::memory_order_relaxed); }
+
+void set_log_level(LogLevel level) { current_level() = level; }
+
+void write_log(LogLevel level, std::string_view message) {
+  const std::string line =
+      fmt::format("foveal: {}{}\n", level == LogLevel::warning ? "warning: " : "", message);
+  // One write keeps threads' lines whole. A failed write to stderr has nowhere to be reported.
+  static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
+}
+
+}  // namespace foveal

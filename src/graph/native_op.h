@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace foveal {
+
+/// An operator that foveal defines itself, in kNativeDomain. Import moves EfficientNMS_TRT there.
+struct NativeOp {
+  std::string_view name;
+  /// Sets each output's type and shape, or throws InvalidInput. Every input is static; one that is
+  /// left out is null.
+  void (*infer)(const Node& node, std::span<const Value* const> inputs, std::span<Value> outputs);
+  /// Fills `outputs`, which have the inferred types and shapes, on the host.
+  void (*run)(const Node& node, std::span<const Tensor* const> inputs,
+              std::span<const Tensor> outputs);
+};
+
+/// Registers an operator when the library loads: `const RegisterNativeOp kName({...});`.
+struct RegisterNativeOp {
+  explicit RegisterNativeOp(const NativeOp& op) noexcept;
+};
+
+/// Null unless `node` is a native operator.
+const NativeOp* find_native_op(const Node& node);
+
+}  // namespace foveal
