@@ -1,0 +1,122 @@
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+#include <new>
+
+#include "command.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/version.h"
+
+namespace foveal::cli {
+namespace {
+
+using Arguments = std::vector<std::string>;
+
+std::string usage() {
+  std::ranges::sort(commands(), {}, &CommandInfo::name);
+  std::string text = "Runs ONNX vision models on an NVIDIA GPU or the CPU.\n\n";
+  text += "Usage: foveal COMMAND [ARGUMENTS]\n\n";
+  for (const CommandInfo& info : commands()) {
+    text += fmt::format("  {:<9}{}\n", info.name, info.summary);
+  }
+  return text + "\n`foveal COMMAND --help` lists a command's arguments.\n";
+}
+
+void add(CLI::App& app, const Flag& flag) {
+  const bool positional = !flag.names.starts_with('-');
+  const auto set = [&flag](const std::string& text) {
+    const std::size_t start = flag.names.find("--");
+    const std::string name = start == std::string::npos ? flag.names : flag.names.substr(start);
+    with_context(name.substr(0, name.find(',')), [&] { flag.set(text); });
+  };
+  CLI::Option* option = nullptr;
+  if (!positional && flag.value_name.empty()) {
+    option = app.add_flag_callback(flag.names, [set] { set(""); }, flag.help);
+  } else {
+    const auto set_all = [set](const CLI::results_t& values) {
+      std::ranges::for_each(values, set);
+      return true;
+    };
+    option = app.add_option(flag.names, set_all, flag.help)->type_name(flag.value_name);
+    if (flag.repeats) option->take_all();
+    if (flag.repeats && positional) option->expected(1, -1)->allow_extra_args();
+  }
+  option->required(flag.required);
+  if (!positional) option->group(flag.heading);
+}
+
+int run_command(const CommandInfo& info, const Arguments& arguments) {
+  const std::unique_ptr<Command> command = info.create();
+  Flags flags;
+  command->declare(flags);
+  flags.heading("Options");
+  flags.custom("-q,--quiet", "", "Print only warnings and errors on stderr",
+               [](const std::string&) { set_log_level(LogLevel::warning); });
+  flags.custom("-v,--verbose", "", "Say more on stderr",
+               [](const std::string&) { set_log_level(LogLevel::debug); });
+
+  CLI::App app(std::string(info.summary), fmt::format("foveal {}", info.name));
+  app.get_help_ptr()->group("Options");
+  for (const Flag& flag : flags.all()) add(app, flag);
+  try {
+    app.parse(Arguments(arguments.rbegin(), arguments.rend()));
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return kAllDone;
+  } catch (const CLI::ParseError& error) {
+    fail("{} (see `foveal {} --help`)", error.what(), info.name);
+  }
+  return command->run();
+}
+
+/// A trtexec command line names no command: it builds, then measures unless told not to.
+void name_trtexec_command(Arguments& arguments) {
+  const auto has = [&](std::string_view flag) {
+    return std::ranges::any_of(arguments, [&](std::string_view a) { return a.starts_with(flag); });
+  };
+  if (arguments[0].starts_with("--") && (has("--onnx") || has("--loadEngine"))) {
+    arguments.insert(arguments.begin(), has("--skipInference") ? "build" : "bench");
+  }
+}
+
+int run(Arguments arguments) {
+  if (std::getenv("FOVEAL_LOG") == nullptr) set_log_level(LogLevel::info);
+  if (arguments.empty()) {
+    fmt::print(stderr, "{}", usage());
+    return kNothingRan;
+  }
+  name_trtexec_command(arguments);
+  const std::string& name = arguments[0];
+  if (name == "--help" || name == "-h" || name == "--version") {
+    print(name == "--version" ? fmt::format("foveal {}\n", version()) : usage());
+    return kAllDone;
+  }
+  const auto found = std::ranges::find(commands(), name, &CommandInfo::name);
+  if (found == commands().end()) fail("unknown command \"{}\" (see `foveal --help`)", name);
+  return run_command(*found, {arguments.begin() + 1, arguments.end()});
+}
+
+/// Messages quote names from files, which may hold line breaks or terminal escapes.
+int report(std::string message) {
+  clear_progress();
+  std::ranges::replace_if(message, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
+  write_log(LogLevel::info, "error: " + message);
+  return kNothingRan;
+}
+
+}  // namespace
+}  // namespace foveal::cli
+
+int main(int argc, char** argv) {
+  try {
+    const int status = foveal::cli::run({argv + 1, argv + argc});
+    foveal::cli::clear_progress();
+    return status;
+  } catch (const std::bad_alloc&) {
+    return foveal::cli::report("out of host memory");
+  } catch (const std::exception& error) {
+    return foveal::cli::report(error.what());
+  }
+}

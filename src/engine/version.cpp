@@ -1,0 +1,7 @@
+#include "engine/version.h"
+
+namespace foveal {
+
+std::string_view version() { return FOVEAL_VERSION; }
+
+}  // namespace foveal
