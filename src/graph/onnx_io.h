@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,7 +15,15 @@ namespace foveal {
 /// every operator that nothing can run. Errors do not name the file.
 Graph import_onnx(std::string_view bytes, const std::filesystem::path& folder = {});
 
+/// The model with its external data, read from `folder`, inside it. `bytes` itself if it has none.
+std::string inline_external_data(std::string bytes, const std::filesystem::path& folder);
+
 /// Writes a graph whose ONNX nodes share one opset, at the lowest IR version that serves.
 std::string export_onnx(const Graph& graph);
+
+/// ONNX's number for an element type, as in Cast's `to`.
+std::int64_t onnx_type(DType dtype);
+/// Nothing for a type that tensors cannot hold, such as a string or a 4-bit integer.
+std::optional<DType> dtype_from_onnx(std::int64_t type);
 
 }  // namespace foveal
