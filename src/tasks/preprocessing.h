@@ -1,0 +1,60 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "kernels/image_math.h"
+#include "kernels/preprocess.h"
+#include "tasks/settings.h"
+
+namespace foveal {
+
+/// How a picture goes onto the canvas, the network's input.
+enum class Fit : std::uint8_t {
+  stretch,    ///< Covers it.
+  letterbox,  ///< Keeps its shape, with the size rounded, in the centre. Ultralytics.
+  centre,     ///< The same with the size truncated. BoxMOT's resize_pad.
+  top_left,   ///< Keeps its shape, with the size truncated. YOLOX and SCRFD.
+  // With these the canvas follows the picture, as far as the model and its profile allow.
+  shortest_side,  ///< Scaled by `shortest` and `longest`, at the top left. Faster R-CNN and DETR.
+  original,       ///< Not scaled unless past `longest`, at the top left. YuNet.
+};
+
+/// The part of a recipe that turns pixels into a network's input. Layout and element type come from
+/// the model.
+struct Preprocessing {
+  Fit fit = Fit::stretch;
+  kernels::Filter filter = kernels::Filter::linear;
+  /// The canvas where the model leaves it open. Zero: its metadata or profile, else 640.
+  kernels::Size size{};
+  int shortest = 800;
+  /// 0 sets no limit.
+  int longest = 0;
+  /// A canvas that the model leaves open is padded to a multiple of this.
+  int multiple = 1;
+
+  kernels::Colours colours = kernels::Colours::rgb;
+  /// value = (pixel x scale - mean) / deviation, in the order of `colours`.
+  double scale = 1;
+  std::array<double, 3> mean{};
+  std::array<double, 3> deviation{1, 1, 1};
+  /// The padding's pixel. Without one, the padding is 0 after normalising.
+  std::optional<std::array<double, 3>> fill;
+
+  /// Takes from `settings` the keys that it knows, and keeps its own values for the rest.
+  void read(Settings& settings);
+  /// Lines that read() turns into this again.
+  std::string to_toml() const;
+
+  kernels::Preprocess op(kernels::Layout layout, DType dtype) const;
+
+  /// The canvas that a picture asks for under shortest_side or original, no larger than `limit`
+  /// where that is not zero.
+  kernels::Size canvas_for(kernels::Size picture, kernels::Size limit) const;
+  /// Sets where the part `source` of the row's image goes. It never shrinks to nothing.
+  void place(kernels::ImageRow& row, kernels::Rect source, kernels::Size canvas) const;
+};
+
+}  // namespace foveal

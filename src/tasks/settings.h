@@ -1,0 +1,62 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tasks/literal.h"
+
+namespace foveal {
+
+/// A TOML table whose keys are taken one by one, so that those left over can be refused. A value of
+/// the wrong type or out of range throws InvalidInput that names the key.
+class Settings {
+ public:
+  Settings() = default;
+  /// Errors give the line, but not the file.
+  static Settings parse(std::string_view toml);
+  /// Also reads what Windows editors save. Errors name the file.
+  static Settings read(const std::filesystem::path& path);
+
+  bool has(std::string_view key) const { return table_.find(key) != nullptr; }
+  bool has_text(std::string_view key) const;
+
+  std::optional<bool> flag(std::string_view key);
+  std::optional<int> integer(std::string_view key, int low, int high);
+  std::optional<double> number(std::string_view key, double low, double high);
+  std::optional<std::string> text(std::string_view key);
+  /// A lone number counts as a list of one.
+  std::optional<std::vector<double>> numbers(std::string_view key);
+  std::optional<std::vector<std::string>> texts(std::string_view key);
+  std::optional<Settings> table(std::string_view key);
+
+  /// `names` is in the order of the enumeration.
+  template <class Enum>
+  std::optional<Enum> choice(std::string_view key, std::span<const std::string_view> names) {
+    const std::optional<std::size_t> index = choice_index(key, names);
+    return index ? std::optional(static_cast<Enum>(*index)) : std::nullopt;
+  }
+
+  /// Throws if the table has a key that nobody asked for, and lists those that were.
+  void refuse_unknown() const;
+
+ private:
+  const Literal* take(std::string_view key, Literal::Kind kind, std::string_view expected);
+  std::optional<std::size_t> choice_index(std::string_view key,
+                                          std::span<const std::string_view> names);
+
+  Literal table_;
+  /// "input." inside the table [input].
+  std::string prefix_;
+  std::vector<std::string> asked_;
+};
+
+/// `text` in quotes, as TOML spells it.
+std::string toml_string(std::string_view text);
+
+}  // namespace foveal
