@@ -1,0 +1,173 @@
+#include "media/draw.h"
+
+#include <plutovg.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <memory>
+#include <new>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "media/codecs.h"
+
+// The font is part of the library, so that drawing needs no file at run time.
+asm(".pushsection .rodata\n"
+    ".balign 16\n"
+    "foveal_font: .incbin \"" FOVEAL_FONT_FILE
+    "\"\n"
+    "foveal_font_end: .balign 4\n"
+    "foveal_font_size: .int foveal_font_end - foveal_font\n"
+    ".globl foveal_font, foveal_font_size\n"
+    ".hidden foveal_font, foveal_font_size\n"
+    ".popsection");
+extern "C" __attribute__((visibility("hidden"))) const unsigned char foveal_font[];  // NOLINT
+extern "C" __attribute__((visibility("hidden"))) const unsigned foveal_font_size;
+
+namespace foveal::media {
+namespace {
+
+constexpr std::array<std::uint32_t, 16> kPalette = {
+    0x2F6BFF, 0xFF4D4D, 0x18C964, 0xFFB020, 0xA855F7, 0x12C8E0, 0xFF5FB0, 0xB4E019,
+    0xFF7A1A, 0x0E9F8E, 0x6D5BF5, 0xF5E133, 0xC81E5B, 0x7FB8FF, 0x9A6B3A, 0x7DF0C0};
+
+/// plutovg rasterises in 16-bit coordinates.
+constexpr int kLongestSide = 32767;
+
+template <class T>
+using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+template <class T>
+Owned<T> own(T* handle, void (*destroy)(T*)) {
+  if (handle == nullptr) throw std::bad_alloc();
+  return {handle, destroy};
+}
+
+/// One a thread, since a face caches its glyphs.
+plutovg_font_face_t* font() {
+  thread_local const auto face =
+      own(plutovg_font_face_load_from_data(foveal_font, foveal_font_size, 0, nullptr, nullptr),
+          plutovg_font_face_destroy);
+  return face.get();
+}
+
+std::uint32_t colour_of(const Annotation& annotation) {
+  return kPalette[static_cast<unsigned>(annotation.colour) % kPalette.size()];
+}
+
+bool is_light(std::uint32_t rgb) {
+  return 299 * (rgb >> 16) + 587 * (rgb >> 8 & 0xFF) + 114 * (rgb & 0xFF) > 150'000;
+}
+
+class Painter {
+ public:
+  Painter(std::uint32_t* pixels, int width, int height)
+      : surface_(own(plutovg_surface_create_for_data(reinterpret_cast<unsigned char*>(pixels),
+                                                     width, height, width * 4),
+                     plutovg_surface_destroy)),
+        canvas_(own(plutovg_canvas_create(surface_.get()), plutovg_canvas_destroy)),
+        width_(static_cast<float>(width)),
+        height_(static_cast<float>(height)),
+        line_(std::max(2.0F, std::round((width_ + height_) / 600))),
+        text_size_(std::max(11.0F, std::round((width_ + height_) / 84))) {
+    plutovg_canvas_set_font(canvas_.get(), font(), text_size_);
+    plutovg_canvas_set_line_width(canvas_.get(), line_);
+  }
+
+  void outline(const Annotation& annotation) const {
+    const Box box = visible(annotation.box);
+    use(colour_of(annotation));
+    plutovg_canvas_round_rect(canvas_.get(), box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1,
+                              line_, line_);
+    plutovg_canvas_stroke(canvas_.get());
+
+    const float radius = line_ * (annotation.points.size() > 20 ? 0.6F : 1.2F);
+    for (const auto& [x, y] : annotation.points) {
+      if (!(x >= 0 && x <= width_ && y >= 0 && y <= height_)) continue;
+      dot(x, y, radius * 1.5F, 0xFFFFFF);
+      dot(x, y, radius, colour_of(annotation));
+    }
+  }
+
+  /// Above the box, or inside it where there is no room.
+  void label(const Annotation& annotation) const {
+    if (annotation.label.empty()) return;
+    const std::string text = printable(annotation.label.substr(0, 200));
+    const float padding = std::round(text_size_ * 0.35F);
+    const float height = std::round(text_size_ * 1.45F);
+    const float width =
+        2 * padding + plutovg_canvas_text_extents(canvas_.get(), text.c_str(), -1,
+                                                  PLUTOVG_TEXT_ENCODING_UTF8, nullptr);
+    const Box box = visible(annotation.box);
+    const float left = std::max(0.0F, std::min(box.x1 - line_ / 2, std::floor(width_ - width)));
+    const float above = box.y1 + line_ / 2 - height;
+    const float top = above >= 0 ? above : box.y1 - line_ / 2;
+    use(colour_of(annotation));
+    plutovg_canvas_round_rect(canvas_.get(), left, top, width, height, line_, line_);
+    plutovg_canvas_fill(canvas_.get());
+    use(is_light(colour_of(annotation)) ? 0x101010 : 0xFFFFFF);
+    plutovg_canvas_fill_text(canvas_.get(), text.c_str(), -1, PLUTOVG_TEXT_ENCODING_UTF8,
+                             left + padding, top + std::round(text_size_ * 1.05F));
+  }
+
+ private:
+  /// Moved so that the whole line lies in the picture and covers whole pixels.
+  Box visible(const Box& box) const {
+    const auto place = [this](float value, float size) {
+      return std::fmax(0.0F, std::fmin(std::round(value - line_ / 2), size - line_)) + line_ / 2;
+    };
+    return {place(box.x1, width_), place(box.y1, height_), place(box.x2, width_),
+            place(box.y2, height_)};
+  }
+
+  void use(std::uint32_t rgb) const {
+    const auto part = [rgb](int shift) { return static_cast<float>(rgb >> shift & 0xFF) / 255; };
+    plutovg_canvas_set_rgb(canvas_.get(), part(16), part(8), part(0));
+  }
+
+  void dot(float x, float y, float radius, std::uint32_t rgb) const {
+    use(rgb);
+    plutovg_canvas_circle(canvas_.get(), x, y, radius);
+    plutovg_canvas_fill(canvas_.get());
+  }
+
+  Owned<plutovg_surface_t> surface_;
+  Owned<plutovg_canvas_t> canvas_;
+  float width_;
+  float height_;
+  float line_;
+  float text_size_;
+};
+
+}  // namespace
+
+Image draw(const Image& image, std::span<const Annotation> annotations) {
+  if (std::max(image.width, image.height) > kLongestSide) {
+    fail<Unsupported>("cannot draw on an image of {}x{}: the limit is {} pixels a side",
+                      image.width, image.height, kLongestSide);
+  }
+  std::vector<std::uint32_t> canvas(std::size_t{1} * image.width * image.height);
+  std::uint32_t* argb = canvas.data();
+  for (int y = 0; y < image.height; ++y) {
+    const std::uint8_t* in = image.data + y * image.row_bytes();
+    for (int x = 0; x < image.width; ++x, in += 3) {
+      *argb++ = 0xFF000000U | in[0] << 16 | in[1] << 8 | in[2];
+    }
+  }
+
+  const Painter painter(canvas.data(), image.width, image.height);
+  for (std::size_t i = annotations.size(); i-- > 0;) painter.outline(annotations[i]);
+  for (std::size_t i = annotations.size(); i-- > 0;) painter.label(annotations[i]);
+
+  Image drawn = new_image(image.width, image.height);
+  std::uint8_t* out = pixels_of(drawn);
+  for (const std::uint32_t pixel : canvas) {
+    *out++ = pixel >> 16;
+    *out++ = pixel >> 8;
+    *out++ = pixel;
+  }
+  return drawn;
+}
+
+}  // namespace foveal::media

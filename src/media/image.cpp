@@ -1,0 +1,182 @@
+#include "foveal/image.h"
+
+#include <libexif/exif-data.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <initializer_list>
+#include <memory>
+#include <new>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/limits.h"
+#include "media/codecs.h"
+
+namespace foveal {
+namespace media {
+namespace {
+
+using namespace std::string_view_literals;
+
+bool has_at(std::string_view bytes, std::size_t at, std::initializer_list<std::string_view> any) {
+  return at < bytes.size() &&
+         std::ranges::any_of(
+             any,
+             [&](std::string_view signature) { return bytes.substr(at).starts_with(signature); });
+}
+
+/// The name of a picture format that foveal does not decode, or nothing.
+std::string_view other_image_format(std::string_view start) {
+  if (has_at(start, 0, {"GIF87a", "GIF89a"})) return "GIF";
+  if (has_at(start, 4, {"ftypavif", "ftypavis"})) return "AVIF";
+  if (has_at(start, 4, {"ftypheic", "ftypheix", "ftypmif1", "ftypmsf1"})) return "HEIC";
+  if (has_at(start, 4, {"jP  \r\n"})) return "JPEG 2000";
+  if (has_at(start, 4, {"JXL \r\n"})) return "JPEG XL";
+  return {};
+}
+
+bool is_video(std::string_view start) {
+  if (has_at(start, 4, {"ftyp"})) return !has_at(start, 8, {"M4A ", "M4B ", "crx "});
+  // MPEG-TS packets are 188 bytes long, or 192 from a camcorder, and start with 'G'.
+  const auto packets = [&](std::size_t first, std::size_t size) {
+    return has_at(start, first, {"G"}) && has_at(start, first + size, {"G"}) &&
+           has_at(start, first + 2 * size, {"G"}) && start.find('\0') != std::string_view::npos;
+  };
+  return (has_at(start, 0, {"\0"sv}) && has_at(start, 4, {"moov", "mdat", "wide"})) ||
+         (has_at(start, 0, {"RIFF"}) && has_at(start, 8, {"AVI "})) ||
+         has_at(start, 0,
+                {"\x1A\x45\xDF\xA3", "FLV\x01", "\x30\x26\xB2\x75", "\0\0\x01\xBA"sv,
+                 "\0\0\x01\xB3"sv, "\0\0\0\x01\x67"sv, "\0\0\0\x01\x40\x01"sv, "YUV4MPEG2"}) ||
+         packets(0, 188) || packets(4, 192);
+}
+
+const Codec& codec_for(std::string_view bytes) {
+  switch (file_type(bytes)) {
+    case FileType::jpeg:
+      return kJpeg;
+    case FileType::png:
+      return kPng;
+    case FileType::webp:
+      return kWebp;
+    case FileType::bmp:
+      return kBmp;
+    case FileType::tiff:
+      return kTiff;
+    case FileType::other_image:
+      fail<Unsupported>("{} pictures are not supported; convert it to JPEG or PNG",
+                        other_image_format(bytes));
+    case FileType::video:
+      fail("this is a video, not an image");
+    case FileType::unknown:
+      break;
+  }
+  if (bytes.empty()) fail("the file is empty");
+  if (bytes.starts_with("version https://git-lfs")) {
+    fail("this is a Git LFS pointer, not an image; run `git lfs pull`");
+  }
+  fail("not a JPEG, PNG, WebP, BMP or TIFF image");
+}
+
+void check_size(std::int64_t width, std::int64_t height) {
+  if (width <= 0 || height <= 0) fail("the image has a size of {}x{}", width, height);
+  if (width > limits::kImagePixels / height) {
+    fail("the image is {}x{}, past the limit of {} pixels", width, height, limits::kImagePixels);
+  }
+}
+
+Image upright(const Image& stored, int orientation) {
+  if (orientation < 2 || orientation > 8) return stored;
+  const bool transposed = orientation >= 5;
+  const bool mirror_x = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool mirror_y =
+      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const std::ptrdiff_t row = stored.row_bytes();
+  const std::uint8_t* origin =
+      stored.data + (mirror_x ? row - 3 : 0) + (mirror_y ? row * (stored.height - 1) : 0);
+  std::ptrdiff_t step_x = mirror_x ? -3 : 3;
+  std::ptrdiff_t step_y = mirror_y ? -row : row;
+  if (transposed) std::swap(step_x, step_y);
+
+  Image image =
+      transposed ? new_image(stored.height, stored.width) : new_image(stored.width, stored.height);
+  // Narrow bands keep the rows that a rotation reads across in the cache.
+  constexpr std::ptrdiff_t kBand = 64;
+  for (std::ptrdiff_t left = 0; left < image.width; left += kBand) {
+    const std::ptrdiff_t right = std::min<std::ptrdiff_t>(left + kBand, image.width);
+    for (std::ptrdiff_t y = 0; y < image.height; ++y) {
+      std::uint8_t* out = pixels_of(image) + y * image.row_bytes();
+      for (std::ptrdiff_t x = left; x < right; ++x) {
+        std::memcpy(out + 3 * x, origin + y * step_y + x * step_x, 3);
+      }
+    }
+  }
+  return image;
+}
+
+}  // namespace
+
+FileType file_type(std::string_view start) {
+  if (has_at(start, 0, {"\xFF\xD8\xFF"})) return FileType::jpeg;
+  if (has_at(start, 0, {"\x89PNG"})) return FileType::png;
+  if (has_at(start, 0, {"RIFF"}) && has_at(start, 8, {"WEBP"})) return FileType::webp;
+  // Two letters would match text too; the size of the second header is below 256.
+  if (has_at(start, 0, {"BM"}) && has_at(start, 15, {"\0\0\0"sv})) return FileType::bmp;
+  if (has_at(start, 0, {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv})) return FileType::tiff;
+  if (!other_image_format(start).empty()) return FileType::other_image;
+  return is_video(start) ? FileType::video : FileType::unknown;
+}
+
+Header read_header(std::string_view bytes) {
+  const Header header = codec_for(bytes).header(bytes);
+  check_size(header.width, header.height);
+  return header;
+}
+
+Image new_image(std::int64_t width, std::int64_t height) {
+  check_size(width, height);
+  const std::shared_ptr<void> pixels(::operator new(width * height * 3, std::nothrow),
+                                     [](void* data) { ::operator delete(data); });
+  if (!pixels) fail<DeviceError>("out of host memory for an image of {}x{}", width, height);
+  return {.data = static_cast<const std::uint8_t*>(pixels.get()),
+          .width = static_cast<int>(width),
+          .height = static_cast<int>(height),
+          .owner = pixels};
+}
+
+int exif_orientation(std::string_view block) {
+  constexpr auto kPrefix = "Exif\0\0"sv;
+  std::string data(block.starts_with(kPrefix) ? "" : kPrefix);
+  data += block.substr(0, 1 << 16);
+  const std::unique_ptr<ExifData, decltype(&exif_data_unref)> exif(exif_data_new(),
+                                                                   exif_data_unref);
+  if (!exif) throw std::bad_alloc();
+  exif_data_unset_option(exif.get(), EXIF_DATA_OPTION_FOLLOW_SPECIFICATION);
+  exif_data_load_data(exif.get(), reinterpret_cast<const unsigned char*>(data.data()), data.size());
+  const ExifEntry* entry = exif_content_get_entry(exif->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION);
+  if (entry == nullptr || entry->size < 2) return 1;
+  const int orientation = exif_get_short(entry->data, exif_data_get_byte_order(exif.get()));
+  return orientation >= 1 && orientation <= 8 ? orientation : 1;
+}
+
+void fail_cut_short(std::string_view format, std::string_view bytes) {
+  fail("{} is cut short after {} bytes", format, bytes.size());
+}
+
+}  // namespace media
+
+Image decode_image(std::span<const std::byte> encoded) {
+  const std::string_view bytes(reinterpret_cast<const char*>(encoded.data()), encoded.size());
+  const media::Header header = media::read_header(bytes);
+  const Image stored = media::new_image(header.width, header.height);
+  media::codec_for(bytes).decode(bytes, media::pixels_of(stored));
+  return media::upright(stored, header.orientation);
+}
+
+Image read_image(const std::filesystem::path& path) {
+  const std::string bytes = read_file(path, limits::kImageFileBytes);
+  return with_context(path.string(), [&] { return decode_image(bytes_of(bytes)); });
+}
+
+}  // namespace foveal

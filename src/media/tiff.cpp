@@ -1,0 +1,116 @@
+#include <tiffio.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <new>
+
+#include "core/error.h"
+#include "core/limits.h"
+#include "media/codecs.h"
+
+namespace foveal::media {
+namespace {
+
+/// The first page of a TIFF in memory.
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : bytes_(bytes) {
+    const std::unique_ptr<TIFFOpenOptions, decltype(&TIFFOpenOptionsFree)> options(
+        TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
+    if (!options) throw std::bad_alloc();
+    TIFFOpenOptionsSetMaxCumulatedMemAlloc(options.get(), limits::kImageFileBytes);
+    TIFFOpenOptionsSetErrorHandlerExtR(options.get(), keep_error, this);
+    TIFFOpenOptionsSetWarningHandlerExtR(
+        options.get(), [](TIFF*, void*, const char*, const char*, va_list) { return 1; }, nullptr);
+    tiff_.reset(TIFFClientOpenExt(
+        "TIFF", "rm", this, read, [](thandle_t, void*, tmsize_t) { return tmsize_t{-1}; }, seek,
+        [](thandle_t) { return 0; }, [](thandle_t self) { return toff_t{of(self).bytes_.size()}; },
+        nullptr, nullptr, options.get()));
+    if (!tiff_) fail_reading();
+  }
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+  ~Reader() = default;
+
+  Header header() {
+    std::uint32_t width = 0;
+    std::uint32_t height = 0;
+    std::uint16_t orientation = 1;
+    if (TIFFGetField(tiff_.get(), TIFFTAG_IMAGEWIDTH, &width) == 0 ||
+        TIFFGetField(tiff_.get(), TIFFTAG_IMAGELENGTH, &height) == 0 ||
+        TIFFGetFieldDefaulted(tiff_.get(), TIFFTAG_ORIENTATION, &orientation) == 0) {
+      fail_reading();
+    }
+    std::array<char, 1024> reason{};
+    if (TIFFRGBAImageOK(tiff_.get(), reason.data()) == 0) {
+      fail<Unsupported>("this kind of TIFF is not supported: {}", reason.data());
+    }
+    return {width, height, orientation};
+  }
+
+  void decode(std::uint8_t* rgb) {
+    const Header size = header();
+    const std::size_t count = size.width * size.height;
+    // Left uninitialised, so that a header that lies costs no memory.
+    const auto packed = std::make_unique_for_overwrite<std::uint32_t[]>(count);  // NOLINT
+    // Asking for the file's own orientation gives the rows as stored.
+    if (TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, packed.get(),
+                                  size.orientation, 1) == 0) {
+      fail_reading();
+    }
+    for (std::size_t i = 0; i < count; ++i) {
+      *rgb++ = TIFFGetR(packed[i]);
+      *rgb++ = TIFFGetG(packed[i]);
+      *rgb++ = TIFFGetB(packed[i]);
+    }
+  }
+
+ private:
+  [[noreturn]] void fail_reading() const {
+    if (ran_out_) fail_cut_short("TIFF", bytes_);
+    fail("TIFF is damaged: {}", error_.data());
+  }
+
+  static Reader& of(void* self) { return *static_cast<Reader*>(self); }
+
+  static int keep_error(TIFF* /*tiff*/, void* self, const char* /*module*/, const char* format,
+                        va_list arguments) {
+    auto& error = of(self).error_;
+    if (std::vsnprintf(error.data(), error.size(), format, arguments) < 0) error[0] = '\0';
+    return 1;
+  }
+
+  static tmsize_t read(thandle_t self, void* out, tmsize_t wanted) {
+    Reader& reader = of(self);
+    const std::string_view part =
+        reader.bytes_.substr(std::min(reader.position_, reader.bytes_.size()), wanted);
+    std::memcpy(out, part.data(), part.size());
+    reader.position_ += part.size();
+    if (part.size() < static_cast<std::size_t>(wanted)) reader.ran_out_ = true;
+    return static_cast<tmsize_t>(part.size());
+  }
+
+  static toff_t seek(thandle_t self, toff_t offset, int whence) {
+    Reader& reader = of(self);
+    if (whence == SEEK_CUR) offset += reader.position_;
+    if (whence == SEEK_END) offset += reader.bytes_.size();
+    return reader.position_ = offset;
+  }
+
+  std::string_view bytes_;
+  std::size_t position_ = 0;
+  bool ran_out_ = false;
+  std::array<char, 256> error_{};
+  std::unique_ptr<TIFF, decltype(&TIFFClose)> tiff_{nullptr, TIFFClose};
+};
+
+}  // namespace
+
+const Codec kTiff = {[](std::string_view bytes) { return Reader(bytes).header(); },
+                     [](std::string_view bytes, std::uint8_t* rgb) { Reader(bytes).decode(rgb); }};
+
+}  // namespace foveal::media

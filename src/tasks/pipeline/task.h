@@ -1,0 +1,53 @@
+#pragma once
+
+#include <any>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "foveal/stream.h"
+
+namespace foveal::pipeline {
+
+/// A frame on its way through the pipeline.
+struct Item : Frame {
+  /// What to name its output files after: its path inside the folder that was given, or else the
+  /// last part of its path.
+  std::string name;
+  /// The task's answer.
+  std::any result;
+  /// For a video frame: frames a second, as "30000/1001".
+  std::string frame_rate;
+  /// What Task::finish makes for the writer.
+  std::string text;
+  std::string picture;
+};
+
+/// What the pipeline runs on each batch.
+struct Task {
+  /// Where the images may be.
+  Device device = Device::cpu();
+  /// The most images in one call of `infer`.
+  std::size_t batch = 1;
+  /// Sets each item's `result` from its `image`, which is in RGB on the host or on `device`.
+  /// Several threads call it at once. After InvalidInput, Unsupported or NumericError each item is
+  /// tried alone, and only those that fail again get an `error`. Anything else ends the run.
+  std::function<void(std::span<Item* const>)> infer;
+  /// Optional. Called after `infer` for each item without an error, from many threads at once.
+  std::function<void(Item&)> finish;
+};
+
+/// The items' images, for Task::infer.
+std::vector<Image> images_of(std::span<Item* const> items);
+
+/// What ResultStream's constructor takes.
+std::unique_ptr<detail::UntypedStream> start(Task task, std::vector<std::string> inputs,
+                                             const StreamOptions& options);
+
+/// Results are Detections.
+Task detection_task(const Detector& detector);
+
+}  // namespace foveal::pipeline
