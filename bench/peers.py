@@ -1,0 +1,85 @@
+"""PyTorch at its fastest: fp16, channels last, batch norm folded, and cuDNN's timed algorithms."""
+
+import copy
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.fx.experimental.optimization import fuse
+
+from harness import capture
+
+PEERS = ("eager", "graph", "fused", "compile", "autotune")
+_COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
+
+
+def for_device(model: nn.Module, device: str) -> Any:
+    """A copy as it would be deployed. The CPU stays in fp32."""
+    dtype = torch.float32 if device == "cpu" else torch.float16
+    folded: Any = fuse(model)
+    return folded.to(device, dtype, memory_format=torch.channels_last)
+
+
+class ConvRelu(nn.Module):
+    """relu(conv(x) + residual) as one cuDNN call."""
+
+    def __init__(self, conv: nn.Conv2d) -> None:
+        super().__init__()
+        self.conv = conv
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        conv: Any = self.conv
+        if not x.is_cuda:
+            return torch.relu(conv(x) if residual is None else conv(x) + residual)
+        rest = (conv.bias, conv.stride, conv.padding, conv.dilation, conv.groups)
+        if residual is None:
+            return torch.cudnn_convolution_relu(x, conv.weight, *rest)
+        return torch.cudnn_convolution_add_relu(x, conv.weight, residual, 1.0, *rest)
+
+
+def fuse_relu(folded: fx.GraphModule) -> fx.GraphModule | None:
+    """A copy that uses ConvRelu wherever it applies, or None if that is nowhere."""
+    model = copy.deepcopy(folded)
+
+    def module_of(node: Any) -> Any:
+        return model.get_submodule(node.target) if node.op == "call_module" else None
+
+    def is_fusable(node: Any) -> bool:
+        conv = module_of(node)
+        return isinstance(conv, nn.Conv2d) and conv.out_channels % 8 == 0 and len(node.users) == 1
+
+    count = 0
+    for relu in [node for node in model.graph.nodes if isinstance(module_of(node), nn.ReLU)]:
+        source = relu.args[0]
+        is_sum = source.target in (operator.add, operator.iadd) and len(source.users) == 1
+        conv, *residual = source.args if is_sum else (source,)
+        if not is_fusable(conv):
+            continue
+        count += 1
+        model.add_module(f"fused{count}", ConvRelu(module_of(conv)))
+        with model.graph.inserting_before(relu):
+            fused = model.graph.call_module(f"fused{count}", (conv.args[0], *residual))
+        relu.replace_all_uses_with(fused)
+        for node in (relu, source, conv) if is_sum else (relu, conv):
+            model.graph.erase_node(node)
+    model.recompile()
+    return model if count else None
+
+
+def prepare(peer: str, model: Any, images: Tensor) -> Callable[[], Tensor] | None:
+    """Does the peer's compiling, given for_device()'s model. None if the peer does not apply."""
+    if peer == "fused":
+        model = fuse_relu(model)
+        if model is None:
+            return None
+    elif peer in _COMPILE_MODES:
+        model = torch.compile(model, mode=_COMPILE_MODES[peer], dynamic=False, fullgraph=True)
+        model(images)
+    return lambda: model(images)
+
+
+def finish(peer: str, run: Callable[[], Tensor], device: str) -> Callable[[], Tensor]:
+    """The call to time. cuDNN picks its algorithms here, so the card should be otherwise idle."""
+    return run if peer == "eager" or device == "cpu" else capture(run)
