@@ -1,0 +1,58 @@
+// Takes the place of backends/cuda/device/intrinsics.cuh, which documents each function.
+#pragma once
+
+#define FOVEAL_DEVICE inline
+
+inline float half_bits_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+
+inline unsigned short float_to_half_bits(float value) {
+  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(value));
+}
+
+inline unsigned pack_halves(float low, float high) {
+  return float_to_half_bits(low) | unsigned{float_to_half_bits(high)} << 16;
+}
+
+inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
+  constexpr auto widen = half_bits_to_float;
+  return pack_halves(widen(a) * widen(b) + widen(c),
+                     widen(a >> 16) * widen(b >> 16) + widen(c >> 16));
+}
+
+inline float max_nan(float a, float b) { return a > b || a != a ? a : b; }
+inline float min_nan(float a, float b) { return a < b || a != a ? a : b; }
+inline float fast_tanh(float x) { return tanhf(x); }
+
+inline unsigned char* dynamic_shared() { return emulator::machine->dynamic_shared; }
+inline void await_inputs() {}
+
+inline unsigned shared_address(const void* pointer) {
+  return emulator::machine->shared_address(pointer);
+}
+
+inline void copy_async(unsigned to, const void* from, int bytes) {
+  emulator::machine->copy_async(to, from, bytes, 16);
+}
+
+inline void copy_async_cached(unsigned to, const void* from, int bytes) {
+  copy_async(to, from, bytes);
+}
+
+inline void commit_copies() { emulator::machine->commit_copies(); }
+
+template <int kPending>
+void await_copies() {
+  emulator::machine->await_copies(kPending);
+}
+
+inline void load_matrices(unsigned (&to)[4], unsigned row) {
+  emulator::machine->load_matrices(to, 4, row, false);
+}
+
+inline void load_matrices_transposed(unsigned (&to)[4], unsigned row) {
+  emulator::machine->load_matrices(to, 4, row, true);
+}
+
+inline void multiply_16x8x16(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  emulator::machine->multiply_16x8x16(sum, a, b0, b1);
+}
