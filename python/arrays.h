@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "binding.h"
+#include "foveal/image.h"
+#include "foveal/tensor.h"
+#include "streams.h"
+
+namespace foveal::python {
+
+/// A result on a GPU, which Python sees as a DLPack tensor.
+struct DeviceArray {
+  Tensor tensor;
+  /// Set if the result may not be complete yet.
+  std::optional<Event> ready;
+};
+
+/// A caller's array as it lies in memory.
+struct ArrayView {
+  const std::byte* data = nullptr;
+  DType dtype = DType::f32;
+  Shape shape;
+  /// In bytes.
+  Shape strides;
+  Device device = Device::cpu();
+  std::shared_ptr<const void> owner;
+};
+
+/// The arrays of one call. It orders the call after the GPU work that fills them.
+class Inputs {
+ public:
+  /// With a stream, that stream waits for the arrays. Without one, this thread does.
+  explicit Inputs(std::optional<Stream> stream = std::nullopt);
+
+  /// From a NumPy array, any DLPack tensor, or what numpy.asarray takes. Copies only if it must.
+  Tensor tensor(nb::handle array);
+  ArrayView view(nb::handle array);
+  /// `view`, which came from `array`, without gaps and in row-major order.
+  Tensor dense(ArrayView view, nb::handle array);
+
+  /// Call once work on the stream is queued: keeps the arrays alive until `done`.
+  void hold(const Event& done);
+
+ private:
+  ArrayView dlpack_view(nb::handle array);
+  void order_after(const ArrayView& view, Stream producer);
+
+  std::optional<Stream> stream_;
+  std::vector<std::shared_ptr<const void>> foreign_;
+};
+
+/// The images of one call.
+class Images {
+ public:
+  /// `images` is one image, a sequence of them, or an [N,H,W,C] array. An image is a path, encoded
+  /// bytes, a Pillow image, or a uint8 array whose `channel_order` is "rgb" or "bgr".
+  Images(nb::handle images, std::string_view channel_order);
+
+  std::span<const Image> all() const { return images_; }
+  /// Whether the caller gave one image rather than a sequence.
+  bool single() const { return single_; }
+
+ private:
+  std::vector<Image> images_;
+  bool single_ = false;
+};
+
+/// A stream's handle, a torch.cuda.Stream, a CuPy stream, or None.
+std::optional<Stream> to_stream(nb::handle stream);
+
+/// Shares a host tensor's memory. bfloat16, which NumPy lacks, becomes float32.
+nb::object to_numpy(const Tensor& tensor);
+
+/// A NumPy array for a host tensor, and a DeviceArray for one on a GPU.
+nb::object to_python(Tensor tensor, const std::optional<Event>& ready = std::nullopt);
+
+/// A NumPy array of `shape` that views `data` and keeps `owner`, the Python object it is in, alive.
+nb::object numpy_view(const void* data, DType dtype, const Shape& shape, nb::handle owner);
+
+}  // namespace foveal::python

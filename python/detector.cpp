@@ -1,0 +1,83 @@
+#include "foveal/detector.h"
+
+#include <iterator>
+
+#include "arrays.h"
+#include "core/error.h"
+
+namespace foveal::python {
+namespace {
+
+static_assert(sizeof(Box) == 4 * sizeof(float));
+
+template <class T>
+nb::object column(const Detections& owner, const std::vector<T>& values, DType dtype,
+                  Shape row = {}) {
+  row.insert(row.begin(), std::ssize(values));
+  return numpy_view(values.data(), dtype, row, nb::find(owner));
+}
+
+void bind_detections(nb::module_& module) {
+  nb::class_<Detections>(module, "Detections", "What one image holds, best score first.")
+      .def_prop_ro(
+          "boxes", [](const Detections& self) { return column(self, self.boxes, DType::f32, {4}); },
+          "[n,4] float32: x1, y1, x2, y2 in image pixels.")
+      .def_prop_ro(
+          "scores", [](const Detections& self) { return column(self, self.scores, DType::f32); },
+          "[n] float32.")
+      .def_prop_ro(
+          "classes", [](const Detections& self) { return column(self, self.classes, DType::i32); },
+          "[n] int32.")
+      .def("__len__", [](const Detections& self) { return self.size(); })
+      .def("__repr__", [](const Detections& self) {
+        return fmt::format("<foveal.Detections of classes {}>", self.classes);
+      });
+}
+
+void bind_detector(nb::module_& module) {
+  bind_detections(module);
+  nb::class_<Detector>(module, "Detector", "Finds objects in images. Threads may share it.")
+      .def(
+          "__init__",
+          [](Detector* self, const std::filesystem::path& model,
+             const std::optional<std::filesystem::path>& recipe, std::optional<float> conf,
+             std::optional<float> iou, std::optional<int> max_det,
+             const std::optional<std::vector<std::string>>& labels, const nb::kwargs& keywords) {
+            const DetectorOptions own{.recipe = recipe.value_or("").string(),
+                                      .conf = conf,
+                                      .iou = iou,
+                                      .max_det = max_det,
+                                      .labels = labels.value_or(std::vector<std::string>{})};
+            const Options options = to_options(keywords);
+            without_gil([&] { new (self) Detector(model.string(), own, options); });
+          },
+          "model"_a, nb::kw_only(), "recipe"_a = nb::none(), "conf"_a = nb::none(),
+          "iou"_a = nb::none(), "max_det"_a = nb::none(), "labels"_a = nb::none(), "options"_a,
+          "What is None comes from the recipe. Other keywords are Engine's.")
+      .def(
+          "__call__",
+          [](const Detector& self, nb::handle images, std::string_view channel_order) {
+            const Images given(images, channel_order);
+            std::vector<Detections> results = without_gil([&] { return self(given.all()); });
+            return given.single() ? nb::cast(std::move(results.front()))
+                                  : nb::cast(std::move(results));
+          },
+          "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
+          "One result for one image, and a list for a sequence or an [N,H,W,C] array.")
+      .def_prop_ro("labels",
+                   [](const Detector& self) {
+                     nb::list labels;
+                     for (const std::string& label : self.labels()) labels.append(to_str(label));
+                     return labels;
+                   })
+      .def_prop_ro("recipe", [](const Detector& self) { return to_str(self.recipe()); })
+      .def_prop_ro("engine", [](const Detector& self) { return self.engine(); })
+      .def(
+          "warm_up", [](const Detector& self) { without_gil([&] { self.warm_up(); }); },
+          "Builds and runs every batch size up to the largest.");
+}
+
+const Binding kDetectorBinding(bind_detector);
+
+}  // namespace
+}  // namespace foveal::python

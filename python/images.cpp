@@ -1,0 +1,169 @@
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <limits>
+
+#include "arrays.h"
+#include "core/error.h"
+#include "core/parallel.h"
+#include "core/shape.h"
+
+namespace foveal::python {
+namespace {
+
+using Decoder = std::function<Image()>;
+
+bool is_path(nb::handle value) {
+  return nb::isinstance<nb::str>(value) || nb::hasattr(value, "__fspath__");
+}
+
+bool is_encoded(nb::handle value) {
+  return nb::isinstance<nb::bytes>(value) || nb::isinstance<nb::bytearray>(value);
+}
+
+bool is_pillow_image(nb::handle value) { return nb::hasattr(value, "getbands"); }
+
+bool is_array(nb::handle value) {
+  return nb::hasattr(value, "__dlpack__") || nb::hasattr(value, "__array__") ||
+         PyObject_CheckBuffer(value.ptr()) != 0;
+}
+
+Decoder decoder_of(nb::handle value) {
+  if (is_path(value)) {
+    return [path = nb::cast<std::filesystem::path>(value)] { return read_image(path); };
+  }
+  return [bytes = Inputs().tensor(value)] {
+    return decode_image({static_cast<const std::byte*>(bytes.data()), bytes.bytes()});
+  };
+}
+
+/// The images of an [H,W], [H,W,C] or, if `batch`, [N,H,W,C] array.
+std::vector<Image> images_of(ArrayView view, nb::handle array, bool batch, bool bgr) {
+  const std::size_t rows = batch ? 1 : 0;
+  const Shape shape = view.shape;
+  const std::int64_t channels = shape.size() == rows + 3 ? shape.back() : 1;
+  if (view.dtype != DType::u8 || shape.size() < rows + 2 || shape.size() > rows + 3 ||
+      (channels != 1 && channels != 3 && channels != 4)) {
+    fail("got {}{}; expected uint8 pixels as [H,W] or [H,W,C], with C of 1, 3 or 4",
+         name_of(view.dtype), shape_text(shape));
+  }
+  const std::int64_t height = shape[rows];
+  const std::int64_t width = shape[rows + 1];
+  if (std::min(height, width) < 1 || std::max(height, width) > std::numeric_limits<int>::max()) {
+    fail("an image cannot be {} pixels wide and {} high", width, height);
+  }
+
+  // Crops and padded rows are used in place.
+  if (view.strides[rows + 1] != channels || (channels > 1 && view.strides.back() != 1) ||
+      view.strides[rows] < width * channels) {
+    const Tensor tensor = Inputs().dense(view, array);
+    view.data = static_cast<const std::byte*>(tensor.data());
+    view.strides = row_major_strides(shape);
+    view.strides[rows] = width * channels;
+    view.owner = tensor.owner();
+  }
+
+  Image image{.width = static_cast<int>(width),
+              .height = static_cast<int>(height),
+              .format = PixelFormat::grey,
+              .stride = view.strides[rows],
+              .device = view.device,
+              .owner = view.owner};
+  if (channels == 3) image.format = bgr ? PixelFormat::bgr : PixelFormat::rgb;
+  if (channels == 4) image.format = bgr ? PixelFormat::bgra : PixelFormat::rgba;
+  std::vector<Image> images;
+  for (std::int64_t i = 0; i < (batch ? shape[0] : 1); ++i) {
+    image.data = reinterpret_cast<const std::uint8_t*>(view.data) + i * view.strides[0];
+    images.push_back(image);
+  }
+  return images;
+}
+
+Image pixels_of(nb::handle value, bool bgr) {
+  nb::object array = nb::borrow(value);
+  if (is_pillow_image(value)) {
+    // Pillow saturates deeper pixels when it converts them, so those are refused by their type.
+    const auto mode = nb::cast<std::string>(value.attr("mode"));
+    if (mode != "RGB" && mode != "F" && !mode.starts_with('I'))
+      array = value.attr("convert")("RGB");
+    bgr = false;
+  } else if (!is_array(value)) {
+    fail("got {}; expected a path, encoded bytes or an array", nb::inst_name(value).c_str());
+  }
+  return images_of(Inputs().view(array), array, false, bgr).front();
+}
+
+nb::object decode_to_numpy(const Decoder& decode) {
+  const Image image = without_gil(decode);
+  const std::int64_t channels = channels_of(image.format);
+  const Shape shape{image.height, image.width, channels};
+  return to_numpy(Inputs().dense({reinterpret_cast<const std::byte*>(image.data),
+                                  DType::u8,
+                                  shape,
+                                  {image.row_bytes(), channels, 1},
+                                  image.device,
+                                  image.owner},
+                                 nb::none()));
+}
+
+void bind_images(nb::module_& module) {
+  module.def(
+      "read_image",
+      [](const std::filesystem::path& path) {
+        return decode_to_numpy([&] { return read_image(path); });
+      },
+      "path"_a, "Reads JPEG, PNG, WebP, BMP or TIFF as an upright [H,W,3] RGB array.");
+  module.def(
+      "decode_image",
+      [](nb::handle encoded) {
+        if (PyObject_CheckBuffer(encoded.ptr()) == 0) {
+          fail("got {}; expected an image file's bytes", nb::inst_name(encoded).c_str());
+        }
+        return decode_to_numpy(decoder_of(encoded));
+      },
+      "encoded"_a, "Decodes an image file's bytes to an upright [H,W,3] RGB array.");
+}
+
+const Binding kImageBinding(bind_images);
+
+}  // namespace
+
+Images::Images(nb::handle images, std::string_view channel_order) {
+  if (channel_order != "rgb" && channel_order != "bgr") {
+    fail("channel_order is '{}'; expected 'rgb' or 'bgr'", channel_order);
+  }
+  const bool bgr = channel_order == "bgr";
+  if (is_array(images) && !is_encoded(images) && !is_path(images)) {
+    ArrayView view = Inputs().view(images);
+    single_ = view.shape.size() != 4;
+    images_ = images_of(std::move(view), images, !single_, bgr);
+    return;
+  }
+
+  single_ = is_path(images) || is_encoded(images) || !nb::isinstance<nb::iterable>(images);
+  const auto name = [](std::size_t index) { return fmt::format("image {}", index); };
+  std::vector<std::pair<std::size_t, Decoder>> decoders;
+  const auto add = [&](nb::handle value) {
+    const std::size_t index = images_.size();
+    if (is_path(value) || is_encoded(value)) {
+      decoders.emplace_back(index, decoder_of(value));
+      images_.emplace_back();
+    } else {
+      images_.push_back(with_context(name(index), [&] { return pixels_of(value, bgr); }));
+    }
+  };
+  if (single_) {
+    add(images);
+  } else {
+    for (const nb::handle value : images) add(value);
+  }
+  if (decoders.empty()) return;
+  without_gil([&] {
+    parallel_for(decoders.size(), [&](std::size_t i) {
+      const auto& [index, decode] = decoders[i];
+      images_[index] = single_ ? decode() : with_context(name(index), decode);
+    });
+  });
+}
+
+}  // namespace foveal::python
