@@ -68,6 +68,8 @@ class Engine {
 
   /// Runs on a context from the engine's pool.
   TensorMap run(const TensorMap& inputs, const RunOptions& options = {}) const;
+  /// Waits for the runs that run() has queued on streams, and throws what they found.
+  void synchronize() const;
   Context create_context() const;
 
   /// Builds and runs every shape that the profile tunes for, so that no later call has to.

@@ -15,10 +15,13 @@ struct Batching {
   std::int64_t fixed = 0;
   /// Otherwise the largest. Passes are padded up to one of a few sizes, each tuned on first use.
   std::int64_t largest = 1;
+  /// False runs exactly the rows given on kernels that serve any shape: for a program that may be
+  /// used too little to repay a build.
+  bool tune = true;
 };
 
-/// Runs a program on any number of rows, 0 included: splits, pads with rows of zeros, and returns
-/// exactly the rows asked for. Thread-safe.
+/// Runs a program on any number of rows, 0 included: splits, pads by repeating rows, and returns
+/// exactly the rows asked for. No rows are padded with zeros. Thread-safe.
 class Runner {
  public:
   Runner(std::shared_ptr<Program> program, Device device, Batching batching);

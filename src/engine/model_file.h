@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "foveal/options.h"
+
+namespace foveal {
+
+/// The entries of a TuningStore.
+using Tuning = std::map<std::string, std::string>;
+
+/// What an engine file holds. An ONNX file fills only `onnx` and `folder`.
+struct ModelFile {
+  std::string onnx;
+  /// Where the ONNX model's external data may lie. Empty for an engine file.
+  std::filesystem::path folder;
+  /// The version of foveal that wrote the engine file.
+  std::string written_by;
+  /// Only those that shape a build.
+  Options options;
+  std::string recipe;
+  std::vector<std::string> labels;
+  /// By Backend::fingerprint().
+  std::map<std::string, Tuning> tunings;
+};
+
+/// The local file for a MODEL argument, downloaded first if it is an "hf:" name.
+std::filesystem::path locate_model(const std::string& model);
+
+/// Reads an ONNX or engine file, told by content. Anything else that it recognises gets an error
+/// that says what to do. Errors name the file.
+ModelFile read_model_file(const std::filesystem::path& path);
+
+/// The files that an ONNX model seems to keep its weights in. It scans rather than parses, so it
+/// may list too many.
+std::vector<std::string> external_files(std::string_view onnx);
+
+}  // namespace foveal

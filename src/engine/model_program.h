@@ -1,0 +1,52 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "backends/backend.h"
+#include "engine/tuning_cache.h"
+
+namespace foveal {
+
+/// A back end's program, with what every build of a model needs: one builder at a time, a record of
+/// the shapes that have been tuned, and a report of what is left on the CPU.
+class ModelProgram : public Program {
+ public:
+  /// What the programs of one model share.
+  struct Shared {
+    std::string name;
+    Options options;
+    std::shared_ptr<Backend> backend;
+    std::shared_ptr<TuningCache> cache;
+    std::atomic<bool> reported_fallbacks = false;
+  };
+
+  ModelProgram(std::shared_ptr<Shared> shared, Graph graph);
+
+  void prepare(std::span<const Shape> input_shapes) override;
+  PlanReport describe(std::span<const Shape> input_shapes) override;
+  std::unique_ptr<Executor> create_executor() override;
+
+  /// The cache or the engine file holds a build for these shapes, so that prepare() is cheap.
+  bool was_tuned(std::span<const Shape> input_shapes) const;
+  /// Warns once of operators left on the CPU, or under `strict` throws Unsupported.
+  void check_fallbacks(std::span<const Shape> input_shapes);
+
+ private:
+  std::string build_key(std::span<const Shape> input_shapes) const;
+
+  std::shared_ptr<Shared> shared_;
+  /// Stands for the graph's structure and the options. Weights do not bear on tuning.
+  std::string structure_;
+  std::shared_ptr<Program> program_;
+  std::atomic<bool> checked_ = false;
+  std::mutex building_;
+  std::mutex mutex_;
+  std::set<std::vector<Shape>> prepared_;
+};
+
+}  // namespace foveal

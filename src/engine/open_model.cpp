@@ -1,0 +1,177 @@
+#include "engine/open_model.h"
+
+#include <algorithm>
+#include <set>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cuda/cuda_backend.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "engine/engine_file.h"
+#include "engine/rows.h"
+#include "graph/onnx_io.h"
+#include "graph/passes/passes.h"
+
+namespace foveal {
+namespace {
+
+Options over(Options options, const Options& saved) {
+  options.precision = options.precision.value_or(saved.precision.value_or(Precision::fp16));
+  options.effort = options.effort.value_or(saved.effort.value_or(Effort::normal));
+  if (options.shapes.empty()) {
+    options.shapes = saved.shapes;
+    if (!options.max_batch) options.max_batch = saved.max_batch;
+  }
+  options.strict |= saved.strict;
+  if (options.keep_fp32.empty()) options.keep_fp32 = saved.keep_fp32;
+  if (options.disable.empty()) options.disable = saved.disable;
+  if (!options.workspace_limit) options.workspace_limit = saved.workspace_limit;
+  if (options.cache_dir.empty()) options.cache_dir = default_cache_dir();
+  return options;
+}
+
+bool has_layer(const Graph& graph, const std::string& name) {
+  const auto holds = [&](const auto& attribute) {
+    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
+    return inner != nullptr && has_layer(**inner, name);
+  };
+  return std::ranges::count(graph.values, name, &Value::name) > 0 ||
+         std::ranges::any_of(graph.nodes, [&](const Node& node) {
+           return node.name == name || std::ranges::any_of(node.attributes, holds);
+         });
+}
+
+/// A pipeline opens several models, and one line about the device serves them all.
+void log_once(LogLevel level, const std::string& message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::scoped_lock lock(mutex);
+  if (level >= log_level() && said.insert(message).second) write_log(level, message);
+}
+
+std::shared_ptr<Backend> choose_backend(Options options) {
+  if (options.device.kind == Device::Kind::automatic) {
+    try {
+      options.device = Device::cuda();
+      std::shared_ptr<Backend> backend = cuda::make_backend(options);
+      log_once(LogLevel::info, fmt::format("running on cuda:0, {}", backend->device_name()));
+      return backend;
+    } catch (const DeviceError& error) {
+      std::error_code ignored;
+      const bool has_gpu = std::filesystem::exists("/dev/nvidiactl", ignored);
+      log_once(has_gpu ? LogLevel::warning : LogLevel::info,
+               fmt::format("running on the CPU: {}", error.what()));
+      options.device = Device::cpu();
+    }
+  }
+  return options.device.is_cuda() ? cuda::make_backend(options) : cpu::make_backend(options);
+}
+
+}  // namespace
+
+OpenModel::OpenModel(const std::string& name, const Options& options)
+    : shared_(std::make_shared<ModelProgram::Shared>()), file_(read_model_file(locate_model(name))) {
+  Options& settled = shared_->options = over(options, file_.options);
+  shared_->name = name;
+  static_cast<void>(Optimizations(settled.disable));
+  with_context(name, [&] {
+    graph_ = import_onnx(file_.onnx, file_.folder);
+    signature_ = std::make_unique<Signature>(graph_, settled);
+    for (const std::string& layer : settled.keep_fp32) {
+      if (!has_layer(graph_, layer)) fail("there is no layer \"{}\" to keep in fp32", layer);
+    }
+  });
+
+  shared_->backend = choose_backend(settled);
+  settled.device = backend().device();
+  const std::string fingerprint = backend().fingerprint();
+  auto own = file_.tunings.extract(fingerprint);
+  if (own.empty() && !fingerprint.empty() && !file_.written_by.empty()) {
+    log(LogLevel::info, "{} holds no tuning for {}", name, fingerprint);
+  }
+  shared_->cache = std::make_shared<TuningCache>(settled.cache_dir, fingerprint,
+                                                 own.empty() ? Tuning() : std::move(own.mapped()));
+}
+
+const Graph& OpenModel::runnable() const {
+  if (!backend().wants_simplified_graph()) return graph_;
+  const std::scoped_lock lock(mutex_);
+  if (!simplified_) {
+    Graph graph = graph_;
+    simplify(graph, cpu::evaluate, Optimizations(options().disable));
+    simplified_ = std::move(graph);
+  }
+  return *simplified_;
+}
+
+Network OpenModel::network(std::span<const Shape> row_shapes) const {
+  const Graph& graph = runnable();
+  const std::int64_t fixed = signature_->fixed_batch();
+  const auto is_row = [&](const Shape& shape) {
+    return !shape.empty() && (shape[0] == 1 || (shape[0] == fixed && shape.size() > 3));
+  };
+  if (!std::ranges::all_of(row_shapes, is_row) || (fixed <= 1 && options().max_batch == 1)) {
+    return {graph, 1};
+  }
+  if (fixed == 1) {
+    if (Optimizations(options().disable).has(Optimization::rebatch)) {
+      if (auto batched = rebatch(graph, row_shapes, cpu::evaluate)) return {std::move(*batched), 0};
+    }
+    log(LogLevel::debug, "{} takes one row at a time", name());
+    return {graph, 1};
+  }
+  const std::string obstacle =
+      analyze_rows(graph, row_shapes, std::vector(row_shapes.size(), true), fixed).obstacle;
+  if (obstacle.empty()) return {graph, fixed};
+  if (fixed == 0) {
+    log(LogLevel::debug, "{} takes one row at a time: {}", name(), obstacle);
+    return {graph, 1};
+  }
+  log(LogLevel::warning, "{}: a result may depend on the other images of its batch of {}: {}",
+      name(), fixed, obstacle);
+  return {graph, fixed};
+}
+
+std::shared_ptr<ModelProgram> OpenModel::program(Graph graph) const {
+  return std::make_shared<ModelProgram>(shared_, std::move(graph));
+}
+
+std::string OpenModel::recipe() const {
+  const std::scoped_lock lock(mutex_);
+  return file_.recipe;
+}
+
+std::vector<std::string> OpenModel::labels() const {
+  const std::scoped_lock lock(mutex_);
+  return file_.labels;
+}
+
+void OpenModel::attach(std::string recipe, std::vector<std::string> labels) {
+  const std::scoped_lock lock(mutex_);
+  file_.recipe = std::move(recipe);
+  file_.labels = std::move(labels);
+}
+
+ModelFile OpenModel::contents() const {
+  const std::scoped_lock lock(mutex_);
+  ModelFile file = file_;
+  file.options = options();
+  if (Tuning own = shared_->cache->entries(); !own.empty()) {
+    file.tunings[backend().fingerprint()] = std::move(own);
+  }
+  return file;
+}
+
+void OpenModel::save(const std::filesystem::path& path) const {
+  std::error_code ignored;
+  if (file_.written_by.empty() && std::filesystem::equivalent(path, name(), ignored)) {
+    fail("{}: the engine file would replace the ONNX model that it is built from", path.string());
+  }
+  ModelFile file = contents();
+  if (!file.folder.empty() && !external_files(file.onnx).empty()) {
+    file.onnx = with_context(name(), [&] { return export_onnx(graph_); });
+  }
+  write_engine_file(path, file);
+}
+
+}  // namespace foveal
