@@ -1,0 +1,181 @@
+#include "backends/cpu/stage.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/limits.h"
+#include "core/parallel.h"
+#include "graph/inference.h"
+#include "graph/native_op.h"
+#include "graph/onnx_io.h"
+
+namespace foveal::cpu {
+namespace {
+
+constexpr std::string_view kLoopGuard = "foveal loop guard";
+
+/// The condition is joined with a lookup whose index leaves its table at the limit.
+void guard_loop_body(Graph& body, int opset) {
+  if (body.inputs.empty() || body.outputs.empty()) return;
+  const auto add = [&](const char* op, std::vector<ValueId> inputs) {
+    const ValueId output = body.add_value({.name = std::string(kLoopGuard)});
+    body.nodes.push_back({.op = op,
+                          .opset = opset,
+                          .name = std::string(kLoopGuard),
+                          .inputs = std::move(inputs),
+                          .outputs = {output}});
+    return output;
+  };
+  const ValueId scalar = body.add_constant("scalar", Tensor(DType::i64, {0}));
+  const ValueId limit =
+      body.add_constant("limit", make_tensor<std::int64_t>({limits::kLoopTrips}, {}));
+  const ValueId table = body.add_constant("true", make_tensor<bool>({true}));
+  const ValueId index = add("Div", {add("Reshape", {body.inputs[0], scalar}), limit});
+  body.outputs[0] = add("And", {body.outputs[0], add("Gather", {table, index})});
+  body[body.outputs[0]].dtype = DType::boolean;
+}
+
+}  // namespace
+
+void limit_loops(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    for (auto& [name, attribute] : node.attributes) {
+      const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+      if (inner == nullptr) continue;
+      Graph body = **inner;
+      limit_loops(body);
+      if (node.is("Loop")) guard_loop_body(body, node.opset);
+      attribute = std::make_shared<const Graph>(std::move(body));
+    }
+  }
+}
+
+std::vector<Tensor> run_limited(const Session& session, std::span<const Tensor* const> inputs) {
+  try {
+    return session.run(inputs);
+  } catch (const InvalidInput& error) {
+    if (std::string_view(error.what()).find(kLoopGuard) == std::string_view::npos) throw;
+    fail("a Loop runs past the limit of {} trips", limits::kLoopTrips);
+  }
+}
+
+std::vector<Tensor> run_native(const Node& node, std::span<const Tensor* const> inputs) {
+  const NativeOp* op = find_native_op(node);
+  if (op == nullptr) fail<Unsupported>("{} is not an operator that foveal knows", node.label());
+  std::vector<Value> given(inputs.size());
+  std::vector<const Value*> pointers(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i] == nullptr) continue;
+    given[i] = {.dtype = inputs[i]->dtype(), .shape = inputs[i]->shape(), .constant = *inputs[i]};
+    pointers[i] = &given[i];
+  }
+  std::vector<Tensor> outputs;
+  for (const Value& value : infer_node(node, pointers)) {
+    if (!value.dtype || !value.shape) fail("{} leaves an output without a shape", node.label());
+    outputs.emplace_back(*value.dtype, *value.shape);
+  }
+  op->run(node, inputs, outputs);
+  return outputs;
+}
+
+Stage::Stage(const Graph& graph, const Uses& uses, int begin, int end) {
+  std::unordered_map<ValueId, ValueId> local{{kNoValue, kNoValue}};
+  const auto read = [&](ValueId& id) {
+    if (!local.contains(id)) {
+      local[id] = part_.add_value(graph[id]);
+      if (!graph[id].constant) {
+        // ONNX Runtime takes equal names for equal sizes, which files do not always mean.
+        part_.values.back().dim_names.clear();
+        inputs_.push_back(id);
+        part_.inputs.push_back(local[id]);
+      }
+    }
+    id = local[id];
+  };
+  const auto write = [&](ValueId& id) {
+    if (id == kNoValue) return;
+    // A declared output shape is only a hint, and ONNX Runtime would enforce it.
+    local[id] = part_.add_value({.name = graph[id].name, .dtype = graph[id].dtype});
+    const std::vector<int>& readers = uses.consumers(id);
+    if (uses.is_output(id) || (!readers.empty() && readers.back() >= end)) {
+      outputs_.push_back(id);
+      part_.outputs.push_back(local[id]);
+    }
+    id = local[id];
+  };
+  for (int index = begin; index < end; ++index) {
+    Node node = graph.nodes[index];
+    std::ranges::for_each(node.inputs, read);
+    std::ranges::for_each(node.captures, read);
+    std::ranges::for_each(node.outputs, write);
+    part_.nodes.push_back(std::move(node));
+  }
+}
+
+const Session& Stage::session(std::span<const Tensor* const> inputs) const {
+  const std::lock_guard lock(mutex_);
+  if (session_) return *session_;
+  Graph graph = part_;
+  for (std::size_t i = 0; i < inputs.size(); ++i) graph[graph.inputs[i]].dtype = inputs[i]->dtype();
+  limit_loops(graph);
+  const bool fixed =
+      std::ranges::all_of(graph.inputs, [&](ValueId id) { return graph[id].is_static(); });
+  return session_.emplace(
+      export_onnx(graph),
+      SessionOptions{.threads = core_count(), .long_lived = true, .fixed_shapes = fixed});
+}
+
+void Stage::prepare() const {
+  const auto is_typed = [&](ValueId id) { return part_[id].dtype.has_value(); };
+  if (!is_native() && std::ranges::all_of(part_.inputs, is_typed)) session({});
+}
+
+std::vector<Tensor> Stage::run(std::span<const Tensor* const> inputs) const {
+  if (!is_native()) return run_limited(session(inputs), inputs);
+
+  const Node& node = part_.nodes.front();
+  const auto position = [](const std::vector<ValueId>& ids, ValueId id) {
+    return std::ranges::find(ids, id) - ids.begin();
+  };
+  std::vector<const Tensor*> arguments;
+  for (const ValueId id : node.inputs) {
+    const bool is_given = id != kNoValue && !part_[id].constant;
+    arguments.push_back(is_given ? inputs[position(part_.inputs, id)] : part_.constant(id));
+  }
+  const std::vector<Tensor> results = run_native(node, arguments);
+  std::vector<Tensor> outputs;
+  outputs.reserve(part_.outputs.size());
+  for (const ValueId id : part_.outputs) outputs.push_back(results[position(node.outputs, id)]);
+  return outputs;
+}
+
+StepReport Stage::describe() const {
+  const Node& first = part_.nodes.front();
+  const std::size_t count = part_.nodes.size();
+  return {.name = first.name,
+          .ops = count == 1 ? first.op : fmt::format("{} nodes", count),
+          .implementation = is_native() ? "foveal" : "ONNX Runtime",
+          .segment = "host"};
+}
+
+std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph) {
+  const Uses uses(graph);
+  const auto count = static_cast<int>(graph.nodes.size());
+  std::vector<std::unique_ptr<Stage>> stages;
+  for (int begin = 0, end = 0; begin < count; begin = end) {
+    std::optional<int> opset;
+    for (; end < count && graph.nodes[end].domain != kNativeDomain; ++end) {
+      const Node& node = graph.nodes[end];
+      if (!node.domain.empty()) continue;
+      if (opset.value_or(node.opset) != node.opset) break;
+      opset = node.opset;
+    }
+    end = std::max(end, begin + 1);
+    stages.push_back(std::make_unique<Stage>(graph, uses, begin, end));
+  }
+  return stages;
+}
+
+}  // namespace foveal::cpu

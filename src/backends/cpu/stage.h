@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/cpu/session.h"
+
+namespace foveal::cpu {
+
+/// One native operator, or consecutive ONNX nodes of one opset that share a session. Thread-safe.
+class Stage {
+ public:
+  /// Nodes `begin` to `end` (exclusive) of `graph`.
+  Stage(const Graph& graph, const Uses& uses, int begin, int end);
+
+  /// Values of the whole graph. Constants are not among the inputs.
+  const std::vector<ValueId>& inputs() const { return inputs_; }
+  const std::vector<ValueId>& outputs() const { return outputs_; }
+  const std::vector<Node>& nodes() const { return part_.nodes; }
+
+  /// Starts the session ahead of the first run, if the inputs' types are known.
+  void prepare() const;
+  std::vector<Tensor> run(std::span<const Tensor* const> inputs) const;
+  StepReport describe() const;
+
+ private:
+  bool is_native() const { return part_.nodes.front().domain == kNativeDomain; }
+  /// `inputs` supply the types that the graph does not give.
+  const Session& session(std::span<const Tensor* const> inputs) const;
+
+  Graph part_;
+  std::vector<ValueId> inputs_;
+  std::vector<ValueId> outputs_;
+  mutable std::mutex mutex_;
+  mutable std::optional<Session> session_;
+};
+
+std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph);
+
+/// Runs a native operator. An input that is left out is null.
+std::vector<Tensor> run_native(const Node& node, std::span<const Tensor* const> inputs);
+
+/// Makes every Loop in the graph fail at limits::kLoopTrips, since ONNX Runtime has no limit.
+void limit_loops(Graph& graph);
+/// Runs a graph that went through limit_loops(), and says so if the limit stopped it.
+std::vector<Tensor> run_limited(const Session& session, std::span<const Tensor* const> inputs);
+
+}  // namespace foveal::cpu

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "graph/graph.h"
+
+// What import, export and inference share. It is slow to compile, so it stays in this folder.
+namespace foveal {
+
+constexpr std::string_view kEfficientNms = "EfficientNMS_TRT";
+
+/// Throws Unsupported, naming `what` and the type, if tensors cannot hold it.
+DType require_dtype(int onnx_type, std::string_view what);
+
+/// Takes the proto's bytes rather than copy them.
+Tensor take_tensor(onnx::TensorProto& proto);
+void write_tensor(const Tensor& tensor, onnx::TensorProto& proto);
+
+/// Leaves `proto` empty if the value's type is not known.
+void write_type(const Value& value, onnx::TypeProto& proto);
+/// Sets the value's type and shape, as far as `proto` gives them.
+void read_type(const onnx::TypeProto& proto, Value& value);
+
+/// Any attribute but a graph.
+void write_attribute(const std::string& name, const Attribute& attribute,
+                     onnx::AttributeProto& proto);
+
+/// A model with its external data read from `folder` and its local functions inlined.
+onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path& folder);
+
+/// Brings every node into the one spelling that the rest of foveal knows, checks it against its
+/// schema, and sets `opsets` to each domain's version.
+void normalize_nodes(onnx::ModelProto& model, std::map<std::string, int>& opsets);
+
+/// Calls `visit` on the graph of each of the node's attributes that has one.
+template <class Visit>
+void for_each_subgraph(onnx::NodeProto& node, Visit visit) {
+  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.has_g()) visit(*attribute.mutable_g());
+  }
+}
+
+/// Like Node::label().
+std::string label_of(const onnx::NodeProto& node);
+
+/// A message of libonnx's as one line, without its "[ShapeInferenceError]".
+std::string tidy_message(std::string_view message);
+
+}  // namespace foveal
