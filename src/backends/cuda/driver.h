@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <bit>
 #include <memory>
 #include <string_view>
 
@@ -57,7 +58,6 @@ struct Driver {
   FOVEAL_IMPORT(cuModuleGetFunction);
   FOVEAL_IMPORT(cuFuncSetAttribute);
   FOVEAL_IMPORT(cuLaunchKernelEx);
-  FOVEAL_IMPORT(cuTensorMapEncodeTiled);
 
   FOVEAL_IMPORT(cuStreamBeginCapture);
   FOVEAL_IMPORT(cuStreamEndCapture);
@@ -85,6 +85,8 @@ using Handle = std::shared_ptr<std::remove_pointer_t<Pointer>>;
 inline CUdeviceptr address_of(const void* pointer) {
   return reinterpret_cast<CUdeviceptr>(pointer);
 }
+
+inline void* pointer_to(CUdeviceptr address) { return std::bit_cast<void*>(address); }
 
 }  // namespace foveal::cuda
 

@@ -10,14 +10,6 @@
 
 namespace foveal::cuda {
 
-/// How the tensor memory accelerator cuts a view into boxes. Axes go from the innermost.
-struct TensorMapSpec {
-  std::vector<std::uint32_t> box;
-  std::vector<std::uint32_t> steps;
-  /// 0, 32, 64 or 128 bytes.
-  int swizzle = 0;
-};
-
 /// One launch of a device function that NVRTC compiles on demand.
 ///
 /// The function takes `const Args& a`, a struct generated from the calls below: a view becomes a
@@ -36,8 +28,6 @@ class Kernel {
   Kernel& reads(std::string_view name, View view);
   /// Also for memory that is both read and written.
   Kernel& writes(std::string_view name, View view);
-  /// `a.<name>` is the address of a tensor map over `view`, which must not be external.
-  Kernel& reads_tiles(std::string_view name, View view, TensorMapSpec spec);
   /// `a.<name>`: an int.
   Kernel& value(std::string_view name, std::int64_t number);
   /// `a.<name>`: a float.
@@ -66,7 +56,6 @@ class Kernel {
     std::string_view name;
     View view;
     bool written = false;
-    std::optional<TensorMapSpec> tiles;
   };
   struct Scalar {
     std::string_view name;
@@ -86,6 +75,10 @@ class Kernel {
   /// Equal for two kernels exactly when their unspecialised source is, and cheaper than it.
   std::string signature() const;
   std::string source(bool specialised) const;
+  /// The name of the __global__ function in source().
+  std::string entry() const { return std::string(function_) + "_kernel"; }
+  /// Appends the words that source() expects after the pointers.
+  void append_sizes(std::vector<std::uint64_t>& words) const;
 
  private:
   bool needs_wide_index() const;
@@ -97,6 +90,7 @@ class Kernel {
   std::string declarations_;
   std::string code_;
   std::array<unsigned, 3> blocks_{1, 1, 1};
+  std::int64_t covered_ = -1;
   int threads_ = 256;
   int blocks_per_sm_ = 0;
   std::size_t shared_bytes_ = 0;

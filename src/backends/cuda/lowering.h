@@ -10,6 +10,7 @@
 #include "backends/cuda/kernel.h"
 #include "backends/cuda/target.h"
 #include "backends/cuda/view.h"
+#include "foveal/options.h"
 #include "graph/graph.h"
 
 namespace foveal::cuda {

@@ -14,6 +14,8 @@ struct Target {
   /// The most that one block can have.
   std::size_t shared_bytes = std::size_t{227} << 10;
   Optimizations optimizations;
+  /// Kernels are compiled for this one shape. Otherwise they should not depend on the image's size.
+  bool specialised = false;
 };
 
 }  // namespace foveal::cuda

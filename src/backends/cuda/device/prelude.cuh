@@ -63,7 +63,7 @@ constexpr bool is_floating = is_same<value_t<T>, float> || is_same<T, double>;
 
 /// Tells the host that this run's results cannot be trusted. The host names the step.
 struct Fault {
-  // As in backends/cuda/queue.cpp.
+  // As in backends/cuda/runtime/queue.cpp.
   enum Kind { overflow, bad_index, not_a_number, division_by_zero };
 
   volatile u32* word;
@@ -74,6 +74,22 @@ struct Fault {
     if (*word == 0) *word = (step + 1) * 4 + kind;
   }
 };
+
+/// Saying that a pointer is global gets loads that need not ask which memory it is in.
+template <class T>
+FOVEAL_DEVICE T* global_pointer(u64 address) {
+#ifdef __CUDACC_RTC__
+  return static_cast<T*>(__cvta_global_to_generic(address));
+#else
+  return reinterpret_cast<T*>(address);
+#endif
+}
+
+/// `place` holds a slot of the pointer table in its top 16 bits, and an offset in bytes below them.
+template <class T>
+FOVEAL_DEVICE T* external_pointer(u64 table, u64 place) {
+  return global_pointer<T>(global_pointer<u64>(table)[place >> 48] + (place << 16 >> 16));
+}
 
 template <int kRank>
 struct Index {

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/backend.h"
+#include "backends/cuda/runtime/queue.h"
+#include "backends/cuda/storage.h"
+
+namespace foveal::cuda {
+
+/// The nodes of a specialised graph that cannot be planned ahead: those whose sizes depend on the
+/// data, If and Loop, and all that follows from them. They run after everything else.
+struct Tail {
+  std::shared_ptr<const Graph> graph;
+  Storage storage;
+  /// Indices into graph->nodes, in order.
+  std::vector<int> nodes;
+  /// The values, other than constants, that these nodes read and do not make.
+  std::vector<ValueId> inputs;
+  /// The graph's outputs that they make.
+  std::vector<ValueId> outputs;
+};
+
+/// Runs tails, one node at a time, on one queue. It lives as long as its context and sees the tails
+/// of many input shapes. The queue is idle when it is destroyed.
+class EagerRunner {
+ public:
+  virtual ~EagerRunner() = default;
+
+  /// Inside a Queue::Session. `inputs` are resident views that match `tail->inputs`. Returns
+  /// resident or constant views, of any strides and float type, that match `tail->outputs`.
+  virtual std::vector<View> run(const std::shared_ptr<const Tail>& tail,
+                                std::span<const View> inputs) = 0;
+};
+
+std::unique_ptr<EagerRunner> make_eager_runner(Queue& queue);
+
+/// Adds the tail's steps, and the nodes that are known to fall back to the CPU, to `report`.
+void describe(const Tail& tail, PlanReport& report);
+
+}  // namespace foveal::cuda

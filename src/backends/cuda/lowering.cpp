@@ -1,0 +1,103 @@
+#include "backends/cuda/lowering.h"
+
+#include <algorithm>
+#include <map>
+
+#include "backends/cuda/choice.h"
+#include "backends/cuda/expression.h"
+#include "core/convert.h"
+#include "core/error.h"
+
+namespace foveal::cuda {
+namespace {
+
+std::map<std::string_view, Operator>& registry() {
+  static std::map<std::string_view, Operator> operators;
+  return operators;
+}
+
+const Shape& known_shape(const Value& value) {
+  if (!value.shape) throw NeedsData{};
+  return *value.shape;
+}
+
+}  // namespace
+
+void Lowering::choose(Choice choice) {
+  for (Kernel& kernel : choice.candidates.front().kernels) launch(std::move(kernel));
+}
+
+bool Lowering::has_output(std::size_t index) const {
+  return index < node().outputs.size() && node().outputs[index] != kNoValue;
+}
+
+const Shape& Lowering::input_shape(std::size_t index) const {
+  return known_shape(input_value(index));
+}
+
+const Shape& Lowering::output_shape(std::size_t index) const {
+  return known_shape(output_value(index));
+}
+
+const Tensor* Lowering::constant(std::size_t index) const {
+  if (!has_input(index)) return nullptr;
+  const std::optional<Tensor>& tensor = input_value(index).constant;
+  return tensor ? &*tensor : nullptr;
+}
+
+std::vector<std::int64_t> Lowering::ints(std::string_view attribute, std::size_t index) {
+  return has_input(index) ? to_vector<std::int64_t>(host_input(index)) : node().get_ints(attribute);
+}
+
+View Lowering::upload(const Tensor& tensor, std::optional<DType> dtype) {
+  const DType stored = dtype.value_or(tensor.dtype());
+  return upload(Packed{tensor, "", stored, tensor.shape(), [=] { return convert(tensor, stored); }});
+}
+
+void Lowering::copy(const View& from, const View& to) {
+  Expression expression;
+  expression.add_operand(from);
+  launch(elementwise_kernel(expression, to, target()));
+}
+
+void Lowering::fill(const View& to, double number) {
+  Expression expression;
+  expression.add_constant(*this, convert(make_tensor<double>({number}, {}), to.dtype));
+  launch(elementwise_kernel(expression, to, target()));
+}
+
+View Lowering::dense(const View& view, const Order& order, std::optional<DType> dtype) {
+  const DType wanted = dtype.value_or(view.dtype);
+  if (wanted == view.dtype && view.is_dense(order)) return view;
+  View result = scratch(wanted, view.shape, order);
+  copy(view, result);
+  return result;
+}
+
+View Lowering::reshape(const View& view, const Shape& shape) {
+  if (std::optional<View> free = view.reshaped(shape)) return std::move(*free);
+  return reshape(dense(view, row_major(view.rank())), shape);
+}
+
+RegisterOperators::RegisterOperators(std::initializer_list<Operator> operators) noexcept {
+  for (const Operator& entry : operators) registry().emplace(entry.name, entry);
+}
+
+const Operator& find_operator(const Node& node) {
+  const auto found = registry().find(node.domain.empty() ? node.op : node.domain + "." + node.op);
+  if (found == registry().end()) fail<Unsupported>("there is no GPU kernel for {}", node.op);
+  for (const auto& attribute : node.attributes) {
+    if (std::ranges::count(found->second.attributes, attribute.first) == 0) {
+      fail<Unsupported>("the GPU kernel does not know attribute {}", attribute.first);
+    }
+  }
+  return found->second;
+}
+
+std::vector<const Operator*> all_operators() {
+  std::vector<const Operator*> operators;
+  for (const auto& entry : registry()) operators.push_back(&entry.second);
+  return operators;
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,266 @@
+#include <algorithm>
+#include <map>
+
+#include "backends/cuda/fusion.h"
+#include "backends/cuda/plan/placement.h"
+#include "backends/cuda/plan/plan.h"
+#include "core/error.h"
+#include "core/shape.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// What earlier attempts learned about nodes that a captured segment cannot run.
+struct Exceptions {
+  std::map<int, std::string> on_host;
+  std::vector<bool> eager;
+};
+
+/// Marks every node whose sizes or inputs are only known during a run.
+void spread_eager(const Graph& graph, const Uses& uses, std::vector<bool>& eager) {
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    const auto unsized = [&](ValueId id) { return id != kNoValue && !graph[id].is_static(); };
+    const auto late = [&](ValueId id) {
+      return id != kNoValue && uses.producer(id) >= 0 && eager[uses.producer(id)];
+    };
+    const bool has_subgraph = std::ranges::any_of(node.attributes, [](const auto& attribute) {
+      return std::holds_alternative<std::shared_ptr<const Graph>>(attribute.second);
+    });
+    if (has_subgraph || std::ranges::any_of(node.outputs, unsized) ||
+        std::ranges::any_of(node.inputs, late)) {
+      eager[index] = true;
+    }
+  }
+}
+
+std::vector<bool> captured_nodes(const Exceptions& exceptions) {
+  std::vector<bool> captured = exceptions.eager;
+  captured.flip();
+  for (const auto& entry : exceptions.on_host) captured[entry.first] = false;
+  return captured;
+}
+
+/// One attempt at a plan. It records what lowerings launch.
+class Recorder final : public Lowering {
+ public:
+  Recorder(std::shared_ptr<const Graph> graph, const Uses& uses, const Storage& storage,
+           Toolbox& tools, const Target& target, Exceptions& exceptions)
+      : graph_(*graph),
+        uses_(uses),
+        storage_(storage),
+        tools_(tools),
+        target_(target),
+        exceptions_(exceptions),
+        placement_(graph_, uses, storage, captured_nodes(exceptions),
+                   target.optimizations.has(Optimization::concat_in_place)),
+        views_(graph_.values.size()) {
+    plan_.graph = std::move(graph);
+  }
+
+  /// Nothing if a node joined the exceptions, which changes fusion and placement before it.
+  std::optional<Plan> record() {
+    for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
+      const ValueId id = graph_.inputs[index];
+      views_[id] = Placement::external(graph_[id], static_cast<int>(index));
+    }
+    std::vector<int> nodes;
+    for (int index = 0; index < static_cast<int>(graph_.nodes.size()); ++index) {
+      if (!exceptions_.eager[index]) nodes.push_back(index);
+    }
+    const auto on_host = [&](int index) { return exceptions_.on_host.contains(index); };
+    const auto same_shape = [&](ValueId a, ValueId b) { return graph_[a].shape == graph_[b].shape; };
+    for (Group& group : fuse(graph_, uses_, nodes, target_.optimizations, on_host, same_shape)) {
+      group_ = std::move(group);
+      try {
+        on_host(group_.first()) ? record_host_call() : record_group();
+      } catch (const NeedsData&) {
+        exceptions_.eager[group_.first()] = true;
+        return std::nullopt;
+      } catch (const Unsupported& reason) {
+        if (!exceptions_.on_host.emplace(group_.first(), reason.what()).second) throw;
+        return std::nullopt;
+      } catch (const Error&) {
+        rethrow_with_context(node().label());
+      }
+    }
+    record_outputs();
+    return std::move(plan_);
+  }
+
+  const Node& node() const override { return graph_.nodes[group_.first()]; }
+  const Target& target() const override { return target_; }
+  Precision precision() const override { return storage_.precisions[group_.last()]; }
+  const Value& input_value(std::size_t index) const override { return graph_[input_id(index)]; }
+  const Value& output_value(std::size_t index) const override { return graph_[output_id(index)]; }
+  const Expression* epilogue() const override { return epilogue_ ? &*epilogue_ : nullptr; }
+
+  View input(std::size_t index) override { return view_of(input_id(index)); }
+
+  const Tensor& host_input(std::size_t index) override {
+    const Tensor* tensor = graph_.constant(input_id(index));
+    if (tensor == nullptr) throw NeedsData{};
+    return *tensor;
+  }
+
+  View output(std::size_t index, const Order& order, std::optional<DType> dtype) override {
+    return views_[output_id(index)].emplace(placement_.place(output_id(index), order, dtype));
+  }
+
+  void alias(std::size_t index, View view) override { views_[output_id(index)] = std::move(view); }
+
+  View scratch(DType dtype, Shape shape, const Order& order) override {
+    return View::over(std::make_shared<Buffer>(), dtype, std::move(shape), order);
+  }
+
+  View upload(Packed constant) override { return tools_.constant(std::move(constant)); }
+
+  void launch(Kernel kernel) override {
+    if (!kernel.is_empty()) add_step().kernel = std::move(kernel);
+  }
+
+  void choose(Choice choice) override {
+    Step& step = add_step();
+    step.flops = choice.flops;
+    step.choice = std::move(choice);
+  }
+
+  Tensor read(const View& /*view*/) override { throw NeedsData{}; }
+  void set_output_shape(std::size_t /*index*/, Shape /*shape*/) override { throw NeedsData{}; }
+
+ private:
+  ValueId input_id(std::size_t index) const {
+    if (!has_input(index)) fail("input {} is missing", index);
+    return node().inputs[index];
+  }
+
+  ValueId output_id(std::size_t index) const { return graph_.nodes[group_.last()].outputs.at(index); }
+
+  View view_of(ValueId id) {
+    if (const Tensor* tensor = graph_.constant(id)) return Lowering::upload(*tensor);
+    const std::optional<View>& view = views_[id];
+    if (!view) fail<Error>("nothing computed \"{}\"", graph_[id].name);
+    return *view;
+  }
+
+  Step& add_step() { return plan_.steps.emplace_back(Step{.name = step_name_, .ops = step_ops_}); }
+
+  void name_steps() {
+    step_name_ = node().name;
+    step_ops_ = group_.anchor >= 0 ? node().op : "";
+    for (const int index : group_.chain) {
+      step_ops_ += (step_ops_.empty() ? "" : "+") + graph_.nodes[index].op;
+    }
+  }
+
+  void record_group() {
+    name_steps();
+    const std::vector<ValueId>& outputs = graph_.nodes[group_.last()].outputs;
+    if (std::ranges::all_of(outputs, [&](ValueId id) {
+          return id == kNoValue || element_count(shape_of(graph_[id])) == 0;
+        })) {
+      for (std::size_t index = 0; index < outputs.size(); ++index) {
+        if (outputs[index] != kNoValue) Lowering::output(index);
+      }
+      return;
+    }
+    epilogue_.reset();
+    if (!group_.chain.empty()) {
+      epilogue_ = expression_of(graph_, group_, [this](Expression& expression, ValueId id) {
+        const Tensor* tensor = graph_.constant(id);
+        return tensor != nullptr ? expression.add_constant(*this, *tensor)
+                                 : expression.add_operand(view_of(id));
+      });
+    }
+    if (group_.anchor >= 0) {
+      find_operator(node()).lower(*this);
+    } else if (epilogue_) {
+      const View y = output(0, epilogue_->preferred_order(output_shape(0)), std::nullopt);
+      launch(elementwise_kernel(*epilogue_, y, target_));
+    }
+  }
+
+  void record_host_call() {
+    name_steps();
+    const auto staging = [this](ValueId id) {
+      return Lowering::scratch(type_of(graph_[id]), shape_of(graph_[id]));
+    };
+    HostCall call{.node = &node()};
+    for (const ValueId id : node().inputs) {
+      std::optional<View>& view = call.inputs.emplace_back();
+      if (id != kNoValue && graph_.constant(id) == nullptr) copy(view_of(id), view.emplace(staging(id)));
+    }
+    for (const ValueId id : node().outputs) {
+      std::optional<View>& view = call.outputs.emplace_back();
+      if (id != kNoValue) views_[id] = view.emplace(staging(id));
+    }
+    add_step().host = std::move(call);
+    plan_.cpu_fallbacks.push_back(node().label() + ": " + exceptions_.on_host.at(group_.first()));
+  }
+
+  void record_outputs() {
+    Tail tail{.graph = plan_.graph, .storage = storage_};
+    const auto is_late = [&](ValueId id) {
+      return uses_.producer(id) >= 0 && exceptions_.eager[uses_.producer(id)];
+    };
+    for (std::size_t index = 0; index < graph_.outputs.size(); ++index) {
+      const ValueId id = graph_.outputs[index];
+      std::optional<View>& place = plan_.outputs.emplace_back();
+      if (is_late(id)) {
+        tail.outputs.push_back(id);
+        continue;
+      }
+      step_name_ = graph_[id].name;
+      step_ops_ = "Output";
+      place = placement_.output(index);
+      if (const View view = view_of(id); !view.same_as(*place)) copy(view, *place);
+    }
+
+    std::vector<bool> listed(graph_.values.size());
+    for (int index = 0; index < static_cast<int>(graph_.nodes.size()); ++index) {
+      if (!exceptions_.eager[index]) continue;
+      tail.nodes.push_back(index);
+      for (const auto* ids : {&graph_.nodes[index].inputs, &graph_.nodes[index].captures}) {
+        for (const ValueId id : *ids) {
+          if (id == kNoValue || graph_.constant(id) != nullptr || is_late(id) || listed[id]) continue;
+          listed[id] = true;
+          tail.inputs.push_back(id);
+          plan_.tail_inputs.push_back(view_of(id));
+        }
+      }
+    }
+    if (!tail.nodes.empty()) plan_.tail = std::make_shared<const Tail>(std::move(tail));
+  }
+
+  const Graph& graph_;
+  const Uses& uses_;
+  const Storage& storage_;
+  Toolbox& tools_;
+  const Target& target_;
+  Exceptions& exceptions_;
+  Placement placement_;
+  std::vector<std::optional<View>> views_;
+  Plan plan_;
+
+  Group group_;
+  std::optional<Expression> epilogue_;
+  std::string step_name_;
+  std::string step_ops_;
+};
+
+}  // namespace
+
+Plan lower(std::shared_ptr<const Graph> graph, Toolbox& tools, bool specialised) {
+  const Uses uses(*graph);
+  const Storage storage = choose_storage(*graph, tools.options());
+  Target target = tools.target();
+  target.specialised = specialised;
+  Exceptions exceptions{.eager = std::vector<bool>(graph->nodes.size())};
+  while (true) {
+    spread_eager(*graph, uses, exceptions.eager);
+    std::optional<Plan> plan = Recorder(graph, uses, storage, tools, target, exceptions).record();
+    if (plan) return std::move(*plan);
+  }
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,94 @@
+#include "backends/cuda/plan/plan.h"
+
+#include <set>
+
+#include "backends/cuda/cudnn.h"
+
+namespace foveal::cuda {
+namespace {
+
+std::vector<View> views_of(const Step& step, bool written) {
+  std::vector<View> views;
+  if (step.kernel) {
+    for (const Kernel::Operand& operand : step.kernel->operands()) {
+      if (operand.written == written) views.push_back(operand.view);
+    }
+  } else if (step.cudnn) {
+    views = written ? std::vector{step.cudnn->problem->y, step.cudnn->workspace}
+                    : step.cudnn->problem->reads();
+  } else if (step.host) {
+    for (const auto& view : written ? step.host->outputs : step.host->inputs) {
+      if (view) views.push_back(*view);
+    }
+  }
+  return views;
+}
+
+std::size_t distinct_bytes(const View& view) {
+  std::size_t bytes = size_of(view.dtype);
+  for (std::size_t axis = 0; axis < view.rank(); ++axis) {
+    if (view.strides[axis] != 0) bytes *= view.shape[axis];
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::vector<View> Step::reads() const { return views_of(*this, false); }
+
+std::vector<View> Step::writes() const { return views_of(*this, true); }
+
+std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
+                            std::shared_ptr<const CudnnPlan> cudnn) {
+  const Step blank{.name = step.name, .ops = step.ops, .variant = candidate.name};
+  std::vector<Step> steps;
+  if (cudnn) {
+    const auto bytes = static_cast<std::int64_t>(cudnn->workspace_bytes());
+    steps.emplace_back(blank).cudnn = CudnnCall{
+        candidate.cudnn, std::move(cudnn), View::over(std::make_shared<Buffer>(), DType::u8, {bytes}, {0})};
+  }
+  for (const Kernel& kernel : candidate.kernels) steps.emplace_back(blank).kernel = kernel;
+  steps.front().flops = step.flops;
+  return steps;
+}
+
+void choose_first(Plan& plan) {
+  std::vector<Step> settled;
+  for (Step& step : plan.steps) {
+    if (!step.choice) {
+      settled.push_back(std::move(step));
+      continue;
+    }
+    for (Step& part : steps_for(step, step.choice->candidates.front(), nullptr)) {
+      settled.push_back(std::move(part));
+    }
+  }
+  plan.steps = std::move(settled);
+}
+
+PlanReport describe(const Plan& plan) {
+  PlanReport report{.cpu_fallbacks = plan.cpu_fallbacks, .activation_bytes = plan.arena_bytes};
+  std::set<const Buffer*> weights;
+  for (const Step& step : plan.steps) {
+    StepReport& row = report.steps.emplace_back(StepReport{
+        .name = step.name, .ops = step.ops, .segment = step.host ? "host" : "captured",
+        .flops = step.flops});
+    row.implementation = step.kernel  ? std::string(step.kernel->function())
+                         : step.cudnn ? step.cudnn->plan->name()
+                                      : "ONNX Runtime";
+    if (!step.variant.empty() && step.variant != row.implementation) {
+      row.implementation += " " + step.variant;
+    }
+    for (const View& view : step.writes()) row.bytes += distinct_bytes(view);
+    for (const View& view : step.reads()) {
+      row.bytes += distinct_bytes(view);
+      if (view.buffer->kind == Buffer::Kind::constant && weights.insert(view.buffer.get()).second) {
+        report.weight_bytes += view.buffer->bytes;
+      }
+    }
+  }
+  if (plan.tail) describe(*plan.tail, report);
+  return report;
+}
+
+}  // namespace foveal::cuda

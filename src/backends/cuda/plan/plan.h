@@ -1,0 +1,86 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/choice.h"
+#include "backends/cuda/eager/segment.h"
+#include "backends/cuda/runtime/toolbox.h"
+
+namespace foveal::cuda {
+
+struct CudnnCall {
+  std::shared_ptr<const CudnnProblem> problem;
+  std::shared_ptr<const CudnnPlan> plan;
+  View workspace;
+};
+
+/// A node that runs on ONNX Runtime, between copies. Its views are dense, in the arena, and of the
+/// graph's own types.
+struct HostCall {
+  const Node* node = nullptr;
+  /// Absent where the input is constant or left out.
+  std::vector<std::optional<View>> inputs;
+  std::vector<std::optional<View>> outputs;
+};
+
+/// One launch. Exactly one of `kernel`, `cudnn`, `host` and, until it is tuned, `choice` is set.
+struct Step {
+  std::string name;
+  std::string ops;
+  /// The chosen candidate, if there was a choice.
+  std::string variant;
+  double flops = 0;
+
+  std::optional<Kernel> kernel;
+  std::optional<CudnnCall> cudnn;
+  std::optional<HostCall> host;
+  std::optional<Choice> choice;
+
+  /// The earlier steps that it must wait for, none implied by another.
+  std::vector<int> after;
+  std::shared_ptr<const Function> function;
+  std::uint32_t number = 0;
+
+  std::vector<View> reads() const;
+  std::vector<View> writes() const;
+};
+
+/// Everything needed to run a graph on one set of input shapes. Immutable once built.
+struct Plan {
+  std::shared_ptr<const Graph> graph;
+  /// In an order that can run. Host steps cut them into captured segments.
+  std::vector<Step> steps;
+  std::size_t arena_bytes = 0;
+  /// The pointer table holds the graph's inputs, then its outputs. These are the outputs' views,
+  /// absent for those that the tail makes.
+  std::vector<std::optional<View>> outputs;
+  /// Null if every size is known ahead.
+  std::shared_ptr<const Tail> tail;
+  std::vector<View> tail_inputs;
+  std::vector<std::string> cpu_fallbacks;
+  /// Its kernels are specialised and were chosen by timing.
+  bool tuned = false;
+};
+
+/// Lowers a specialised graph to steps, with its choices still open. Touches no GPU.
+Plan lower(std::shared_ptr<const Graph> graph, Toolbox& tools, bool specialised);
+
+/// The steps that stand for a choice's candidate. `cudnn` is its plan, if it uses one.
+std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
+                            std::shared_ptr<const CudnnPlan> cudnn);
+
+/// Settles each choice on its first candidate.
+void choose_first(Plan& plan);
+/// Settles each choice on the fastest candidate, from the tuning store or by timing them.
+void tune(Plan& plan, const std::shared_ptr<Toolbox>& tools);
+
+/// Finds each step's dependencies, and places the arena's buffers so that no two that can be live
+/// together, on any branch, overlap.
+void schedule(Plan& plan, const Optimizations& enabled);
+
+PlanReport describe(const Plan& plan);
+
+}  // namespace foveal::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "backends/cuda/cudnn.h"
+#include "backends/cuda/plan/plan.h"
+#include "backends/cuda/runtime/queue.h"
+
+namespace foveal::cuda {
+
+/// Loads each step's kernel and uploads its constants, in parallel. A `trial` stores no kernel.
+void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, bool trial);
+
+/// Loaded steps bound to an arena and a pointer table, with each stretch between host steps captured
+/// as a CUDA graph. Used inside a Queue::Session; the steps outlive it.
+class Replay {
+ public:
+  struct Binding {
+    /// For host steps.
+    const Graph* graph = nullptr;
+    std::byte* arena = nullptr;
+    const void* table = nullptr;
+    /// Each step waits for the one before it, whatever Step::after says.
+    bool serial = false;
+  };
+
+  Replay(Queue& queue, std::span<const Step> steps, const Binding& binding);
+
+  void launch();
+  /// The median time of a launch on the GPU, in milliseconds.
+  double time(int repeats);
+
+ private:
+  struct Segment {
+    std::size_t begin;
+    std::size_t end;
+    Handle<CUgraphExec> captured;
+  };
+
+  Handle<CUgraphExec> capture(std::size_t begin, std::size_t end);
+  void launch_step(const Step& step, CUstream stream, bool early);
+  void run_on_host(const HostCall& call);
+
+  Queue& queue_;
+  std::span<const Step> steps_;
+  Binding binding_;
+  std::shared_ptr<CudnnHandle> cudnn_;
+  std::vector<Segment> segments_;
+};
+
+}  // namespace foveal::cuda

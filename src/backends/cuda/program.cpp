@@ -1,0 +1,90 @@
+#include "backends/cuda/program.h"
+
+#include <algorithm>
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/cuda/plan/replay.h"
+#include "core/error.h"
+#include "graph/inference.h"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr std::size_t kMaxPlans = 48;
+
+}  // namespace
+
+CudaProgram::CudaProgram(Graph graph, std::shared_ptr<Toolbox> tools)
+    : graph_(std::move(graph)), tools_(std::move(tools)) {}
+
+Plan CudaProgram::lower_for(std::span<const Shape> input_shapes, bool specialised) const {
+  Graph graph = specialize(graph_, input_shapes, cpu::evaluate);
+  return lower(std::make_shared<const Graph>(std::move(graph)), *tools_, specialised);
+}
+
+std::optional<CudaProgram::Entry> CudaProgram::find(std::span<const Shape> input_shapes) {
+  const std::scoped_lock lock(entries_mutex_);
+  const auto found = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.shapes, input_shapes); });
+  if (found == entries_.end()) return std::nullopt;
+  entries_.splice(entries_.begin(), entries_, found);
+  return *found;
+}
+
+std::shared_ptr<const Plan> CudaProgram::build(std::span<const Shape> input_shapes, bool prepared) {
+  const bool specialised = prepared && tunes();
+  auto plan = std::make_shared<Plan>(lower_for(input_shapes, specialised));
+  if (tools_->options().strict && !plan->cpu_fallbacks.empty()) {
+    fail<Unsupported>("strict mode leaves nothing on the CPU: {}",
+                      fmt::join(plan->cpu_fallbacks, "; "));
+  }
+  specialised ? tune(*plan, tools_) : choose_first(*plan);
+  schedule(*plan, tools_->target().optimizations);
+  std::vector<Step*> steps;
+  for (Step& step : plan->steps) steps.push_back(&step);
+  load_steps(steps, *tools_, specialised, false);
+
+  const std::scoped_lock lock(entries_mutex_);
+  const auto same = std::ranges::find_if(
+      entries_, [&](const Entry& entry) { return std::ranges::equal(entry.shapes, input_shapes); });
+  if (same != entries_.end()) {
+    if (same->prepared) return same->plan;
+    entries_.erase(same);
+  }
+  entries_.push_front({{input_shapes.begin(), input_shapes.end()}, plan, prepared});
+  if (entries_.size() > kMaxPlans) {
+    // A quick plan is the cheaper to make again.
+    const auto quick = std::find_if(entries_.rbegin(), std::prev(entries_.rend()),
+                                    [](const Entry& entry) { return !entry.prepared; });
+    entries_.erase(std::prev(quick == std::prev(entries_.rend()) ? entries_.end() : quick.base()));
+  }
+  if (specialised) ++generation_;
+  return plan;
+}
+
+void CudaProgram::prepare(std::span<const Shape> input_shapes) {
+  const auto is_done = [&] {
+    const std::optional<Entry> entry = find(input_shapes);
+    return entry && (entry->prepared || !tunes());
+  };
+  if (is_done()) return;
+  const std::scoped_lock lock(prepare_mutex_);
+  if (!is_done()) build(input_shapes, true);
+}
+
+std::shared_ptr<const Plan> CudaProgram::plan_for(std::span<const Shape> input_shapes) {
+  const std::optional<Entry> entry = find(input_shapes);
+  return entry ? entry->plan : build(input_shapes, false);
+}
+
+PlanReport CudaProgram::describe(std::span<const Shape> input_shapes) {
+  if (const std::optional<Entry> entry = find(input_shapes)) return cuda::describe(*entry->plan);
+  Plan plan = lower_for(input_shapes, tunes());
+  choose_first(plan);
+  schedule(plan, tools_->target().optimizations);
+  return cuda::describe(plan);
+}
+
+std::unique_ptr<Executor> CudaProgram::create_executor() { return make_executor(shared_from_this()); }
+
+}  // namespace foveal::cuda

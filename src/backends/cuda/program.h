@@ -1,0 +1,54 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+#include <mutex>
+
+#include "backends/backend.h"
+#include "backends/cuda/plan/plan.h"
+
+namespace foveal::cuda {
+
+/// A graph and its plans, one for each set of input shapes that it has met lately.
+class CudaProgram final : public Program, public std::enable_shared_from_this<CudaProgram> {
+ public:
+  CudaProgram(Graph graph, std::shared_ptr<Toolbox> tools);
+
+  void prepare(std::span<const Shape> input_shapes) override;
+  PlanReport describe(std::span<const Shape> input_shapes) override;
+  std::unique_ptr<Executor> create_executor() override;
+
+  const Graph& graph() const { return graph_; }
+  const std::shared_ptr<Toolbox>& tools() const { return tools_; }
+
+  /// Loaded and ready to bind: the prepared plan if there is one, else a quick one.
+  std::shared_ptr<const Plan> plan_for(std::span<const Shape> input_shapes);
+  /// Rises when prepare() replaces a plan, so that contexts ask again.
+  unsigned generation() const { return generation_; }
+
+ private:
+  struct Entry {
+    std::vector<Shape> shapes;
+    std::shared_ptr<const Plan> plan;
+    bool prepared = false;
+  };
+
+  std::optional<Entry> find(std::span<const Shape> input_shapes);
+  std::shared_ptr<const Plan> build(std::span<const Shape> input_shapes, bool prepared);
+  Plan lower_for(std::span<const Shape> input_shapes, bool specialised) const;
+  bool tunes() const { return tools_->options().effort != Effort::quick; }
+
+  Graph graph_;
+  std::shared_ptr<Toolbox> tools_;
+  std::atomic<unsigned> generation_ = 0;
+  /// Timing is only fair to one build at a time.
+  std::mutex prepare_mutex_;
+  std::mutex entries_mutex_;
+  /// The latest used first.
+  std::list<Entry> entries_;
+};
+
+std::unique_ptr<Executor> make_executor(std::shared_ptr<CudaProgram> program);
+
+}  // namespace foveal::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+
+#include "core/library.h"
+
+namespace foveal::cuda {
+
+struct Compilation {
+  std::string entry;
+  std::string source;
+  int sm = 0;
+  bool exact_math = false;
+
+  /// Changes with anything that the cubin depends on, included files too, except NVRTC's version.
+  std::string hash() const;
+};
+
+/// A cubin from NVRTC, which needs no GPU. Thread-safe.
+std::string compile(const Compilation& compilation);
+
+/// Loads NVRTC, or throws DeviceError saying how to get it.
+const Library& nvrtc_library();
+/// Such as "13.0".
+std::string nvrtc_version();
+
+}  // namespace foveal::cuda

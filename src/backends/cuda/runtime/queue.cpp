@@ -1,0 +1,173 @@
+#include "backends/cuda/runtime/queue.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "core/error.h"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr std::size_t kSlabBytes = std::size_t{2} << 20;
+/// Copies go in pieces, so that the bus carries one while the host stages the next.
+constexpr std::size_t kPieceBytes = std::size_t{256} << 10;
+/// The driver sends a copy this small inside the command itself, which is quicker than DMA.
+constexpr std::size_t kInlineBytes = 4096;
+
+std::uint32_t take_fault(void* word) {
+  return std::atomic_ref(*static_cast<std::uint32_t*>(word)).exchange(0);
+}
+
+/// The kinds are those of Fault in device/prelude.cuh.
+[[noreturn]] void throw_fault(std::uint32_t kind, const std::string& layer) {
+  if (kind == 0) {
+    fail<NumericError>(
+        "layer \"{0}\" overflowed fp16 or got NaN; try --keep-fp32 \"{0}\" or --precision tf32",
+        layer);
+  }
+  if (kind == 1) fail("layer \"{}\" got an index that is out of range", layer);
+  if (kind == 2) {
+    fail<NumericError>("layer \"{}\" got NaN; `foveal verify` finds where it starts", layer);
+  }
+  fail("layer \"{}\" divided an integer by zero", layer);
+}
+
+}  // namespace
+
+void* address_in(const View& view, std::byte* arena) {
+  const Buffer& buffer = *view.buffer;
+  const CUdeviceptr base = buffer.kind == Buffer::Kind::arena ? address_of(arena) + buffer.offset
+                                                              : address_of(buffer.memory.get());
+  return pointer_to(base + view.offset * size_of(view.dtype));
+}
+
+Queue::Queue(std::shared_ptr<Toolbox> tools)
+    : tools_(std::move(tools)),
+      blocks_(std::make_shared<BlockCache>(tools_->memory().shared_from_this(),
+                                           tools_->options().memory_pool)),
+      stream_(blocks_->own_stream()),
+      fault_word_(tools_->gpu().allocate_pinned(sizeof(std::uint32_t))) {
+  tools_->memory().add_holder(blocks_);
+  take_fault(fault_word_.get());
+}
+
+Queue::~Queue() { blocks_->retire(); }
+
+Queue::Session::Session(Queue& queue) : scope_(queue.tools_->gpu()), queue_(queue) {
+  queue.blocks_->enter(queue.stream_);
+}
+
+Queue::Session::~Session() {
+  // Only a failure leaves downloads behind, and their destinations may be gone.
+  queue_.downloads_.clear();
+  queue_.blocks_->leave();
+}
+
+void Queue::use_stream(std::optional<Stream> stream) {
+  stream_ = stream ? static_cast<CUstream>(*stream) : blocks_->own_stream();
+}
+
+std::byte* Queue::stage(std::size_t bytes) {
+  if (slab_used_ + bytes > kSlabBytes) {
+    FOVEAL_CU(cuEventRecord, slabs_[slab_].free.get(), stream_);
+    slab_ = (slab_ + 1) % slabs_.size();
+    slab_used_ = 0;
+    if (slab_ == 0 && !downloads_.empty()) finish();
+    if (slabs_[slab_].free) FOVEAL_CU(cuEventSynchronize, slabs_[slab_].free.get());
+  }
+  Slab& slab = slabs_[slab_];
+  if (!slab.memory) slab = {tools_->gpu().allocate_pinned(kSlabBytes), tools_->gpu().create_event()};
+  std::byte* place = static_cast<std::byte*>(slab.memory.get()) + slab_used_;
+  slab_used_ += (bytes + 255) / 256 * 256;
+  return place;
+}
+
+void Queue::upload(const void* from, void* to, std::size_t bytes) {
+  if (bytes <= kInlineBytes) {
+    // A private copy is sure to be pageable, which the driver reads before it returns.
+    std::array<std::byte, kInlineBytes> pageable;
+    if (bytes > 0) copy_on_device(std::memcpy(pageable.data(), from, bytes), to, bytes);
+    return;
+  }
+  for (std::size_t done = 0; done < bytes; done += kPieceBytes) {
+    const std::size_t piece = std::min(kPieceBytes, bytes - done);
+    std::byte* staged = stage(piece);
+    std::memcpy(staged, static_cast<const std::byte*>(from) + done, piece);
+    copy_on_device(staged, static_cast<std::byte*>(to) + done, piece);
+  }
+}
+
+void Queue::download(const void* from, void* to, std::size_t bytes) {
+  for (std::size_t done = 0; done < bytes; done += kSlabBytes) {
+    const std::size_t piece = std::min(kSlabBytes, bytes - done);
+    std::byte* staged = stage(piece);
+    copy_on_device(static_cast<const std::byte*>(from) + done, staged, piece);
+    downloads_.push_back({staged, static_cast<std::byte*>(to) + done, piece});
+  }
+}
+
+void Queue::copy_on_device(const void* from, void* to, std::size_t bytes) {
+  if (bytes > 0) FOVEAL_CU(cuMemcpyAsync, address_of(to), address_of(from), bytes, stream_);
+}
+
+void Queue::launch(const Kernel& kernel, std::uint32_t step) {
+  if (kernel.is_empty()) return;
+  for (const Kernel::Operand& operand : kernel.operands()) {
+    Buffer& buffer = *operand.view.buffer;
+    if (buffer.kind == Buffer::Kind::constant) tools_->make_resident(buffer);
+  }
+  launch(kernel, *tools_->function(kernel, false), {.stream = stream_, .step = step, .early = true});
+}
+
+void Queue::launch(const Kernel& kernel, const Function& function, const LaunchSite& site) {
+  words_ = {address_of(site.table), address_of(fault_word_.get()), site.step};
+  for (const Kernel::Operand& operand : kernel.operands()) {
+    const View& view = operand.view;
+    words_.push_back(view.buffer->kind == Buffer::Kind::external
+                         ? (static_cast<std::uint64_t>(view.buffer->slot) << 48) +
+                               view.offset * size_of(view.dtype)
+                         : address_of(address_in(view, site.arena)));
+  }
+  if (!function.specialised) kernel.append_sizes(words_);
+
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const Target& target = tools_->target();
+  const bool starts_early =
+      site.early && target.sm >= 90 && target.optimizations.has(Optimization::early_launch);
+  const CUlaunchConfig config{.gridDimX = kernel.blocks()[0],
+                              .gridDimY = kernel.blocks()[1],
+                              .gridDimZ = kernel.blocks()[2],
+                              .blockDimX = static_cast<unsigned>(kernel.threads()),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes()),
+                              .hStream = site.stream,
+                              .attrs = &early,
+                              .numAttrs = starts_early ? 1U : 0U};
+  void* parameter = words_.data();
+  check(driver().cuLaunchKernelEx(&config, function.handle, &parameter, nullptr),
+        kernel.function());
+}
+
+void Queue::finish() {
+  FOVEAL_CU(cuStreamSynchronize, stream_);
+  for (const auto& [staged, to, bytes] : downloads_) std::memcpy(to, staged, bytes);
+  downloads_.clear();
+  slab_ = slab_used_ = 0;
+}
+
+bool Queue::wait_for_fault() {
+  finish();
+  return take_fault(fault_word_.get()) != 0;
+}
+
+void Queue::wait() {
+  finish();
+  const std::uint32_t fault = take_fault(fault_word_.get());
+  if (fault != 0) throw_fault(fault % 4, tools_->step_name(fault / 4 - 1));
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/runtime/block_cache.h"
+#include "backends/cuda/runtime/toolbox.h"
+
+namespace foveal::cuda {
+
+/// Where a launch finds its buffers, and where it goes.
+struct LaunchSite {
+  CUstream stream = nullptr;
+  std::byte* arena = nullptr;
+  /// The pointer table, on the device.
+  const void* table = nullptr;
+  /// From Toolbox::step_number().
+  std::uint32_t step = 0;
+  /// The kernel may start before those that it follows have ended; await_inputs() then waits.
+  bool early = false;
+};
+
+/// The first element of a view that is not external. A constant must be resident.
+void* address_in(const View& view, std::byte* arena = nullptr);
+
+/// One context's work, in order: launches, staged copies, recycled memory and faults.
+class Queue {
+ public:
+  explicit Queue(std::shared_ptr<Toolbox> tools);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  /// Everything but use_stream() and stream() is called inside one of these.
+  class Session {
+   public:
+    explicit Session(Queue& queue);
+    Session(const Session&) = delete;
+    Session& operator=(const Session&) = delete;
+    ~Session();
+
+   private:
+    Gpu::Scope scope_;
+    Queue& queue_;
+  };
+
+  Toolbox& tools() const { return *tools_; }
+  void use_stream(std::optional<Stream> stream);
+  CUstream stream() const { return stream_; }
+
+  /// It may be dropped as soon as the work that uses it is queued.
+  std::shared_ptr<void> allocate(std::size_t bytes) { return blocks_->allocate(bytes); }
+
+  /// `from` is free again on return.
+  void upload(const void* from, void* to, std::size_t bytes);
+  /// `to` is filled by the next wait(), and must live until then or the session's end.
+  void download(const void* from, void* to, std::size_t bytes);
+  void copy_on_device(const void* from, void* to, std::size_t bytes);
+
+  /// Queues an unspecialised kernel on resident and constant buffers, which the caller keeps until
+  /// the work is done (constants) or queued (resident). `step` is from Toolbox::step_number().
+  void launch(const Kernel& kernel, std::uint32_t step);
+  void launch(const Kernel& kernel, const Function& function, const LaunchSite& site);
+
+  /// Waits for all queued work, and throws the first fault that a kernel raised.
+  void wait();
+  /// Likewise, but returns whether there was a fault.
+  bool wait_for_fault();
+  /// Waits, and leaves any fault to the next wait(). Needs no session.
+  void drain() noexcept { blocks_->drain(); }
+
+ private:
+  struct Slab {
+    std::shared_ptr<void> memory;
+    Handle<CUevent> free;
+  };
+  struct Download {
+    const void* staged;
+    void* to;
+    std::size_t bytes;
+  };
+
+  std::byte* stage(std::size_t bytes);
+  void finish();
+
+  std::shared_ptr<Toolbox> tools_;
+  std::shared_ptr<BlockCache> blocks_;
+  CUstream stream_;
+  std::shared_ptr<void> fault_word_;
+  std::array<Slab, 4> slabs_;
+  std::size_t slab_ = 0;
+  std::size_t slab_used_ = 0;
+  std::vector<Download> downloads_;
+  std::vector<std::uint64_t> words_;
+};
+
+}  // namespace foveal::cuda

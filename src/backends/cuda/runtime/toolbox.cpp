@@ -1,0 +1,109 @@
+#include "backends/cuda/runtime/toolbox.h"
+
+#include "backends/cuda/runtime/compiler.h"
+#include "core/error.h"
+#include "core/hash.h"
+
+namespace foveal::cuda {
+
+Toolbox::Toolbox(Options options, std::shared_ptr<DeviceMemory> memory,
+                 std::shared_ptr<TuningStore> store)
+    : options_(std::move(options)),
+      target_(memory ? memory->gpu().target() : Target{}),
+      memory_(std::move(memory)),
+      store_(std::move(store)) {
+  target_.optimizations = Optimizations(options_.disable);
+}
+
+std::shared_ptr<Function> Toolbox::load(const Kernel& kernel, bool specialised) const {
+  const Compilation compilation{kernel.entry(), kernel.source(specialised), target_.sm,
+                                kernel.is_exact()};
+  auto function = std::make_shared<Function>();
+  function->specialised = specialised;
+  function->store_key = "kernel-" + compilation.hash();
+  const std::optional<std::string> stored = store_->find(function->store_key);
+  if (!stored) {
+    if (options_.frozen) {
+      fail<Unsupported>(
+          "the engine is frozen, and kernel {} was not built for this GPU and these shapes",
+          kernel.function());
+    }
+    function->unsaved_cubin = compile(compilation);
+  }
+
+  const Gpu::Scope scope(gpu());
+  CUmodule module = nullptr;
+  FOVEAL_CU(cuModuleLoadData, &module, (stored ? *stored : function->unsaved_cubin).data());
+  function->module = gpu().own(module, driver().cuModuleUnload);
+  FOVEAL_CU(cuModuleGetFunction, &function->handle, module, compilation.entry.c_str());
+  return function;
+}
+
+std::shared_ptr<const Function> Toolbox::function(const Kernel& kernel, bool specialised,
+                                                  bool trial) {
+  std::string key = specialised ? content_hash(kernel.source(true)) : kernel.signature();
+  key.append(std::to_string(kernel.shared_bytes()));
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<Slot>& entry = functions_[key];
+  if (!entry) entry = std::make_shared<Slot>();
+  const std::shared_ptr<Slot> slot = entry;
+  lock.unlock();
+
+  const std::scoped_lock slot_lock(slot->mutex);
+  std::shared_ptr<Function> function = slot->function.lock();
+  if (!function) {
+    function = load(kernel, specialised);
+    if (kernel.shared_bytes() > 0) {
+      const Gpu::Scope scope(gpu());
+      FOVEAL_CU(cuFuncSetAttribute, function->handle,
+                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                static_cast<int>(kernel.shared_bytes()));
+    }
+    slot->function = function;
+    if (!specialised) slot->kept = function;
+  }
+  if (!trial && !function->unsaved_cubin.empty()) {
+    store_->put(function->store_key, std::exchange(function->unsaved_cubin, {}));
+  }
+  return function;
+}
+
+View Toolbox::constant(Packed packed) {
+  // The buffer holds its source, so no other tensor can take that address while the entry counts.
+  const std::string key =
+      fmt::format("{} {} {} {} {} {}", packed.source.data(), name_of(packed.source.dtype()),
+                  packed.source.shape(), packed.tag, name_of(packed.dtype), packed.shape);
+  auto fresh = std::make_shared<Buffer>();
+  fresh->kind = Buffer::Kind::constant;
+  fresh->contents = [source = packed.source, make = std::move(packed.make)] { return make(); };
+  View view = View::over(fresh, packed.dtype, packed.shape, row_major(packed.shape.size()));
+
+  const std::scoped_lock lock(mutex_);
+  if (constants_.size() >= next_sweep_) {
+    std::erase_if(constants_, [](const auto& known) { return known.second.expired(); });
+    next_sweep_ = constants_.size() * 2 + 1024;
+  }
+  std::weak_ptr<Buffer>& entry = constants_[key];
+  if (std::shared_ptr<Buffer> known = entry.lock()) view.buffer = std::move(known);
+  entry = view.buffer;
+  return view;
+}
+
+void Toolbox::make_resident(Buffer& buffer) {
+  const std::scoped_lock lock(buffer.upload_mutex);
+  if (!buffer.memory) buffer.memory = memory_->upload(buffer.contents());
+}
+
+std::uint32_t Toolbox::step_number(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  const auto [entry, added] = step_numbers_.try_emplace(name, step_names_.size());
+  if (added) step_names_.push_back(name);
+  return entry->second;
+}
+
+std::string Toolbox::step_name(std::uint32_t number) const {
+  const std::scoped_lock lock(mutex_);
+  return number < step_names_.size() ? step_names_[number] : "?";
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,125 @@
+#include "backends/cuda/storage.h"
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "core/convert.h"
+
+namespace foveal::cuda {
+namespace {
+
+bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(names, [&](std::string_view name) { return node.is(name); });
+}
+
+/// The layers that tensor cores speed up.
+bool multiplies(const Node& node) {
+  return is_any(node,
+                {"Conv", "ConvTranspose", "DeformConv", "Gemm", "MatMul", "Einsum", "Attention"});
+}
+
+bool only_moves(const Node& node) {
+  return is_any(node, {"Concat", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice",
+                       "Split", "Identity"});
+}
+
+/// Inputs that hold positions, where fp16 is half a pixel coarse above 512.
+bool takes_coordinates(const Node& node, std::size_t input) {
+  if (is_any(node, {"RoiAlign", "GridSample", "Resize", "Upsample"})) return input > 0;
+  return is_any(node, {"NonMaxSuppression", "Sin", "Cos", "Floor", "Ceil", "Round"});
+}
+
+/// Sums and squares of ordinary features pass 65504.
+bool may_be_huge(const Node& node, const std::vector<bool>& huge) {
+  if (node.is("Mul")) return node.input(0) == node.input(1);
+  if (is_any(node, {"ReduceMean", "GlobalAveragePool", "Add", "Max", "Clip"})) {
+    return std::ranges::any_of(node.inputs, [&](ValueId id) { return id != kNoValue && huge[id]; });
+  }
+  return is_any(node, {"Pow", "Exp", "Reciprocal", "ReduceSum", "ReduceSumSquare", "ReduceL1",
+                       "ReduceL2", "ReduceProd", "CumSum"});
+}
+
+template <class Test>
+bool any_value(const std::vector<ValueId>& ids, Test test) {
+  return std::ranges::any_of(ids, [&](ValueId id) { return id != kNoValue && test(id); });
+}
+
+struct Roles {
+  /// On its way into a convolution or product.
+  std::vector<bool> feature;
+  std::vector<bool> coordinate;
+};
+
+Roles find_roles(const Graph& graph) {
+  Roles roles{std::vector<bool>(graph.values.size()), std::vector<bool>(graph.values.size())};
+  const auto floating = [&](ValueId id) { return is_float(graph[id].dtype.value_or(DType::f32)); };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    const auto makes = [&](const std::vector<bool>& role) {
+      return any_value(node->outputs, [&](ValueId id) { return role[id] && floating(id); });
+    };
+    const bool heavy = multiplies(*node);
+    // Attention masks are added to a softmax's input as -3.4e38.
+    const bool feature = heavy || (makes(roles.feature) && !node->is("Softmax"));
+    const bool coordinate = !heavy && makes(roles.coordinate);
+    for (std::size_t input = 0; input < node->inputs.size(); ++input) {
+      const ValueId id = node->inputs[input];
+      if (id == kNoValue) continue;
+      if (coordinate || takes_coordinates(*node, input)) {
+        roles.coordinate[id] = true;
+      } else if (feature) {
+        roles.feature[id] = true;
+      }
+    }
+  }
+  return roles;
+}
+
+}  // namespace
+
+DType Storage::type_for(ValueId id, DType logical, std::optional<DType> wish) const {
+  if (!is_float(logical) || logical == DType::f64) return logical;
+  // A lowering wishes for fp16 only when it copies fp16 values, which loses nothing.
+  if (wish == DType::f16 || types[id] == DType::f16) return DType::f16;
+  return DType::f32;
+}
+
+Storage choose_storage(const Graph& graph, const Options& options) {
+  const Precision precision = options.precision.value_or(Precision::fp16);
+  const Roles roles = find_roles(graph);
+  Storage storage;
+  for (const Value& value : graph.values) {
+    const DType type = value.dtype.value_or(DType::f32);
+    storage.types.push_back(type == DType::f16 || type == DType::bf16 ? DType::f32 : type);
+  }
+
+  const auto named = [&](const std::string& name) {
+    return std::ranges::count(options.keep_fp32, name) > 0;
+  };
+  std::vector<bool> kept(graph.values.size());
+  std::vector<bool> huge(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    // What a kept layer makes stays in fp32 up to and through the next product, or it would only
+    // overflow there.
+    const bool asked =
+        named(node.name) || any_value(node.outputs, [&](ValueId id) { return named(graph[id].name); });
+    const bool inherited = any_value(node.inputs, [&](ValueId id) { return kept[id]; });
+    storage.precisions.push_back(asked || inherited ? Precision::fp32 : precision);
+
+    const bool lossless = only_moves(node) && !any_value(node.inputs, [&](ValueId id) {
+      return storage.types[id] == DType::f32;
+    });
+    for (const ValueId id : node.outputs) {
+      if (id == kNoValue) continue;
+      kept[id] = asked || (inherited && !multiplies(node));
+      huge[id] = may_be_huge(node, huge);
+      const bool narrow = (roles.feature[id] || node.is("Conv")) && !roles.coordinate[id] && !huge[id];
+      if (precision == Precision::fp16 && storage.types[id] == DType::f32 && !kept[id] &&
+          (narrow || lossless)) {
+        storage.types[id] = DType::f16;
+      }
+    }
+  }
+  return storage;
+}
+
+}  // namespace foveal::cuda
