@@ -1,8 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
+
+# The hot loops are on the GPU or in libraries, so -O3 would only lengthen the build.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags for release builds")
+set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug")
+
 project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_BUILD_TESTS "Build the C++ tests" OFF)
 option(FOVEAL_BUILD_PYTHON "Build the Python module" OFF)
+option(FOVEAL_FETCH_DEPENDENCIES "Fetch the libraries in cmake/dependencies.txt" ON)
+set(FOVEAL_DEPENDENCY_DIR ${PROJECT_BINARY_DIR}/dependencies CACHE PATH "Where to fetch them to")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -25,3 +32,6 @@ if(FOVEAL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/precompiled_headers.cmake)
+include(cmake/install.cmake)

@@ -1,5 +1,18 @@
 # Finds the libraries, and gathers them in the target foveal_dependencies.
 
+if(FOVEAL_FETCH_DEPENDENCIES)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
+  set_property(DIRECTORY APPEND PROPERTY
+    CMAKE_CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/dependencies.txt)
+  execute_process(RESULT_VARIABLE failed COMMAND
+    ${Python_EXECUTABLE} ${CMAKE_CURRENT_LIST_DIR}/fetch_dependencies.py ${FOVEAL_DEPENDENCY_DIR})
+  if(failed)
+    message(FATAL_ERROR "The libraries could not be fetched. To use your own, pass "
+                        "-DFOVEAL_FETCH_DEPENDENCIES=OFF and name them in CMAKE_PREFIX_PATH.")
+  endif()
+  list(PREPEND CMAKE_PREFIX_PATH ${FOVEAL_DEPENDENCY_DIR})
+endif()
+
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED CONFIG)
 find_package(ONNX REQUIRED CONFIG)

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "binding.h"
+#include "cuda_events.h"
 #include "foveal/image.h"
 #include "foveal/tensor.h"
-#include "streams.h"
 
 namespace foveal::python {
 
@@ -76,6 +76,8 @@ std::optional<Stream> to_stream(nb::handle stream);
 
 /// Shares a host tensor's memory. bfloat16, which NumPy lacks, becomes float32.
 nb::object to_numpy(const Tensor& tensor);
+/// A host image as [H,W,C].
+nb::object to_numpy(const Image& image);
 
 /// A NumPy array for a host tensor, and a DeviceArray for one on a GPU.
 nb::object to_python(Tensor tensor, const std::optional<Event>& ready = std::nullopt);

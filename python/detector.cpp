@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "core/error.h"
+#include "result_stream.h"
 
 namespace foveal::python {
 namespace {
@@ -64,6 +65,16 @@ void bind_detector(nb::module_& module) {
           },
           "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
           "One result for one image, and a list for a sequence or an [N,H,W,C] array.")
+      .def(
+          "stream",
+          [](const Detector& self, nb::handle inputs, std::string_view decoder, bool keep_images) {
+            const std::vector<std::string> sources = to_sources(inputs);
+            const StreamOptions options = to_stream_options(decoder, keep_images);
+            return to_iterator(without_gil([&] { return stream(self, sources, options); }),
+                               [](Detections found) { return nb::cast(std::move(found)); });
+          },
+          "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
+          "Iterates over the frames of files, folders, patterns, lists and videos, in order.")
       .def_prop_ro("labels",
                    [](const Detector& self) {
                      nb::list labels;

@@ -143,6 +143,13 @@ void bind_engine(nb::module_& module) {
           },
           "inputs"_a, nb::kw_only(), "stream"_a = nb::none(), "output_device"_a = nb::none(),
           kRunDoc)
+      .def(
+          "synchronize",
+          [](const Engine& self) {
+            without_gil([&] { self.synchronize(); });
+            release_held_memory();
+          },
+          "Waits for the runs that run() has queued on streams, and raises what they found.")
       .def("create_context",
            [](const Engine& self) { return without_gil([&] { return new LockedContext(self); }); })
       .def(

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -93,24 +94,11 @@ Image pixels_of(nb::handle value, bool bgr) {
   return images_of(Inputs().view(array), array, false, bgr).front();
 }
 
-nb::object decode_to_numpy(const Decoder& decode) {
-  const Image image = without_gil(decode);
-  const std::int64_t channels = channels_of(image.format);
-  const Shape shape{image.height, image.width, channels};
-  return to_numpy(Inputs().dense({reinterpret_cast<const std::byte*>(image.data),
-                                  DType::u8,
-                                  shape,
-                                  {image.row_bytes(), channels, 1},
-                                  image.device,
-                                  image.owner},
-                                 nb::none()));
-}
-
 void bind_images(nb::module_& module) {
   module.def(
       "read_image",
       [](const std::filesystem::path& path) {
-        return decode_to_numpy([&] { return read_image(path); });
+        return to_numpy(without_gil([&] { return read_image(path); }));
       },
       "path"_a, "Reads JPEG, PNG, WebP, BMP or TIFF as an upright [H,W,3] RGB array.");
   module.def(
@@ -119,7 +107,7 @@ void bind_images(nb::module_& module) {
         if (PyObject_CheckBuffer(encoded.ptr()) == 0) {
           fail("got {}; expected an image file's bytes", nb::inst_name(encoded).c_str());
         }
-        return decode_to_numpy(decoder_of(encoded));
+        return to_numpy(without_gil(decoder_of(encoded)));
       },
       "encoded"_a, "Decodes an image file's bytes to an upright [H,W,3] RGB array.");
 }
@@ -127,6 +115,16 @@ void bind_images(nb::module_& module) {
 const Binding kImageBinding(bind_images);
 
 }  // namespace
+
+nb::object to_numpy(const Image& image) {
+  const std::int64_t channels = channels_of(image.format);
+  const ArrayView view{.data = reinterpret_cast<const std::byte*>(image.data),
+                       .dtype = DType::u8,
+                       .shape = {image.height, image.width, channels},
+                       .strides = {image.row_bytes(), channels, 1},
+                       .owner = image.owner};
+  return to_numpy(Inputs().dense(view, nb::none()));
+}
 
 Images::Images(nb::handle images, std::string_view channel_order) {
   if (channel_order != "rgb" && channel_order != "bgr") {

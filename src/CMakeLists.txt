@@ -11,6 +11,7 @@ add_custom_command(OUTPUT device_sources.cpp
 
 add_library(foveal SHARED ${sources} device_sources.cpp)
 add_library(foveal::foveal ALIAS foveal)
+set_target_properties(foveal PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(foveal PUBLIC cxx_std_20)
 target_include_directories(foveal PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)

@@ -1,4 +1,4 @@
-#include "streams.h"
+#include "cuda_events.h"
 
 #include <list>
 #include <map>

@@ -1,0 +1,94 @@
+# Each target does its own set-up under build/. docs/development.md describes them.
+
+PYTHON ?= python3
+PRESET ?= release
+JOBS ?= $(shell nproc)
+# More dependency groups of pyproject.toml for the tests, such as WITH="torch ray".
+WITH ?=
+PYTEST_FLAGS ?=
+
+BUILD := build/$(PRESET)
+VENV := build/venv
+BIN := $(VENV)/bin
+GPU := $(if $(wildcard /dev/nvidiactl /dev/dxg),cuda)
+DEMO_MODEL := build/demo/detr-resnet-50.onnx
+DEMO_PHOTO := build/demo/motorcycle_left.png
+
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+groups = $(patsubst %,$(VENV)/%.installed,$(1))
+sources = $(shell find $(wildcard bench cli examples include python src tests) -name build -prune -o \
+	-name '$(1)' -print)
+configure = $(BIN)/cmake --preset $(1) --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+pytest = FOVEAL_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_FLAGS)
+
+.PHONY: build command demo test test-cpp test-gpu lint tidy format clean
+.NOTPARALLEL:
+
+build: $(call groups,build)
+	$(call configure,$(PRESET)) -DFOVEAL_BUILD_PYTHON=ON
+	$(BIN)/cmake --build --preset $(PRESET) -j $(JOBS)
+
+command: $(call groups,build)
+	$(call configure,$(PRESET))
+	$(BIN)/cmake --build --preset $(PRESET) -j $(JOBS) --target foveal_cli
+
+demo: $(DEMO_MODEL) $(DEMO_PHOTO) $(call groups,$(GPU)) command
+	rm -rf build/demo/out
+	$(BUILD)/bin/foveal detect $(DEMO_MODEL) $(DEMO_PHOTO) --conf 0.7 -o build/demo/out --draw
+	@echo "The picture is $$(find build/demo/out -name '*.png' -o -name '*.jpg')"
+
+test: $(call groups,test $(GPU) $(WITH)) build
+	$(BIN)/ctest --preset $(PRESET) -j $(JOBS) --output-junit results/cpp.xml
+	$(pytest) --emulate -m emulated --junitxml $(BUILD)/results/emulated.xml
+	$(pytest) --junitxml $(BUILD)/results/python.xml
+
+test-cpp: $(call groups,build)
+	$(call configure,$(PRESET))
+	$(BIN)/cmake --build --preset $(PRESET) -j $(JOBS)
+	$(BIN)/ctest --preset $(PRESET) -j $(JOBS)
+
+ifeq ($(GPU),)
+test-gpu:
+	$(error test-gpu needs an NVIDIA GPU, and this machine shows none)
+else
+test-gpu: $(call groups,test cuda torch $(WITH)) build
+	$(BIN)/ctest --preset $(PRESET) -j $(JOBS)
+	$(pytest) --gpu
+endif
+
+lint: $(call groups,lint)
+	@$(BIN)/clang-format --dry-run --Werror $(call sources,*.cpp) $(call sources,*.h) $(call sources,*.cuh)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+TIDY_FILES ?= $(call sources,*.cpp)
+tidy: $(call groups,build lint)
+	$(call configure,lint)
+	@ls -S $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
+
+format: $(call groups,lint)
+	@$(BIN)/clang-format -i $(call sources,*.cpp) $(call sources,*.h) $(call sources,*.cuh)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+clean:
+	rm -rf build
+
+$(VENV)/ready:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "foveal needs Python 3.10 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	@touch $@
+
+$(VENV)/%.installed: pyproject.toml $(VENV)/ready
+	$(BIN)/python -m pip install --quiet --no-compile --group $*
+	@touch $@
+
+$(DEMO_MODEL): examples/convert_detr.py | $(call groups,demo)
+	$(BIN)/python $< $@
+
+$(DEMO_PHOTO): | $(call groups,demo)
+	mkdir -p $(@D)
+	cp $(VENV)/lib/python*/site-packages/skimage/data/$(@F) $@

@@ -1,0 +1,38 @@
+# The installed tree can be moved: everything in it finds its libraries relative to itself.
+#
+#   bin/foveal  include/foveal/  lib/libfoveal.so  lib/cmake/foveal/
+#   lib/foveal/     the libraries that foveal uses, apart from the system's
+#   python/foveal/  the Python package; in a wheel, the package is the root of this tree
+
+include(CMakePackageConfigHelpers)
+
+set_target_properties(foveal PROPERTIES INSTALL_RPATH "$ORIGIN/foveal")
+set_target_properties(foveal_cli PROPERTIES INSTALL_RPATH "$ORIGIN/../lib;$ORIGIN/../lib/foveal")
+install(TARGETS foveal_cli RUNTIME DESTINATION bin)
+
+if(SKBUILD)
+  install(TARGETS foveal LIBRARY DESTINATION lib NAMELINK_SKIP)
+  set(package .)
+  set(libraries "$ORIGIN/lib")
+else()
+  install(TARGETS foveal EXPORT foveal LIBRARY DESTINATION lib)
+  install(DIRECTORY include/foveal DESTINATION include)
+  install(EXPORT foveal NAMESPACE foveal:: FILE foveal-config.cmake DESTINATION lib/cmake/foveal)
+  write_basic_package_version_file(foveal-config-version.cmake COMPATIBILITY SameMajorVersion)
+  install(FILES ${PROJECT_BINARY_DIR}/foveal-config-version.cmake DESTINATION lib/cmake/foveal)
+  install(FILES LICENSE DESTINATION share/doc/foveal)
+  set(package python/foveal)
+  set(libraries "$ORIGIN/../../lib")
+endif()
+
+if(FOVEAL_BUILD_PYTHON)
+  set_target_properties(foveal_python PROPERTIES INSTALL_RPATH "${libraries};${libraries}/foveal")
+  install(TARGETS foveal_python LIBRARY DESTINATION ${package})
+  install(DIRECTORY python/foveal/ DESTINATION ${package} PATTERN __pycache__ EXCLUDE)
+endif()
+
+find_library(FOVEAL_LIBRARY_onnxruntime libonnxruntime.so.1)
+install(CODE "
+  set(library [[$<TARGET_FILE:foveal>]])
+  set(onnxruntime [[${FOVEAL_LIBRARY_onnxruntime}]])
+  include([[${CMAKE_CURRENT_LIST_DIR}/bundle_libraries.cmake]])")
