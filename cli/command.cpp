@@ -1,5 +1,7 @@
 #include "command.h"
 
+#include <unistd.h>
+
 #include <cstdio>
 #include <sstream>
 
@@ -33,7 +35,8 @@ std::vector<CommandInfo>& commands() {
 }
 
 void print(std::string_view text) {
-  clear_progress();
+  static const bool terminal = ::isatty(STDOUT_FILENO) != 0;
+  if (terminal) clear_progress();
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     fail_io("standard output", "write");
   }

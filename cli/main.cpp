@@ -7,7 +7,7 @@
 #include "command.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/version.h"
+#include "foveal/version.h"
 
 namespace foveal::cli {
 namespace {

@@ -81,7 +81,8 @@ void Context::synchronize() {
   if (state_) state_->synchronize();
 }
 
-Engine::Engine(const std::string& model, const Options& options) : state_(std::make_shared<State>()) {
+Engine::Engine(const std::string& model, const Options& options)
+    : state_(std::make_shared<State>()) {
   state_->model = std::make_shared<OpenModel>(model, options);
   state_->router = std::make_shared<Router>(state_->model);
   if (!state_->model->options().strict || !device().is_cuda()) return;
@@ -93,9 +94,13 @@ Engine::Engine(const std::string& model, const Options& options) : state_(std::m
   }
 }
 
-const std::vector<TensorInfo>& Engine::inputs() const { return state_->model->signature().inputs(); }
+const std::vector<TensorInfo>& Engine::inputs() const {
+  return state_->model->signature().inputs();
+}
 
-const std::vector<TensorInfo>& Engine::outputs() const { return state_->model->signature().outputs(); }
+const std::vector<TensorInfo>& Engine::outputs() const {
+  return state_->model->signature().outputs();
+}
 
 const std::map<std::string, std::string>& Engine::metadata() const {
   return state_->model->graph().metadata;

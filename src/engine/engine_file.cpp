@@ -12,7 +12,7 @@
 #include "core/log.h"
 #include "engine/json.h"
 #include "engine/syntax.h"
-#include "engine/version.h"
+#include "foveal/version.h"
 
 namespace foveal {
 namespace {
@@ -133,8 +133,9 @@ std::string json_text(const Json& json, int indent) {
 ModelFile parse_engine_file(std::string_view bytes) {
   if (take(bytes, kEngineMagic.size()) != kEngineMagic) fail("not a foveal engine file");
   if (const std::uint32_t format = take_u32(bytes); format != kFormat) {
-    fail<Unsupported>("the engine file has format {}, but foveal {} reads format {}; upgrade foveal",
-                      format, version(), kFormat);
+    fail<Unsupported>(
+        "the engine file has format {}, but foveal {} reads format {}; upgrade foveal", format,
+        version(), kFormat);
   }
   const std::uint32_t length = take_u32(bytes);
   const std::string_view checksum = take(bytes, kChecksumBytes);

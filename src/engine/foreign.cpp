@@ -50,11 +50,14 @@ constexpr auto kKinds = std::to_array<Kind>({
     {0, "\x89PNG", kImage},
 });
 
-bool is_plan(std::string_view bytes) { return bytes.starts_with("ftrt") || bytes.starts_with("ptrt"); }
+bool is_plan(std::string_view bytes) {
+  return bytes.starts_with("ftrt") || bytes.starts_with("ptrt");
+}
 
 /// The length that an Ultralytics header claims, if the bytes start like one.
 std::optional<std::int32_t> header_length(std::string_view bytes) {
-  if (is_plan(bytes) || bytes.size() < 6 || bytes[4] != '{' || (bytes[5] != '"' && bytes[5] != '}')) {
+  if (is_plan(bytes) || bytes.size() < 6 || bytes[4] != '{' ||
+      (bytes[5] != '"' && bytes[5] != '}')) {
     return std::nullopt;
   }
   std::int32_t length = 0;
@@ -115,9 +118,10 @@ std::optional<TensorRtPlan> parse_tensorrt_plan(std::string_view start,
     const auto size = static_cast<std::size_t>(*length);
     header = size <= start.size() - 4 ? parse_json_object(start.substr(4, size)) : Json();
     if (header.is_null() || !is_plan(start.substr(4 + size))) {
-      fail("{}: this starts like a TensorRT engine from Ultralytics, but its header (of {} bytes, "
-           "it says) is damaged; foveal builds from ONNX: {}",
-           path.string(), *length, rebuild_command(Json::object(), path));
+      fail(
+          "{}: this starts like a TensorRT engine from Ultralytics, but its header (of {} bytes, "
+          "it says) is damaged; foveal builds from ONNX: {}",
+          path.string(), *length, rebuild_command(Json::object(), path));
     }
     start.remove_prefix(4 + size);
   }

@@ -11,7 +11,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/library.h"
-#include "engine/version.h"
+#include "foveal/version.h"
 
 // Newer headers wrap these in type-checking macros.
 #undef curl_easy_setopt
@@ -28,8 +28,9 @@ Library open_curl() {
       continue;
     }
   }
-  fail<IoError>("downloading needs libcurl: install it (libcurl4 on Debian and Ubuntu), or pass a "
-                "file that you downloaded");
+  fail<IoError>(
+      "downloading needs libcurl: install it (libcurl4 on Debian and Ubuntu), or pass a "
+      "file that you downloaded");
 }
 
 struct Curl {
@@ -84,7 +85,8 @@ HttpResponse http_fetch(const HttpRequest& request) {
   check(curl.started);
   Transfer transfer{request};
   std::array<char, CURL_ERROR_SIZE> reason{};
-  const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl.curl_easy_init(), curl.curl_easy_cleanup);
+  const std::unique_ptr<CURL, void (*)(CURL*)> handle(curl.curl_easy_init(),
+                                                      curl.curl_easy_cleanup);
   if (!handle) check(CURLE_FAILED_INIT);
   const auto set = [&](CURLoption option, auto value) {
     check(curl.curl_easy_setopt(handle.get(), option, value));

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cctype>
 #include <fstream>
-#include <optional>
+#include <vector>
 
 #include "core/environment.h"
 #include "core/error.h"
@@ -11,7 +11,6 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "engine/http.h"
-#include "engine/model_file.h"
 #include "engine/syntax.h"
 
 namespace foveal {
@@ -70,6 +69,24 @@ bool offline() {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
+/// The files that an ONNX model keeps its weights in, found by their encoding.
+std::vector<std::string> external_files(std::string_view onnx) {
+  // A StringStringEntryProto with the key "location", up to the length of its value.
+  constexpr std::string_view kEntry = "\x0a\x08location\x12";
+  std::vector<std::string> files;
+  for (std::size_t at = onnx.find(kEntry); at != std::string_view::npos;
+       at = onnx.find(kEntry, at)) {
+    at += kEntry.size();
+    if (onnx.size() - at < 2) break;
+    std::size_t length = static_cast<unsigned char>(onnx[at++]);
+    if (length >= 128) length += (static_cast<unsigned char>(onnx[at++]) - 1U) * std::size_t{128};
+    files.emplace_back(onnx.substr(at, std::min<std::size_t>(length, 4096)));
+  }
+  std::ranges::sort(files);
+  files.erase(std::unique(files.begin(), files.end()), files.end());
+  return files;
+}
+
 /// One repository, cached in the layout that the hub's own client uses.
 class Repository {
  public:
@@ -88,7 +105,8 @@ class Repository {
     std::string commit;
     try {
       commit = ask(revision, file, "HF_HUB_ETAG_TIMEOUT").headers["x-repo-commit"];
-      if (!is_commit(commit)) fail<IoError>("the server's answer names no commit; check HF_ENDPOINT");
+      if (!is_commit(commit))
+        fail<IoError>("the server's answer names no commit; check HF_ENDPOINT");
     } catch (const IoError& error) {
       if (!cached) throw;
       log(LogLevel::warning, "using the cached {}/{}: {}", id_, file, error.what());
@@ -111,7 +129,8 @@ class Repository {
     if (endpoint.ends_with('/')) endpoint.pop_back();
     const double seconds = with_context(
         timeout, [&] { return parse_number<double>(environment(timeout).value_or("10")); });
-    const std::string url = endpoint + url_escape(fmt::format("/{}/resolve/{}/{}", id_, revision, file));
+    const std::string url =
+        endpoint + url_escape(fmt::format("/{}/resolve/{}/{}", id_, revision, file));
     HttpResponse response =
         http_fetch({url, environment("HF_TOKEN").value_or(first_word(hub_home() / "token")),
                     static_cast<long>(std::clamp(seconds, 1.0, 86400.0)), std::move(receive)});
@@ -137,7 +156,8 @@ class Repository {
       if (!is_inner_path(data) || is_file(snapshot(commit) / data)) continue;
       create_parent(snapshot(commit) / data);
       AtomicFile output(snapshot(commit) / data);
-      ask(commit, data, "HF_HUB_DOWNLOAD_TIMEOUT", [&](std::string_view part) { output.write(part); });
+      ask(commit, data, "HF_HUB_DOWNLOAD_TIMEOUT",
+          [&](std::string_view part) { output.write(part); });
       output.commit();
     }
     write_file(snapshot(commit) / file, bytes);

@@ -32,7 +32,8 @@ class Model {
   virtual Backend& backend() const = 0;
 
   /// The graph to run, simplified if the back end wants that, and rebatched where that is sound.
-  /// `row_shapes` gives each input's shape at a batch of 1, which settles symbolic sizes.
+  /// `row_shapes` gives each input's shape at a batch of 1, which settles symbolic sizes. With
+  /// none, sizes stay open, and the graph takes one row unless the model fixes another number.
   virtual Network network(std::span<const Shape> row_shapes) const = 0;
 
   /// Compiles `graph` (network() or a graph built around it) with this model's tuning.

@@ -1,7 +1,5 @@
 #include "engine/model_file.h"
 
-#include <algorithm>
-
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
@@ -29,20 +27,8 @@ ModelFile read_model_file(const std::filesystem::path& path) {
   return {std::move(bytes), path.has_parent_path() ? path.parent_path() : "."};
 }
 
-std::vector<std::string> external_files(std::string_view onnx) {
-  // A StringStringEntryProto with the key "location", up to the length of its value.
-  constexpr std::string_view kEntry = "\x0a\x08location\x12";
-  std::vector<std::string> files;
-  for (std::size_t at = onnx.find(kEntry); at != std::string_view::npos; at = onnx.find(kEntry, at)) {
-    at += kEntry.size();
-    if (onnx.size() - at < 2) break;
-    std::size_t length = static_cast<unsigned char>(onnx[at++]);
-    if (length >= 128) length += (static_cast<unsigned char>(onnx[at++]) - 1U) * std::size_t{128};
-    files.emplace_back(onnx.substr(at, std::min<std::size_t>(length, 4096)));
-  }
-  std::ranges::sort(files);
-  files.erase(std::unique(files.begin(), files.end()), files.end());
-  return files;
+bool is_engine_file(const std::filesystem::path& path) {
+  return read_start(path).starts_with(kEngineMagic);
 }
 
 }  // namespace foveal

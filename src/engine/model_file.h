@@ -35,8 +35,7 @@ std::filesystem::path locate_model(const std::string& model);
 /// that says what to do. Errors name the file.
 ModelFile read_model_file(const std::filesystem::path& path);
 
-/// The files that an ONNX model seems to keep its weights in. It scans rather than parses, so it
-/// may list too many.
-std::vector<std::string> external_files(std::string_view onnx);
+/// Told by content. False if the file cannot be read.
+bool is_engine_file(const std::filesystem::path& path);
 
 }  // namespace foveal

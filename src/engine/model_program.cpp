@@ -13,8 +13,8 @@ namespace {
 
 std::string structure_of(const Graph& graph, const Options& options) {
   std::string text = fmt::format("{} {} {} {} {}", name_of(options.precision.value()),
-                                 name_of(options.effort.value()), options.keep_fp32, options.disable,
-                                 options.workspace_limit.value_or(0));
+                                 name_of(options.effort.value()), options.keep_fp32,
+                                 options.disable, options.workspace_limit.value_or(0));
   for (const Node& node : graph.nodes) {
     text += node.op;
     for (const ValueId id : node.inputs) {
@@ -79,7 +79,8 @@ void ModelProgram::check_fallbacks(std::span<const Shape> input_shapes) {
   if (checked_ || !shared_->options.device.is_cuda()) return;
   const std::vector<std::string> fallbacks = program_->describe(input_shapes).cpu_fallbacks;
   if (shared_->options.strict && !fallbacks.empty()) {
-    fail<Unsupported>("strict mode refuses to leave these on the CPU: {}", fmt::join(fallbacks, "; "));
+    fail<Unsupported>("strict mode refuses to leave these on the CPU: {}",
+                      fmt::join(fallbacks, "; "));
   }
   checked_ = true;
   if (fallbacks.empty() || shared_->reported_fallbacks.exchange(true)) return;

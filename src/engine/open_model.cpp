@@ -70,12 +70,14 @@ std::shared_ptr<Backend> choose_backend(Options options) {
 }  // namespace
 
 OpenModel::OpenModel(const std::string& name, const Options& options)
-    : shared_(std::make_shared<ModelProgram::Shared>()), file_(read_model_file(locate_model(name))) {
+    : shared_(std::make_shared<ModelProgram::Shared>()),
+      file_(read_model_file(locate_model(name))) {
   Options& settled = shared_->options = over(options, file_.options);
   shared_->name = name;
   static_cast<void>(Optimizations(settled.disable));
   with_context(name, [&] {
-    graph_ = import_onnx(file_.onnx, file_.folder);
+    file_.onnx = inline_external_data(std::move(file_.onnx), file_.folder);
+    graph_ = import_onnx(file_.onnx);
     signature_ = std::make_unique<Signature>(graph_, settled);
     for (const std::string& layer : settled.keep_fp32) {
       if (!has_layer(graph_, layer)) fail("there is no layer \"{}\" to keep in fp32", layer);
@@ -107,6 +109,7 @@ const Graph& OpenModel::runnable() const {
 Network OpenModel::network(std::span<const Shape> row_shapes) const {
   const Graph& graph = runnable();
   const std::int64_t fixed = signature_->fixed_batch();
+  if (row_shapes.empty()) return {graph, std::max<std::int64_t>(fixed, 1)};
   const auto is_row = [&](const Shape& shape) {
     return !shape.empty() && (shape[0] == 1 || (shape[0] == fixed && shape.size() > 3));
   };
@@ -167,11 +170,7 @@ void OpenModel::save(const std::filesystem::path& path) const {
   if (file_.written_by.empty() && std::filesystem::equivalent(path, name(), ignored)) {
     fail("{}: the engine file would replace the ONNX model that it is built from", path.string());
   }
-  ModelFile file = contents();
-  if (!file.folder.empty() && !external_files(file.onnx).empty()) {
-    file.onnx = with_context(name(), [&] { return export_onnx(graph_); });
-  }
-  write_engine_file(path, file);
+  write_engine_file(path, contents());
 }
 
 }  // namespace foveal

@@ -90,19 +90,19 @@ void Router::plan_symbolic(Route& route, std::int64_t rows) {
     route.passes = std::move(passes);
   } else if (rows < sizes_.front() || rows > sizes_.back()) {
     const int lead = signature_.lead();
-    fail("input \"{}\" has shape {}, but a pass takes {} to {} rows, and the first axis cannot be "
-         "split or padded: {}",
-         signature_.inputs()[lead].name, shape_text(route.shapes[lead]), sizes_.front(),
-         sizes_.back(), obstacle);
+    fail(
+        "input \"{}\" has shape {}, but a pass takes {} to {} rows, and the first axis cannot be "
+        "split or padded: {}",
+        signature_.inputs()[lead].name, shape_text(route.shapes[lead]), sizes_.front(),
+        sizes_.back(), obstacle);
   }
 }
 
 void Router::prepare(const Route& route) {
   if (route.empty_outputs) return;
   const auto prepare_shapes = [&](const std::vector<Shape>& shapes) {
-    const bool tuned_size =
-        sizes_.empty() || signature_.fixed_batch() > 0 ||
-        std::ranges::binary_search(sizes_, shapes[signature_.lead()][0]);
+    const bool tuned_size = sizes_.empty() || signature_.fixed_batch() > 0 ||
+                            std::ranges::binary_search(sizes_, shapes[signature_.lead()][0]);
     if ((tuned_size && is_preferred(shapes, route.batched)) || route.program->was_tuned(shapes)) {
       route.program->prepare(shapes);
     } else {
@@ -122,7 +122,8 @@ bool Router::is_preferred(std::span<const Shape> shapes, const std::vector<bool>
     // Only an input whose rank is not declared can differ in it.
     if (settled[i].empty()) settled[i] = shapes[i];
     if (settled[i].size() != shapes[i].size()) return false;
-    for (std::size_t axis = batched[i] && !sizes_.empty() ? 1 : 0; axis < shapes[i].size(); ++axis) {
+    for (std::size_t axis = batched[i] && !sizes_.empty() ? 1 : 0; axis < shapes[i].size();
+         ++axis) {
       if (settled[i][axis] < 0) settled[i][axis] = shapes[i][axis];
       if (settled[i][axis] != shapes[i][axis]) return false;
     }

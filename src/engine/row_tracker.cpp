@@ -134,7 +134,8 @@ int RowTracker::of_first_operand(const Node& node, int axis) const {
   };
   if (among(node, kPerImage)) {
     // MaxPool's indices count from the start of the batch, and batch statistics span it.
-    return axis_if(axis == 0 && node.outputs.size() == 1 && node.get_int("training_mode", 0) == 0, 0);
+    return axis_if(axis == 0 && node.outputs.size() == 1 && node.get_int("training_mode", 0) == 0,
+                   0);
   }
   if (among(node, " Softmax LogSoftmax Hardmax ")) {
     return axis_if(node.opset < 13 ? axis < along(1) : axis != along(-1), axis);
@@ -192,8 +193,8 @@ int RowTracker::of_window(const Node& node, int axis) const {
 
 int RowTracker::of_reduction(const Node& node, int axis) const {
   const int count = rank(node.inputs[0]);
-  const auto axes = node.op.starts_with("Arg") ? std::vector{node.get_int("axis", 0)}
-                                               : ints(node, "axes", 1);
+  const auto axes =
+      node.op.starts_with("Arg") ? std::vector{node.get_int("axis", 0)} : ints(node, "axes", 1);
   int before = 0;
   for (const std::int64_t reduced : axes) {
     if (normalize_axis(reduced, count) == axis) return kMixed;
@@ -215,8 +216,8 @@ int RowTracker::of_product(const Node& node, ValueId source, Place at) const {
   if (rank(right) < 2) return axis_if(!has_rows(right) && at.axis < rank(left) - 1, at.axis);
   const int back = rank(source) - at.axis;
   const auto operand_fits = [&](ValueId id) { return fits(id, {rank(id) - back, at.inner}); };
-  const bool apart = back > 2 ? operand_fits(left) && operand_fits(right)
-                              : !has_rows(back == 2 ? right : left);
+  const bool apart =
+      back > 2 ? operand_fits(left) && operand_fits(right) : !has_rows(back == 2 ? right : left);
   return axis_if(apart, rank(node.outputs[0]) - back);
 }
 
@@ -233,7 +234,8 @@ int RowTracker::of_einsum(const Node& node, ValueId source, Place at) const {
       terms.back() += c;
     }
   }
-  const char letter = terms.at(std::ranges::find(node.inputs, source) - node.inputs.begin()).at(at.axis);
+  const char letter =
+      terms.at(std::ranges::find(node.inputs, source) - node.inputs.begin()).at(at.axis);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     const auto axis = static_cast<int>(terms.at(i).find(letter));
     if (std::ranges::count(terms[i], letter) > 1 || !fits(node.inputs[i], {axis, at.inner})) {

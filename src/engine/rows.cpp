@@ -28,7 +28,8 @@ void require_apart(const Graph& graph, const std::vector<bool>& batched, std::in
     if (!tracker.follow(node)) fail("{} may mix the rows of a batch", node.label());
   }
   for (const ValueId id : graph.outputs) {
-    if (!tracker.leads(id)) fail("the first axis of output \"{}\" is not the batch", graph[id].name);
+    if (!tracker.leads(id))
+      fail("the first axis of output \"{}\" is not the batch", graph[id].name);
   }
 }
 

@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "engine/batching.h"
+#include "engine/model_program.h"
 #include "engine/rows.h"
 
 namespace foveal {
@@ -13,10 +14,16 @@ namespace foveal {
 struct Runner::State {
   std::shared_ptr<Program> program;
   std::vector<std::int64_t> sizes;
-  bool tune = true;
-  bool pad = true;
+  bool pads = false;
   std::mutex mutex;
   std::vector<std::unique_ptr<Executor>> idle;
+  std::vector<Shape> first_row;
+
+  bool is_first_row(std::vector<Shape> row) {
+    const std::scoped_lock lock(mutex);
+    if (first_row.empty()) first_row = row;
+    return first_row == row;
+  }
 };
 
 Runner::Runner(std::shared_ptr<Program> program, Device device, Batching batching)
@@ -25,8 +32,7 @@ Runner::Runner(std::shared_ptr<Program> program, Device device, Batching batchin
   state_->program = std::move(program);
   state_->sizes =
       batching.fixed > 0 ? std::vector{batching.fixed} : tuned_sizes(1, 1, batching.largest);
-  state_->tune = batching.tune;
-  state_->pad = batching.tune && device.is_cuda();
+  state_->pads = device.is_cuda();
 }
 
 Runner::~Runner() = default;
@@ -61,11 +67,13 @@ std::vector<Tensor> Runner::run(Executor& executor, const RunRequest& request) c
   }
   const std::int64_t rows = shapes.at(0)[0];
   const std::vector<bool> batched(shapes.size(), true);
-  const std::vector<std::int64_t> passes = plan_passes(rows, state_->sizes, state_->pad);
-  for (std::size_t i = 0; i < passes.size() && state_->tune; ++i) {
-    if (i == 0 || passes[i] != passes[i - 1]) {
-      state_->program->prepare(with_rows(shapes, batched, passes[i]));
-    }
+  const bool tune = state_->is_first_row(with_rows(shapes, batched, 1));
+  const auto* program = dynamic_cast<const ModelProgram*>(state_->program.get());
+  const std::vector<std::int64_t> passes = plan_passes(rows, state_->sizes, tune && state_->pads);
+  for (std::size_t i = 0; i < passes.size(); ++i) {
+    if (i > 0 && passes[i] == passes[i - 1]) continue;
+    const std::vector<Shape> pass = with_rows(shapes, batched, passes[i]);
+    if (tune || (program != nullptr && program->was_tuned(pass))) state_->program->prepare(pass);
   }
   return passes[0] == rows ? executor.run(request) : run_passes(executor, request, batched, passes);
 }

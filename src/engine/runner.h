@@ -15,13 +15,12 @@ struct Batching {
   std::int64_t fixed = 0;
   /// Otherwise the largest. Passes are padded up to one of a few sizes, each tuned on first use.
   std::int64_t largest = 1;
-  /// False runs exactly the rows given on kernels that serve any shape: for a program that may be
-  /// used too little to repay a build.
-  bool tune = true;
 };
 
 /// Runs a program on any number of rows, 0 included: splits, pads by repeating rows, and returns
-/// exactly the rows asked for. No rows are padded with zeros. Thread-safe.
+/// exactly the rows asked for. An empty batch runs one pass of zeros. The first shape of row that
+/// it sees is tuned for, as is any that has been before; others run on kernels that serve any
+/// shape. Thread-safe.
 class Runner {
  public:
   Runner(std::shared_ptr<Program> program, Device device, Batching batching);

@@ -51,7 +51,8 @@ TensorMap Session::run(const TensorMap& inputs, const RunOptions& options) {
   try {
     results = execute(route_.value(), request, options.stream);
   } catch (const Error&) {
-    rethrow_with_context(model.name() + (shares_blame ? ": in this or an earlier asynchronous run" : ""));
+    rethrow_with_context(model.name() +
+                         (shares_blame ? ": in this or an earlier asynchronous run" : ""));
   }
 
   TensorMap outputs;
@@ -70,7 +71,8 @@ std::vector<Tensor> Session::bind(const TensorMap& inputs) const {
   for (const TensorInfo& info : declared) {
     const auto found = inputs.find(info.name);
     if (found == inputs.end()) {
-      fail("input \"{}\" ({} {}) is missing", info.name, name_of(info.dtype), shape_text(info.shape));
+      fail("input \"{}\" ({} {}) is missing", info.name, name_of(info.dtype),
+           shape_text(info.shape));
     }
     const Tensor& tensor = found->second;
     if (tensor.dtype() != info.dtype) {

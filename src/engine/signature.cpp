@@ -129,7 +129,8 @@ std::vector<bool> Signature::declared_batched() const {
 std::vector<bool> Signature::check(std::span<const Shape> shapes) const {
   for (std::size_t i = 0; i < shapes.size(); ++i) {
     const auto& range = ranges_[i];
-    if ((ranked_[i] || range) && shapes[i].size() != (range ? range->max : inputs_[i].shape).size()) {
+    if ((ranked_[i] || range) &&
+        shapes[i].size() != (range ? range->max : inputs_[i].shape).size()) {
       fail("{}", mismatch(i, shapes[i]));
     }
   }

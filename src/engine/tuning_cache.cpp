@@ -56,8 +56,10 @@ void trim(const fs::path& root, std::size_t limit) {
     if (gone) continue;
     if (name.starts_with(".foveal-") && used < fs::file_time_type::clock::now() - 1h) {
       fs::remove(it->path(), gone);
-    } else if (name.size() == kHashDigits && name.find_first_not_of("0123456789abcdef") == name.npos) {
-      total += entries.emplace_back(Entry{used, std::size_t(round_up(size, kDiskBlock)), *it}).bytes;
+    } else if (name.size() == kHashDigits &&
+               name.find_first_not_of("0123456789abcdef") == name.npos) {
+      total +=
+          entries.emplace_back(Entry{used, std::size_t(round_up(size, kDiskBlock)), *it}).bytes;
     }
   }
   std::ranges::sort(entries, {}, &Entry::used);
@@ -150,7 +152,9 @@ std::shared_ptr<void> TuningCache::lock_build(const std::string& key) const {
   const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor < 0) return nullptr;
   std::shared_ptr<void> held(nullptr, [descriptor](void*) { ::close(descriptor); });
-  const auto busy = [&] { return ::flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; };
+  const auto busy = [&] {
+    return ::flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  };
   if (busy()) {
     log(LogLevel::info, "waiting for another build of the same model");
     const auto deadline = std::chrono::steady_clock::now() + kLongestWait;

@@ -19,7 +19,8 @@ std::filesystem::path default_cache_dir();
 class TuningCache : public TuningStore {
  public:
   /// `loaded` comes from an engine file. An empty `cache_dir` keeps everything in memory.
-  TuningCache(const std::filesystem::path& cache_dir, const std::string& fingerprint, Tuning loaded);
+  TuningCache(const std::filesystem::path& cache_dir, const std::string& fingerprint,
+              Tuning loaded);
 
   std::optional<std::string> find(const std::string& key) override;
   void put(const std::string& key, const std::string& value) override;

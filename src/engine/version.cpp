@@ -1,4 +1,4 @@
-#include "engine/version.h"
+#include "foveal/version.h"
 
 namespace foveal {
 
