@@ -19,10 +19,7 @@ struct Item : Frame {
   std::string name;
   /// The task's answer.
   std::any result;
-  /// For a video frame: frames a second, as "30000/1001".
-  std::string frame_rate;
-  /// What Task::finish makes for the writer.
-  std::string text;
+  /// An encoded picture that Task::finish made for the writer.
   std::string picture;
 };
 
@@ -42,6 +39,9 @@ struct Task {
 
 /// The items' images, for Task::infer.
 std::vector<Image> images_of(std::span<Item* const> items);
+
+/// Runs Task::infer as its comment says. Then moves the images to the host, or drops them.
+void infer_each_once(const Task& task, std::span<Item* const> items, bool keep_images);
 
 /// What ResultStream's constructor takes.
 std::unique_ptr<detail::UntypedStream> start(Task task, std::vector<std::string> inputs,

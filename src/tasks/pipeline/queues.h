@@ -1,0 +1,155 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace foveal::pipeline {
+
+/// Work that is finished in any order and taken in the order it came. T has `bool finished` and
+/// `std::size_t weight`.
+template <class T>
+class OrderedQueue {
+ public:
+  OrderedQueue(std::size_t most_entries, std::size_t most_weight)
+      : most_entries_(most_entries), most_weight_(most_weight) {}
+
+  /// Waits for room, which an empty queue always has. False once the queue is cancelled.
+  bool push(std::shared_ptr<T> entry) {
+    std::unique_lock lock(mutex_);
+    room_.wait(lock, [&] {
+      return cancelled_ || entries_.empty() ||
+             (entries_.size() < most_entries_ && weight_ + entry->weight <= most_weight_);
+    });
+    if (cancelled_) return false;
+    weight_ += entry->weight;
+    entries_.push_back(std::move(entry));
+    if (entries_.size() == 1) head_.notify_all();
+    return true;
+  }
+
+  void finish(T& entry) {
+    const std::scoped_lock lock(mutex_);
+    entry.finished = true;
+    if (!entries_.empty() && entries_.front().get() == &entry) head_.notify_all();
+  }
+
+  /// Waits for the oldest entry to be finished. Null at the end.
+  std::shared_ptr<T> pop() {
+    std::unique_lock lock(mutex_);
+    head_.wait(lock, [&] { return can_pop(); });
+    if (cancelled_ || entries_.empty()) return nullptr;
+    std::shared_ptr<T> entry = std::move(entries_.front());
+    entries_.pop_front();
+    weight_ -= entry->weight;
+    room_.notify_one();
+    return entry;
+  }
+
+  /// Whether pop() would return at once, after waiting up to `patience` for that.
+  bool ready(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    return head_.wait_for(lock, patience, [&] { return can_pop(); });
+  }
+
+  /// Whether the producer pushes nothing for all of `patience`, with nothing left to pop.
+  bool idle(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    return !head_.wait_for(lock, patience, [&] { return !entries_.empty() || can_pop(); });
+  }
+
+  /// Nothing more will be pushed.
+  void close() {
+    const std::scoped_lock lock(mutex_);
+    closed_ = true;
+    head_.notify_all();
+  }
+
+  /// Ends every wait, now and later.
+  void cancel() {
+    const std::scoped_lock lock(mutex_);
+    cancelled_ = true;
+    head_.notify_all();
+    room_.notify_all();
+  }
+
+ private:
+  bool can_pop() const {
+    return cancelled_ || (entries_.empty() ? closed_ : entries_.front()->finished);
+  }
+
+  std::size_t most_entries_;
+  std::size_t most_weight_;
+  std::mutex mutex_;
+  std::condition_variable head_;
+  std::condition_variable room_;
+  std::deque<std::shared_ptr<T>> entries_;
+  std::size_t weight_ = 0;
+  bool closed_ = false;
+  bool cancelled_ = false;
+};
+
+/// Threads that run jobs, oldest first, and start only when there is work for them. Jobs must not
+/// throw. Whoever submits them bounds their number.
+class Workers {
+ public:
+  explicit Workers(std::size_t most_threads) : most_threads_(most_threads) {}
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers() { stop(); }
+
+  std::size_t size() const { return most_threads_; }
+
+  void submit(std::function<void()> job) {
+    const std::scoped_lock lock(mutex_);
+    if (stopped_) return;
+    if (jobs_.size() >= waiting_ && threads_.size() < most_threads_) {
+      threads_.emplace_back([this] { serve(); });
+    }
+    jobs_.push_back(std::move(job));
+    work_.notify_one();
+  }
+
+  /// Waits for the jobs that are running, and drops all others.
+  void stop() {
+    {
+      const std::scoped_lock lock(mutex_);
+      stopped_ = true;
+      work_.notify_all();
+    }
+    threads_.clear();
+  }
+
+ private:
+  void serve() {
+    while (const std::function<void()> job = take()) job();
+  }
+
+  std::function<void()> take() {
+    std::unique_lock lock(mutex_);
+    ++waiting_;
+    work_.wait(lock, [this] { return stopped_ || !jobs_.empty(); });
+    --waiting_;
+    if (stopped_) return nullptr;
+    std::function<void()> job = std::move(jobs_.front());
+    jobs_.pop_front();
+    return job;
+  }
+
+  std::size_t most_threads_;
+  std::mutex mutex_;
+  std::condition_variable work_;
+  std::deque<std::function<void()>> jobs_;
+  std::size_t waiting_ = 0;
+  bool stopped_ = false;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace foveal::pipeline

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "media/codecs.h"
+#include "tasks/pipeline/inputs.h"
+
+namespace foveal::pipeline {
+
+/// An input as it is on the disk, read but not decoded.
+struct Source {
+  Input input;
+  /// For a video: frames before this one are passed over.
+  std::int64_t first_frame = 0;
+
+  media::FileType type = media::FileType::unknown;
+  /// All of an image, or the start of anything else.
+  std::string bytes;
+  media::Header header;
+  /// Whether nvJPEG may decode it.
+  bool plain_jpeg = false;
+  /// Whether read() left the file unread for its size.
+  bool postponed = false;
+
+  /// Sets `input.error` or `input.stray` if there is no image or video. An image file of over
+  /// `most_bytes` is postponed.
+  void read(std::size_t most_bytes, bool for_gpu, const std::stop_token& stop);
+
+  bool is_image() const { return input.error.empty() && !input.stray && media::is_image(type); }
+  /// The memory that it takes up to its decoding.
+  std::size_t footprint() const {
+    return is_image() ? bytes.size() + 3 * header.width * header.height : 0;
+  }
+};
+
+/// Inside a catch block: the message, without `path` in front, since a result names its source.
+std::string current_error(std::string_view path);
+
+}  // namespace foveal::pipeline
