@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "backends/cuda/lowering.h"
+
+namespace foveal::cuda {
+
+/// The second half of an operator whose output's size depends on the data. It is given the sum of
+/// the counts that the first half made, and must have captured any view that it needs.
+using SizedHalf = std::function<void(Lowering& op, std::int64_t total)>;
+
+/// Calls `rest` once `counts`, which is dense and int32, has reached the host. Until then other
+/// nodes run, so that all the sizes that do not depend on each other cost one wait.
+void when_counted(Lowering& op, const View& counts, SizedHalf rest);
+
+/// Does its lowering call when_counted()?
+inline bool is_sized_by_data(const Node& node) {
+  return node.is("NonZero") || node.is("Compress") || node.is("NonMaxSuppression");
+}
+
+}  // namespace foveal::cuda
