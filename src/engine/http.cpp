@@ -77,6 +77,12 @@ std::size_t on_body(char* data, std::size_t /*one*/, std::size_t count, void* op
 
 }  // namespace
 
+std::string curl_summary() {
+  const Library library = open_curl();
+  const std::string versions = library.get<decltype(curl_version)>("curl_version")();
+  return fmt::format("{}, {}", versions.substr(0, versions.find(' ')), library.path().string());
+}
+
 HttpResponse http_fetch(const HttpRequest& request) {
   static const Curl curl;
   const auto check = [](CURLcode code) {

@@ -26,4 +26,7 @@ struct HttpResponse {
 /// Uses the system's libcurl, loaded on demand. Throws IoError unless a whole response arrives.
 HttpResponse http_fetch(const HttpRequest& request);
 
+/// libcurl's version and place. Throws IoError, saying how to get it, if it is missing.
+std::string curl_summary();
+
 }  // namespace foveal

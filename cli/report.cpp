@@ -1,0 +1,75 @@
+#include "report.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "engine/syntax.h"
+
+namespace foveal::cli {
+namespace {
+
+constexpr std::size_t kWidestCell = 60;
+
+std::string shortened(const std::string& text) {
+  return text.size() > kWidestCell ? text.substr(0, kWidestCell - 3) + "..." : text;
+}
+
+}  // namespace
+
+std::string table(const Rows& rows, std::size_t first_number) {
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - row[i].size(), ' ');
+      line += fmt::format("  {}{}", i < first_number ? row[i] : padding,
+                          i < first_number ? padding : row[i]);
+    }
+    // Cells quote the model, which may hold line breaks or terminal escapes.
+    std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
+    text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
+  }
+  return text;
+}
+
+Json steps_json(const PlanReport& plan, bool timed) {
+  Json steps = Json::array();
+  for (const StepReport& step : plan.steps) {
+    steps.push_back({{"name", step.name},
+                     {"ops", step.ops},
+                     {"implementation", step.implementation},
+                     {"segment", step.segment},
+                     {"bytes", step.bytes},
+                     {"flops", step.flops}});
+    if (timed) steps.back()["milliseconds"] = step.milliseconds;
+  }
+  return steps;
+}
+
+std::string steps_table(const PlanReport& plan, bool timed) {
+  Rows rows{{"step", "operators", "kernel", "segment", "moves", "MFLOP"}};
+  if (timed) rows[0].insert(rows[0].end(), {"us", "%", "GB/s", "TFLOP/s"});
+  double total = 0;
+  for (const StepReport& step : plan.steps) total += step.milliseconds;
+  for (const StepReport& step : plan.steps) {
+    rows.push_back({shortened(step.name), shortened(step.ops), shortened(step.implementation),
+                    step.segment, bytes_text(step.bytes), fmt::format("{:.1f}", step.flops / 1e6)});
+    if (!timed || step.milliseconds <= 0) continue;
+    rows.back().insert(
+        rows.back().end(),
+        {fmt::format("{:.1f}", step.milliseconds * 1e3),
+         fmt::format("{:.1f}", step.milliseconds / total * 100),
+         fmt::format("{:.0f}", static_cast<double>(step.bytes) / step.milliseconds / 1e6),
+         fmt::format("{:.1f}", step.flops / step.milliseconds / 1e9)});
+  }
+  return table(rows, 4);
+}
+
+}  // namespace foveal::cli

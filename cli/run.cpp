@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/shape.h"
+#include "engine/npy.h"
+#include "engine_flags.h"
+
+namespace foveal::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kShownValues = 6;
+
+/// An output's name comes from the model, so it may hold anything.
+std::string file_stem(const std::string& name) {
+  std::string stem = name.substr(0, 100);
+  std::ranges::replace_if(
+      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+  return stem.empty() || stem[0] == '.' ? "_" + stem : stem;
+}
+
+std::string first_values(const Tensor& tensor) {
+  const auto size = static_cast<std::int64_t>(tensor.size());
+  const auto values =
+      to_vector<double>(tensor.reshaped({size}).rows(0, std::min(size, kShownValues)));
+  return fmt::format("{:.6g}{}", fmt::join(values, " "), size > kShownValues ? " ..." : "");
+}
+
+class Run : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.positional("MODEL", model_, "An ONNX file, an engine file or hf:owner/repo/file.onnx");
+    flags.positional("INPUT", inputs_, "NAME=FILE.npy, or FILE.npy in the model's order");
+    flags.option("-o,--output", "DIR", folder_, "Write each output there as NAME.npy");
+    flags.engine_options(options_);
+  }
+
+  int run() override {
+    const Engine engine(model_, options_);
+    const TensorMap inputs = read_inputs(engine, inputs_);
+    const std::vector<fs::path> paths = output_paths(engine);
+    const TensorMap outputs = engine.run(inputs);
+    for (std::size_t i = 0; i < engine.outputs().size(); ++i) {
+      const std::string& name = engine.outputs()[i].name;
+      const Tensor& output = outputs.at(name);
+      if (!paths.empty()) write_npy(paths[i], output);
+      print(fmt::format("{}\t{}\t{}\t{}\n", name, name_of(output.dtype()),
+                        shape_text(output.shape()),
+                        paths.empty() ? first_values(output) : paths[i].string()));
+    }
+    return kAllDone;
+  }
+
+ private:
+  std::vector<fs::path> output_paths(const Engine& engine) const {
+    if (folder_.empty()) return {};
+    std::error_code error;
+    fs::create_directories(folder_, error);
+    if (error) fail<IoError>("{}: cannot create: {}", folder_.string(), error.message());
+    std::vector<fs::path> paths;
+    std::set<std::string> taken;
+    for (const TensorInfo& output : engine.outputs()) {
+      std::string stem = file_stem(output.name);
+      while (!taken.insert(stem).second) stem += fmt::format("-{}", paths.size());
+      const fs::path& path = paths.emplace_back(folder_ / (stem + ".npy"));
+      for (const std::string& input : inputs_) {
+        if (fs::equivalent(path, input, error) ||
+            fs::equivalent(path, input.substr(input.find('=') + 1), error)) {
+          fail("{}: output \"{}\" would replace this input", path.string(), output.name);
+        }
+      }
+    }
+    return paths;
+  }
+
+  std::string model_;
+  std::vector<std::string> inputs_;
+  fs::path folder_;
+  Options options_;
+};
+
+const RegisterCommand<Run> kRun("run", "Run a model on .npy files");
+
+}  // namespace
+}  // namespace foveal::cli
