@@ -3,6 +3,7 @@
 
 #include "binding.h"
 #include "foveal/error.h"
+#include "foveal/version.h"
 
 namespace foveal::python {
 namespace {
@@ -73,7 +74,7 @@ NB_MODULE(_native, module) {
   const nb::object name = module.attr("__name__");
   module.attr("__name__") = "foveal";
 
-  module.attr("__version__") = FOVEAL_VERSION;
+  module.attr("__version__") = foveal::version();
   foveal::python::bind_errors(module);
   foveal::python::Binding::apply_all(module);
   module.attr("__name__") = name;

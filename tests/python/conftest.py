@@ -90,7 +90,24 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(on_gpu, items)
 
 
+def summarize_node_cases(terminalreporter):
+    cases = collections.defaultdict(list)
+    for report in (r for reports in terminalreporter.stats.values() for r in reports):
+        if getattr(report, "when", None) == "call":
+            for outcome, names in dict(report.user_properties).get("onnx_node_cases", {}).items():
+                cases[outcome] += names
+    if cases:
+        totals = ", ".join(f"{len(names)} {outcome}" for outcome, names in cases.items())
+        terminalreporter.write_line(
+            f"ONNX node cases ({gpu_id(terminalreporter.config)}): {totals}"
+        )
+    for outcome, names in cases.items():
+        if terminalreporter.verbosity > 0 and outcome != "passed" and names:
+            terminalreporter.write_line(f"  {outcome}: {' '.join(sorted(names))}")
+
+
 def pytest_terminal_summary(terminalreporter):
+    summarize_node_cases(terminalreporter)
     counts = collections.defaultdict(collections.Counter)
     for outcome in ("passed", "failed", "error", "skipped"):
         for report in terminalreporter.stats.get(outcome, []):
