@@ -1,0 +1,63 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+// The parts of inference.h.
+namespace foveal {
+
+/// A node's inputs. One that is left out is null.
+using Operands = std::span<const Value* const>;
+
+inline const Value* operand(Operands inputs, std::size_t index) {
+  return index < inputs.size() ? inputs[index] : nullptr;
+}
+
+inline bool has_subgraphs(const Node& node) {
+  return std::ranges::any_of(node.attributes, [](const auto& attribute) {
+    return std::holds_alternative<std::shared_ptr<const Graph>>(attribute.second);
+  });
+}
+
+/// Stands for an unknown size in the target shape of Reshape, Expand, ConstantOfShape and Resize.
+constexpr std::int64_t kUnknownSize = std::numeric_limits<std::int64_t>::min() + 1;
+
+/// Nothing if the input is left out or not a constant.
+std::optional<std::vector<std::int64_t>> constant_ints(Operands inputs, std::size_t index);
+
+/// NumPy's rule, where -1 is an unknown size. Throws InvalidInput if they do not fit.
+Shape broadcast_shapes(const Shape& a, const Shape& b);
+
+struct SliceAxis {
+  std::int64_t start = 0;
+  std::int64_t step = 1;
+  /// -1 if it is not known.
+  std::int64_t count = -1;
+};
+
+/// What a Slice takes from each axis of an input of this shape.
+std::vector<SliceAxis> slice_axes(const Node& node, Operands inputs, const Shape& shape);
+
+/// Which axes a Reduce operator reduces, or nothing if that is not known.
+std::optional<std::vector<bool>> reduced_axes(const Node& node, Operands inputs, std::size_t rank);
+
+/// For the operators where libonnx gives up, checks too little or differs from ONNX Runtime.
+/// Returns false for the rest.
+bool infer_by_rule(const Node& node, Operands inputs, std::span<Value> outputs);
+
+/// Through the operator's schema in libonnx. Leaves `outputs` unknown if it has none.
+void infer_by_schema(const Node& node, Operands inputs, std::span<Value> outputs);
+
+/// Throws InvalidInput if inputs that must share a type do not.
+void check_input_types(const Node& node, Operands inputs);
+
+/// For a node with subgraphs. Its captures may follow its inputs.
+std::vector<Value> infer_control_flow(const Node& node, Operands inputs);
+
+}  // namespace foveal
