@@ -82,6 +82,10 @@ struct Detection {
 constexpr int kDetectionWords = 8;
 static_assert(sizeof(Detection) == sizeof(int) * kDetectionWords);
 
+FOVEAL_SHARED bool is_sound(const Detection& detection) {
+  return is_finite(detection.box) && is_finite(detection.score) && detection.class_id >= 0;
+}
+
 struct Cell {
   float column, row, stride;
 };
@@ -111,15 +115,21 @@ FOVEAL_SHARED Cell cell_of(Grid grid, Size canvas, int index) {
   return {static_cast<float>(cell % columns), static_cast<float>(row), static_cast<float>(stride)};
 }
 
+FOVEAL_SHARED Corners to_corners(BoxCoding coding, Corners t) {
+  return coding == BoxCoding::centre ? from_centre(t.x1, t.y1, t.x2, t.y2) : t;
+}
+
+FOVEAL_SHARED bool is_on_grid(BoxCoding coding) {
+  return coding != BoxCoding::corners && coding != BoxCoding::centre;
+}
+
 /// The box of row `index`, whose numbers are `t`, in the image's pixels and not yet clipped.
 FOVEAL_SHARED Corners decode_box(const Decoding& rule, const ImageRow& image, Size canvas,
                                  int index, Corners t) {
   const auto width = static_cast<float>(canvas.width);
   const auto height = static_cast<float>(canvas.height);
-  Corners box = t;
-  if (rule.coding == BoxCoding::centre) {
-    box = from_centre(t.x1, t.y1, t.x2, t.y2);
-  } else if (rule.coding != BoxCoding::corners) {
+  Corners box = to_corners(rule.coding, t);
+  if (is_on_grid(rule.coding)) {
     const Cell cell = cell_of(rule.grid, canvas, index);
     const float x = cell.column;
     const float y = cell.row;
@@ -167,6 +177,25 @@ FOVEAL_SHARED Corners apply_anchor(BoxCoding coding, Corners t, Corners anchor) 
   return {t.x1 + anchor.x1, t.y1 + anchor.y1, t.x2 + anchor.x2, t.y2 + anchor.y2};
 }
 
+/// The best of some of a row's numbers. Of equal ones the first column wins.
+struct Best {
+  float number = -3.402823466e38F;
+  int column = -1;
+  float runner_up = -3.402823466e38F;
+  bool saw_nan = false;
+
+  /// Columns come in rising order.
+  FOVEAL_SHARED void add(const Decoding& rule, float next, int at) {
+    saw_nan |= next != next;
+    if (rule.background >= 0 && at == rule.background) return;
+    runner_up = greater(runner_up, lesser(number, next));
+    if (next > number) {
+      number = next;
+      column = at;
+    }
+  }
+};
+
 /// What a class's score depends on besides its own number.
 struct RowScale {
   bool has_objectness = false;
@@ -193,6 +222,11 @@ FOVEAL_SHARED float class_score(const Decoding& rule, const RowScale& row, float
 
 FOVEAL_SHARED bool passes(const Decoding& rule, float score, float threshold) {
   return rule.score_inclusive ? score >= threshold : score > threshold;
+}
+
+/// For a head that gives class ids as numbers. -1 unless `number` can be one.
+FOVEAL_SHARED int class_from(float number) {
+  return number >= 0 && number <= 16777216.0F ? static_cast<int>(rintf(number)) : -1;
 }
 
 FOVEAL_SHARED Contender contender(const Decoding& rule, Corners box, int class_id) {

@@ -24,5 +24,7 @@ Size canvas_size(const Shape& shape);
 
 /// The rows of an image table. Throws InvalidInput unless `table` is one.
 std::int64_t table_rows(const Value& table);
+/// From a table on the host.
+ImageRow table_row(const Tensor& table, std::size_t index);
 
 }  // namespace foveal::kernels

@@ -1,42 +1,17 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <optional>
-#include <span>
 #include <vector>
 
 #include "engine/model.h"
 #include "engine/runner.h"
-#include "foveal/image.h"
 #include "kernels/image_math.h"
+#include "tasks/image_input.h"
 #include "tasks/preprocessing.h"
 
 namespace foveal {
-
-/// The input of a model that takes the picture.
-struct ImageInput {
-  std::size_t index = 0;
-  kernels::Layout layout = kernels::Layout::nchw;
-  DType dtype = DType::f32;
-  int channels = 3;
-  /// Zero where the model leaves it open.
-  kernels::Size size{};
-};
-
-/// Nothing if no input looks like a picture.
-std::optional<ImageInput> find_image_input(const Graph& graph);
-
-/// The canvas for a fit that does not follow the picture: the model's own size, else the
-/// profile's, the recipe's, the metadata's, or 640.
-kernels::Size usual_canvas(const Model& model, const ImageInput& input,
-                           const Preprocessing& preprocessing);
-
-/// Every input's shape for one picture on `canvas`. Throws Unsupported if the model has an input
-/// that is not the picture, its mask or its size.
-std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, kernels::Size canvas);
 
 /// A network behind Preprocess. Its inputs are the table and, if its size varies, the canvas.
 struct ImageGraph {
@@ -71,13 +46,15 @@ class ImageNetwork {
   PlanReport describe(std::int64_t rows) const;
 
  private:
-  std::vector<Shape> input_shapes(std::int64_t rows, kernels::Size canvas) const;
+  void settle_canvas(const ImageInput& input);
+  std::vector<Shape> input_shapes(std::int64_t rows) const;
 
   std::shared_ptr<Model> model_;
   Preprocessing preprocessing_;
   bool canvas_varies_ = false;
   /// The only canvas, or a typical one.
   kernels::Size canvas_{};
+  kernels::Size smallest_canvas_{};
   kernels::Size largest_canvas_{};
   std::shared_ptr<Program> program_;
   std::unique_ptr<Runner> runner_;

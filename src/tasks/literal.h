@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,5 +29,9 @@ struct Literal {
 /// Reads a Python literal, as Ultralytics writes its metadata, or the same in JSON's spelling.
 /// Throws InvalidInput with the position.
 Literal parse_literal(std::string_view text);
+
+/// Nothing if a model's metadata has no such key. Errors name the key.
+std::optional<Literal> metadata_literal(const std::map<std::string, std::string>& metadata,
+                                        const std::string& key);
 
 }  // namespace foveal

@@ -22,12 +22,16 @@ enum class Fit : std::uint8_t {
   original,       ///< Not scaled unless past `longest`, at the top left. YuNet.
 };
 
+constexpr bool follows_picture(Fit fit) {
+  return fit == Fit::shortest_side || fit == Fit::original;
+}
+
 /// The part of a recipe that turns pixels into a network's input. Layout and element type come from
 /// the model.
 struct Preprocessing {
   Fit fit = Fit::stretch;
   kernels::Filter filter = kernels::Filter::linear;
-  /// The canvas where the model leaves it open. Zero: its metadata or profile, else 640.
+  /// The canvas where the model leaves it open. See usual_canvas().
   kernels::Size size{};
   int shortest = 800;
   /// 0 sets no limit.
@@ -42,16 +46,18 @@ struct Preprocessing {
   std::array<double, 3> deviation{1, 1, 1};
   /// The padding's pixel. Without one, the padding is 0 after normalising.
   std::optional<std::array<double, 3>> fill;
+  /// Replaces a fit that follows the picture, for a model that takes only one size.
+  Fit fixed_fit = Fit::top_left;
 
   /// Takes from `settings` the keys that it knows, and keeps its own values for the rest.
   void read(Settings& settings);
   /// Lines that read() turns into this again.
   std::string to_toml() const;
 
+  /// A network that takes bytes normalises them itself, so it gets the pixels as they are.
   kernels::Preprocess op(kernels::Layout layout, DType dtype) const;
 
-  /// The canvas that a picture asks for under shortest_side or original, no larger than `limit`
-  /// where that is not zero.
+  /// The canvas that a picture asks for under shortest_side or original, no larger than `limit`.
   kernels::Size canvas_for(kernels::Size picture, kernels::Size limit) const;
   /// Sets where the part `source` of the row's image goes. It never shrinks to nothing.
   void place(kernels::ImageRow& row, kernels::Rect source, kernels::Size canvas) const;

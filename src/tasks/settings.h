@@ -1,12 +1,12 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "tasks/literal.h"
@@ -42,6 +42,9 @@ class Settings {
     return index ? std::optional(static_cast<Enum>(*index)) : std::nullopt;
   }
 
+  /// `prefix.key`, for messages.
+  std::string path_of(std::string_view key) const { return prefix_ + std::string(key); }
+
   /// Throws if the table has a key that nobody asked for, and lists those that were.
   void refuse_unknown() const;
 
@@ -55,6 +58,11 @@ class Settings {
   std::string prefix_;
   std::vector<std::string> asked_;
 };
+
+template <class T, class U>
+void set_if(T& member, std::optional<U> value) {
+  if (value) member = static_cast<T>(std::move(*value));
+}
 
 /// `text` in quotes, as TOML spells it.
 std::string toml_string(std::string_view text);

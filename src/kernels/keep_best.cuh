@@ -1,0 +1,222 @@
+// The second of detection's two kernels: a block takes one image from rank_rows.cuh's ranks to its
+// final boxes. Only candidates are decoded.
+//
+// Both entry points read a.ranks, a.scores and a.objectness as rank_rows() does, and use a.earlier
+// [B,K,8] as scratch.
+#pragma once
+
+#include "kernels/decode_math.h"
+#include "kernels/suppress.cuh"
+
+namespace foveal::kernels {
+
+/// One image's candidates. A key's index is its row, or under multi_label row x classes + column.
+template <class A>
+struct Candidates {
+  const A& a;
+  int image;
+  float min_score, max_overlap;
+
+  FOVEAL_DEVICE const int* ranks() const { return a.ranks.data + image * a.ranks.stride[0]; }
+  FOVEAL_DEVICE const int* columns() const { return ranks() + a.ranks.stride[1]; }
+
+  template <class Take>
+  FOVEAL_DEVICE void visit_classes(int row, Take& take) const {
+    const Decoding rule = decoding();
+    RowScale scale;
+    if constexpr (kHasObjectness) {
+      scale.has_objectness = true;
+      scale.objectness = static_cast<float>(a.objectness.get({{image, row, 0}}));
+    }
+    constexpr int kAhead = 16;
+#pragma unroll 1
+    for (int first = 0; first < kClasses; first += kAhead) {
+      float scores[kAhead];
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        const auto number = a.scores.get({{image, row, lesser(first + i, kClasses - 1)}});
+        scores[i] = class_score(rule, scale, static_cast<float>(number));
+      }
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) {
+        const int column = first + i;
+        if (column < kClasses && column != rule.background && passes(rule, scores[i], min_score)) {
+          take(make_key(rank_of(scores[i]), row * kClasses + column));
+        }
+      }
+    }
+  }
+
+  template <class Take>
+  FOVEAL_DEVICE void visit(Key floor, Take take) const {
+    // Enough loads in flight to cover 8400 rows in one trip to the cache.
+    constexpr int kAhead = 5;
+    using Four = Pack<int, 4>;
+    const bool multi_label = decoding().multi_label;
+    const int packs = a.ranks.size[2] / 4;
+    const u32 least = greater(rank_in(floor), 1U);
+    for (int first = static_cast<int>(threadIdx.x); first < packs; first += kAhead * kThreads) {
+      Four rank[kAhead];
+      Four column[kAhead] = {};
+#pragma unroll
+      for (int turn = 0; turn < kAhead; ++turn) {
+        const int pack = lesser(first + turn * kThreads, packs - 1);
+        rank[turn] = reinterpret_cast<const Four*>(ranks())[pack];
+        if (multi_label) column[turn] = reinterpret_cast<const Four*>(columns())[pack];
+      }
+      u32 several = 0;
+#pragma unroll
+      for (int i = 0; i < kAhead * 4; ++i) {
+        const int pack = first + i / 4 * kThreads;
+        const auto best = static_cast<u32>(rank[i / 4].at[i % 4]);
+        const int best_column = column[i / 4].at[i % 4];
+        if (best < least || pack >= packs) continue;
+        if (best_column < 0) {
+          several |= 1U << i;
+        } else {
+          take(make_key(best, (pack * 4 + i % 4) * (multi_label ? kClasses : 1) + best_column));
+        }
+      }
+      for (; several != 0; several &= several - 1) {
+        const int i = __ffs(static_cast<int>(several)) - 1;
+        visit_classes((first + i / 4 * kThreads) * 4 + i % 4, take);
+      }
+    }
+  }
+
+  /// All but the box.
+  FOVEAL_DEVICE Detection unpack(Key key) const {
+    const auto index = static_cast<int>(index_in(key));
+    const float score = score_of(rank_in(key));
+    if (decoding().multi_label) return {{}, score, index % kClasses, index / kClasses, 0};
+    return {{}, score, columns()[index], index, 0};
+  }
+
+  FOVEAL_DEVICE bool suppresses(Corners first, Corners second) const {
+    return kernels::suppresses(decoding(), first, second, max_overlap);
+  }
+};
+
+struct Item {
+  Detection detection;
+  Contender contender;
+};
+
+FOVEAL_DEVICE Item to_item(const Detection& detection) {
+  return {detection, contender(decoding(), detection.box, detection.class_id)};
+}
+
+/// The four numbers at `index`, whose last axis is 0.
+template <class T, int kRank>
+FOVEAL_DEVICE Corners read_corners(const Tensor<T, kRank>& tensor, const Index<kRank>& index) {
+  const index_t at = tensor.offset(index);
+  const index_t step = tensor.stride[kRank - 1];
+  return {static_cast<float>(tensor.load(at)), static_cast<float>(tensor.load(at + step)),
+          static_cast<float>(tensor.load(at + 2 * step)),
+          static_cast<float>(tensor.load(at + 3 * step))};
+}
+
+template <class Problem>
+FOVEAL_DEVICE int keep_best(const Problem& problem, int limit) {
+  const Decoding rule = decoding();
+  auto* earlier = reinterpret_cast<Contender*>(problem.a.earlier.data +
+                                               problem.image * problem.a.earlier.stride[0]);
+  return suppress(problem, limit, rule.max_candidates,
+                  rule.suppression == Suppression::none ? nullptr : earlier);
+}
+
+template <class A>
+struct DetectProblem : Candidates<A> {
+  const ImageRow& row;
+  Detection* out;
+  /// Null unless Detect::dense_boxes.
+  Corners* boxes;
+
+  FOVEAL_DEVICE Item load(Key key) const {
+    const A& a = this->a;
+    Detection found = this->unpack(key);
+    found.box = decode_box(decoding(), row, {a.canvas_width, a.canvas_height}, found.index,
+                           read_corners(a.boxes, {{this->image, found.index, 0}}));
+    if constexpr (kOwnIds) {
+      found.class_id =
+          class_from(static_cast<float>(a.class_ids.get({{this->image, found.index, 0}})));
+    }
+    found.class_id += decoding().class_offset;
+    return to_item(found);
+  }
+
+  FOVEAL_DEVICE void keep(int slot, const Item& item) const {
+    Detection found = item.detection;
+    if (!is_sound(found)) this->a.out.fault.raise(Fault::not_a_number);
+    if (decoding().clip) found.box = clip_box(found.box, row);
+    out[slot] = found;
+    if (boxes != nullptr) boxes[slot] = found.box;
+  }
+};
+
+template <class A>
+struct EfficientNmsProblem : Candidates<A> {
+  FOVEAL_DEVICE Item load(Key key) const {
+    const A& a = this->a;
+    Detection found = this->unpack(key);
+    const Corners t = read_corners(a.boxes, {{this->image, found.index, found.class_id, 0}});
+    if constexpr (kAnchored) {
+      const Corners anchor = read_corners(a.anchors, {{this->image, found.index, 0}});
+      found.box = apply_anchor(decoding().coding, t, anchor);
+    } else {
+      found.box = to_corners(decoding().coding, t);
+    }
+    if (a.logits != 0) found.score = logistic(found.score);
+    return to_item(found);
+  }
+
+  FOVEAL_DEVICE void keep(int slot, const Item& item) const {
+    const A& a = this->a;
+    const Detection& found = item.detection;
+    if (!is_sound(found)) a.out_boxes.fault.raise(Fault::not_a_number);
+    a.out_boxes.set({{this->image, slot, 0}}, found.box.x1);
+    a.out_boxes.set({{this->image, slot, 1}}, found.box.y1);
+    a.out_boxes.set({{this->image, slot, 2}}, found.box.x2);
+    a.out_boxes.set({{this->image, slot, 3}}, found.box.y2);
+    a.out_scores.set({{this->image, slot}}, found.score);
+    a.out_classes.set({{this->image, slot}}, found.class_id);
+  }
+};
+
+}  // namespace foveal::kernels
+
+/// a.table, a.boxes [B,N,4], a.class_ids [B,N,1] if kOwnIds, and a.out, dense.
+template <class A>
+FOVEAL_DEVICE void detect(const A& a) {
+  using namespace foveal::kernels;
+  const int image = static_cast<int>(blockIdx.x);
+  const int capacity = a.capacity;
+  const ImageRow row = reinterpret_cast<const ImageRow*>(a.table.data)[image];
+  auto* out = reinterpret_cast<Detection*>(a.out.data + image * a.out.stride[0]);
+  auto* boxes = a.out.size[1] > capacity ? reinterpret_cast<Corners*>(out + capacity) : nullptr;
+  const DetectProblem<A> problem{{a, image, row.min_score, row.max_overlap}, row, out, boxes};
+  const int count = keep_best(problem, lesser(row.max_detections, capacity));
+  __syncthreads();
+  for (int slot = static_cast<int>(threadIdx.x); slot < capacity; slot += kThreads) {
+    if (slot < count) {
+      out[slot].count = count;
+    } else {
+      out[slot] = {{}, 0, 0, 0, count};
+      if (boxes != nullptr) boxes[slot] = {};
+    }
+  }
+}
+
+/// a.boxes [B,N,C,4] and, if kAnchored, a.anchors [B,N,4], both perhaps broadcast.
+template <class A>
+FOVEAL_DEVICE void efficient_nms(const A& a) {
+  using namespace foveal::kernels;
+  const int image = static_cast<int>(blockIdx.x);
+  const int capacity = a.out_scores.size[1];
+  const EfficientNmsProblem<A> problem{{a, image, a.min_score, a.max_overlap}};
+  const int count = keep_best(problem, capacity);
+  if (threadIdx.x == 0) a.out_count.set({{image, 0}}, count);
+  for (int slot = count + static_cast<int>(threadIdx.x); slot < capacity; slot += kThreads) {
+    problem.keep(slot, {});
+  }
+}

@@ -1,0 +1,225 @@
+#include "tasks/image_input.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/shape.h"
+#include "tasks/literal.h"
+
+namespace foveal {
+namespace {
+
+using kernels::Layout;
+using kernels::Size;
+
+constexpr int kUsualSide = 640;
+constexpr std::int64_t kLongestSide = 1 << 16;
+
+std::int64_t height_axis(Layout layout) {
+  return (kernels::has_batch_axis(layout) ? 1 : 0) + (kernels::is_planar(layout) ? 1 : 0);
+}
+
+std::optional<ImageInput> as_image_input(const Value& value) {
+  const Shape shape = value.shape.value_or(Shape{});
+  const DType dtype = value.dtype.value_or(DType::boolean);
+  if (shape.size() != 3 && shape.size() != 4) return std::nullopt;
+  if (dtype != DType::f32 && dtype != DType::f16 && dtype != DType::u8) return std::nullopt;
+  const bool batched = shape.size() == 4;
+  const std::int64_t first = shape[batched ? 1 : 0];
+  const auto input = [&](bool planar, int channels) {
+    ImageInput result{.layout = batched ? (planar ? Layout::nchw : Layout::nhwc)
+                                        : (planar ? Layout::chw : Layout::hwc),
+                      .dtype = dtype,
+                      .channels = channels};
+    result.size = result.size_in(shape);
+    return result;
+  };
+  if (first == 3 || shape.back() == 3) return input(first == 3, 3);
+  if (batched && (first == 1 || shape.back() == 1)) return input(first == 1, 1);
+  // Some exports leave even the channels symbolic.
+  if (batched && first < 0) return input(true, 3);
+  return std::nullopt;
+}
+
+bool is_mask(const Value& value) {
+  return value.name.find("mask") != std::string::npos && value.shape && value.shape->size() == 3;
+}
+
+bool is_target_size(const Value& value) {
+  return value.name == "orig_target_sizes" && value.shape && value.shape->size() == 2;
+}
+
+Size metadata_size(const Graph& graph) {
+  const Literal size = metadata_literal(graph.metadata, "imgsz").value_or(Literal{});
+  if (size.kind == Literal::Kind::none) return {kUsualSide, kUsualSide};
+  const double height = size.items.empty() ? size.number : size.items.front().number;
+  const double width = size.items.empty() ? size.number : size.items.back().number;
+  const auto is_side = [](double side) { return side >= 1 && side <= kLongestSide; };
+  if (!is_side(height) || !is_side(width) || size.items.size() > 2) {
+    fail("metadata \"imgsz\" is not [height, width], each 1 to {}", kLongestSide);
+  }
+  return {static_cast<int>(width), static_cast<int>(height)};
+}
+
+/// Builds ONNX nodes that mean the same in every opset from 9 on.
+class Prologue {
+ public:
+  explicit Prologue(Graph& graph) : graph_(graph) {
+    const auto is_onnx = [](const Node& node) { return node.domain.empty(); };
+    const auto first = std::ranges::find_if(graph.nodes, is_onnx);
+    opset_ = first != graph.nodes.end() ? first->opset : 13;
+  }
+
+  ValueId constant(Tensor tensor) {
+    return graph_.add_constant("foveal/constant", std::move(tensor));
+  }
+  ValueId list(const std::vector<std::int64_t>& values) { return constant(make_tensor(values)); }
+
+  ValueId add(const std::string& op, std::vector<ValueId> inputs, ValueId output = kNoValue) {
+    const std::string name = fmt::format("foveal/{}_{}", op, nodes.size());
+    if (output == kNoValue) output = graph_.add_value({.name = name});
+    nodes.push_back({.op = op,
+                     .opset = opset_,
+                     .name = name,
+                     .inputs = std::move(inputs),
+                     .outputs = {output}});
+    return output;
+  }
+
+  /// Each of `sizes`, or where that is negative the matching axis of `tensor`'s shape.
+  ValueId shape_from(ValueId tensor, const Shape& axes, const Shape& sizes) {
+    const ValueId shape = add("Shape", {tensor});
+    std::vector<ValueId> parts;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      parts.push_back(sizes[i] >= 0 ? list({sizes[i]}) : add("Gather", {shape, list({axes[i]})}));
+    }
+    const ValueId joined = add("Concat", std::move(parts));
+    nodes.back().attributes["axis"] = std::int64_t{0};
+    return joined;
+  }
+
+  std::vector<Node> nodes;
+
+ private:
+  Graph& graph_;
+  int opset_;
+};
+
+}  // namespace
+
+Size ImageInput::size_in(const Shape& shape) const {
+  const auto side = [&](std::int64_t axis) {
+    if (shape.at(axis) > kLongestSide) {
+      fail("an input of {} is past the limit of {} pixels a side", shape_text(shape), kLongestSide);
+    }
+    return static_cast<int>(std::max<std::int64_t>(shape[axis], 0));
+  };
+  return {side(height_axis(layout) + 1), side(height_axis(layout))};
+}
+
+std::optional<ImageInput> find_image_input(const Graph& graph) {
+  for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
+    const Value& value = graph[graph.inputs[index]];
+    if (std::optional<ImageInput> input = as_image_input(value); input && !is_mask(value)) {
+      input->index = index;
+      return input;
+    }
+  }
+  return std::nullopt;
+}
+
+ImageInput require_image_input(const Graph& graph) {
+  if (const std::optional<ImageInput> input = find_image_input(graph)) return *input;
+  std::vector<std::string> inputs;
+  inputs.reserve(graph.inputs.size());
+  for (const ValueId id : graph.inputs) {
+    const Value& value = graph[id];
+    inputs.push_back(fmt::format("\"{}\" is {} {}", value.name,
+                                 name_of(value.dtype.value_or(DType::f32)),
+                                 shape_text(value.shape.value_or(Shape{}))));
+  }
+  fail<Unsupported>(
+      "no input takes a picture (float32, float16 or uint8, with 1 or 3 channels): {}",
+      fmt::join(inputs, ", "));
+}
+
+const ShapeRange* profile_of(const Model& model, const ImageInput& input) {
+  const Graph& graph = model.graph();
+  const auto found = model.options().shapes.find(graph[graph.inputs[input.index]].name);
+  return found != model.options().shapes.end() ? &found->second : nullptr;
+}
+
+Size usual_canvas(const Model& model, const ImageInput& input, const Preprocessing& preprocessing) {
+  if (input.size.width > 0 && input.size.height > 0) return input.size;
+  const ShapeRange* profile = profile_of(model, input);
+  Size wanted = profile != nullptr ? input.size_in(profile->opt) : preprocessing.size;
+  if (wanted.width == 0) wanted = metadata_size(model.graph());
+  const auto side = [&](int fixed, int open) {
+    return fixed > 0 ? fixed : static_cast<int>(round_up(open, preprocessing.multiple));
+  };
+  return {side(input.size.width, wanted.width), side(input.size.height, wanted.height)};
+}
+
+std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, Size canvas) {
+  std::vector<Shape> shapes;
+  for (const ValueId id : graph.inputs) {
+    const Value& value = graph[id];
+    const Shape declared = value.shape.value_or(Shape{});
+    Shape shape{canvas.height, canvas.width};
+    if (shapes.size() == input.index) {
+      shape.insert(kernels::is_planar(input.layout) ? shape.begin() : shape.end(), input.channels);
+      if (kernels::has_batch_axis(input.layout)) shape.insert(shape.begin(), 1);
+    } else if (is_mask(value)) {
+      shape = {1, declared[1] > 0 ? declared[1] : canvas.height,
+               declared[2] > 0 ? declared[2] : canvas.width};
+    } else if (is_target_size(value)) {
+      shape = {1, 2};
+    } else {
+      fail<Unsupported>(
+          "input \"{}\" is not a picture, its mask or its size, so only Engine and "
+          "`foveal run` can run this model",
+          value.name);
+    }
+    shapes.push_back(std::move(shape));
+  }
+  return shapes;
+}
+
+void compute_inputs(Graph& graph, const ImageInput& input, const kernels::Preprocess& op,
+                    ValueId table, ValueId canvas) {
+  const ValueId picture = graph.inputs[input.index];
+  const std::int64_t height = height_axis(input.layout);
+  const std::int64_t batch = kernels::has_batch_axis(input.layout) ? -1 : 1;
+  Prologue prologue(graph);
+  prologue.nodes.push_back(op.to_node(table, canvas, picture));
+  for (const ValueId id : std::exchange(graph.inputs, {})) {
+    const Value declared = std::exchange(graph[id], {.name = graph[id].name});
+    if (id == picture) continue;
+    const DType dtype = declared.dtype.value_or(DType::i64);
+    const Shape shape = declared.shape.value_or(Shape{});
+    ValueId row = kNoValue;
+    ValueId size = kNoValue;
+    if (is_mask(declared)) {
+      row = prologue.constant(convert(make_tensor<std::int64_t>({1}), dtype));
+      size = prologue.shape_from(picture, {0, height, height + 1}, {batch, shape[1], shape[2]});
+    } else {
+      row = prologue.add("Cast", {prologue.shape_from(picture, {height + 1, height}, {-1, -1})});
+      // ONNX's numbers for float32, int32 and int64.
+      prologue.nodes.back().attributes["to"] = std::int64_t{dtype == DType::f32   ? 1
+                                                            : dtype == DType::i32 ? 6
+                                                                                  : 7};
+      size = prologue.shape_from(picture, {0, 0}, {batch, 2});
+    }
+    prologue.add("Expand", {row, size}, id);
+  }
+  graph.nodes.insert(graph.nodes.begin(), prologue.nodes.begin(), prologue.nodes.end());
+}
+
+bool takes_mask(const Graph& graph) {
+  return std::ranges::any_of(graph.inputs, [&](ValueId id) { return is_mask(graph[id]); });
+}
+
+}  // namespace foveal
