@@ -32,6 +32,15 @@ struct Detections {
   std::size_t size() const { return boxes.size(); }
 };
 
+/// What one image holds, with its pixels and boxes left on the detector's device.
+struct DeviceDetections {
+  Image image;
+  /// float32 [n,4].
+  Tensor boxes;
+  /// The same boxes on the host, with their scores and classes.
+  Detections detections;
+};
+
 /// Finds objects in images. Copies share the model, and any number of threads may call it at once.
 class Detector {
  public:
@@ -41,6 +50,8 @@ class Detector {
   /// A result for each image, in order.
   std::vector<Detections> operator()(std::span<const Image> images) const;
   Detections operator()(const Image& image) const;
+  /// For a next stage on the same device, such as an Embedder: the image goes up only once.
+  DeviceDetections detect_on_device(const Image& image) const;
 
   /// Class names by id. Empty if neither the model, the recipe nor the options name them.
   const std::vector<std::string>& labels() const;

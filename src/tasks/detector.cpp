@@ -1,0 +1,138 @@
+#include "foveal/detector.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <utility>
+
+#include "core/error.h"
+#include "tasks/detector_state.h"
+#include "tasks/image_table.h"
+
+namespace foveal {
+namespace {
+
+using kernels::Detection;
+using kernels::ImageRow;
+using kernels::Size;
+
+ImageRow stage(const Detector::State& state, const Image& image, Size canvas, Executor& executor,
+               std::vector<Tensor>& copies) {
+  ImageRow row = stage_image(image, state.engine.device(), executor, copies);
+  state.network.preprocessing().place(row, {0, 0, image.width, image.height}, canvas);
+  row.min_score = state.recipe.conf;
+  row.max_overlap = state.recipe.iou;
+  row.max_detections = state.recipe.max_det;
+  return row;
+}
+
+/// One image's part of Detect's output, on the host.
+Detections unpack(const Detector::State& state, const Tensor& output, std::size_t image) {
+  const auto* rows =
+      static_cast<const std::byte*>(output.data()) + image * (output.bytes() / output.shape()[0]);
+  const auto read = [&](int slot) {
+    Detection detection{};
+    std::memcpy(&detection, rows + slot * sizeof detection, sizeof detection);
+    return detection;
+  };
+  const int count = read(0).count;
+  const std::size_t labels = state.recipe.labels.size();
+  Detections result;
+  result.boxes.reserve(count);
+  result.scores.reserve(count);
+  result.classes.reserve(count);
+  for (int slot = 0; slot < count; ++slot) {
+    const Detection found = read(slot);
+    if (labels > 0 && static_cast<std::size_t>(found.class_id) >= labels) {
+      fail("the model gave class {}, so it has at least {} classes, but there are {} labels",
+           found.class_id, found.class_id + 1, labels);
+    }
+    result.boxes.push_back({found.box.x1, found.box.y1, found.box.x2, found.box.y2});
+    result.scores.push_back(found.score);
+    result.classes.push_back(found.class_id);
+  }
+  return result;
+}
+
+/// The images' indices, by the width and height of the canvas that they need.
+std::map<std::pair<int, int>, std::vector<std::size_t>> group_by_canvas(
+    const ImageNetwork& network, std::span<const Image> images) {
+  std::map<std::pair<int, int>, std::vector<std::size_t>> groups;
+  for (std::size_t index = 0; index < images.size(); ++index) {
+    check_image(images[index]);
+    const Size canvas = network.canvas_for({images[index].width, images[index].height});
+    groups[{canvas.width, canvas.height}].push_back(index);
+  }
+  return groups;
+}
+
+}  // namespace
+
+Detector::Detector(const std::string& model, const DetectorOptions& detector_options,
+                   const Options& options)
+    : state_(make_detector_state(Engine(model, options), std::nullopt, detector_options)) {}
+
+std::vector<Detections> Detector::operator()(std::span<const Image> images) const {
+  const ImageNetwork& network = state_->network;
+  const auto groups = group_by_canvas(network, images);
+  const std::size_t batch = batch_size(*this);
+  std::vector<Detections> results(images.size());
+  const std::shared_ptr<Executor> executor = network.acquire();
+  for (const auto& [size, indices] : groups) {
+    const Size canvas{size.first, size.second};
+    // A pass at a time, so that a long list does not have to fit in the device's memory.
+    for (std::size_t first = 0; first < indices.size(); first += batch) {
+      const std::span pass =
+          std::span(indices).subspan(first, std::min(batch, indices.size() - first));
+      std::vector<Tensor> copies;
+      std::vector<ImageRow> rows;
+      rows.reserve(pass.size());
+      for (const std::size_t index : pass)
+        rows.push_back(stage(*state_, images[index], canvas, *executor, copies));
+      const Tensor output = network.run(*executor, table_over(rows), canvas)[0];
+      for (std::size_t i = 0; i < pass.size(); ++i) results[pass[i]] = unpack(*state_, output, i);
+    }
+  }
+  return results;
+}
+
+Detections Detector::operator()(const Image& image) const {
+  return std::move((*this)(std::span(&image, 1))[0]);
+}
+
+DeviceDetections Detector::detect_on_device(const Image& image) const {
+  check_image(image);
+  const ImageNetwork& network = state_->network;
+  const Size canvas = network.canvas_for({image.width, image.height});
+  const std::shared_ptr<Executor> executor = network.acquire();
+  std::vector<Tensor> copies;
+  const ImageRow row = stage(*state_, image, canvas, *executor, copies);
+  const Tensor output = network.run(*executor, table_over({&row, 1}), canvas, true)[0];
+  const Tensor on_host(output.dtype(), output.shape());
+  executor->copy(output, on_host);
+  executor->synchronize();
+
+  DeviceDetections result{.image = image, .detections = unpack(*state_, on_host, 0)};
+  if (!copies.empty()) {
+    result.image.data = row.pixels;
+    result.image.stride = row.stride;
+    result.image.device = copies[0].device();
+    result.image.owner = copies[0].owner();
+  }
+  const auto* boxes =
+      static_cast<const std::byte*>(output.data()) + state_->capacity * sizeof(Detection);
+  result.boxes =
+      Tensor::wrap(boxes, DType::f32, {static_cast<std::int64_t>(result.detections.size()), 4},
+                   output.device(), output.owner());
+  return result;
+}
+
+const std::vector<std::string>& Detector::labels() const { return state_->recipe.labels; }
+
+const std::string& Detector::recipe() const { return state_->recipe.name; }
+
+const Engine& Detector::engine() const { return state_->engine; }
+
+void Detector::warm_up() const { state_->network.warm_up(); }
+
+}  // namespace foveal
