@@ -16,7 +16,13 @@ namespace foveal::cli {
 namespace {
 
 constexpr std::array<const char*, pipeline::kStages> kStageNames = {
-    "reading", "decoding", "nvJPEG decoding", "video decoding", "inference", "drawing"};
+    "reading",
+    "decoding",
+    "nvJPEG decoding",
+    "video decoding",
+    "the first inference, with any build",
+    "inference",
+    "drawing"};
 /// Fewer results than this may all come in one batch, which gives no rate.
 constexpr std::size_t kSteadyResults = 100;
 

@@ -127,9 +127,9 @@ class Pipeline::State {
 
   Statistics statistics() const {
     Statistics statistics{skipped_, decoded_on_gpu_};
-    const std::array<std::size_t, kStages> threads = {readers_.size(),      workers_.size(),
-                                                      gpu_decoders_.size(), 1,
-                                                      runners_.size(),      workers_.size()};
+    const std::array<std::size_t, kStages> threads = {
+        readers_.size(), workers_.size(), gpu_decoders_.size(), 1, 1,
+        runners_.size(), workers_.size()};
     for (std::size_t i = 0; i < kStages; ++i) {
       statistics.seconds[i] = seconds_[i] / static_cast<double>(threads[i]);
     }
@@ -326,13 +326,13 @@ class Pipeline::State {
     const std::scoped_lock lock(first_mutex_);
     if (first_failure_) std::rethrow_exception(first_failure_);
     if (std::exchange(started_, true)) return false;
+    const auto timed = timer(Stage::first_batch);
     try {
       infer_each_once(task_, items, options_.keep_images);
     } catch (...) {
       first_failure_ = std::current_exception();
       throw;
     }
-    for (std::atomic<double>& seconds : seconds_) seconds = 0;
     return true;
   }
 

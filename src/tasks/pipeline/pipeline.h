@@ -16,15 +16,22 @@
 
 namespace foveal::pipeline {
 
-enum class Stage : std::uint8_t { reading, decoding, nvjpeg, video, inference, finishing };
-constexpr std::size_t kStages = 6;
+enum class Stage : std::uint8_t {
+  reading,
+  decoding,
+  nvjpeg,
+  video,
+  first_batch,
+  inference,
+  finishing
+};
+constexpr std::size_t kStages = 7;
 
 struct Statistics {
   /// Files that hold neither an image nor a video.
   std::size_t skipped = 0;
   std::size_t decoded_on_gpu = 0;
-  /// By Stage: the seconds that it worked, over its number of threads. The first batch, which may
-  /// build the model, is left out.
+  /// By Stage: the seconds that it worked, over its number of threads.
   std::array<double, kStages> seconds{};
 };
 

@@ -1,0 +1,137 @@
+#include "tasks/pipeline/pipeline.h"
+
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "core/parallel.h"
+#include "core/text.h"
+#include "media/codecs.h"
+#include "media/draw.h"
+#include "support.h"
+
+namespace foveal::pipeline {
+namespace {
+
+using namespace std::chrono_literals;
+using namespace std::string_view_literals;
+using test::Fails;
+
+/// Pictures whose pixels all hold their number, and a task that reads it back.
+class PipelineTest : public testing::Test {
+ protected:
+  static constexpr int kPictures = 100;
+
+  PipelineTest() {
+    for (int i = 0; i < kPictures; ++i) {
+      const Image image = media::new_image(8 + i % 5, 8);
+      std::memset(media::pixels_of(image), i, image.row_bytes() * image.height);
+      write_file(folder / fmt::format("{:03}.png", i), media::encode_png(image), false);
+    }
+  }
+
+  Task task(std::size_t batch, const std::function<void(int)>& check = {}) {
+    return {.batch = batch, .infer = [this, batch, check](std::span<Item* const> items) {
+              EXPECT_LE(items.size(), batch);
+              for (Item* item : items) {
+                const int number = item->image.data[0];
+                if (check) check(number);
+                item->result = number;
+                ++inferred;
+              }
+            }};
+  }
+
+  std::vector<std::string> inputs(int times = 1) const {
+    std::vector<std::string> all(times, folder.path());
+    return all;
+  }
+
+  test::TemporaryFolder folder;
+  std::atomic<std::size_t> inferred = 0;
+};
+
+TEST_F(PipelineTest, KeepsTheOrderWhenBatchesEndOutOfOrder) {
+  for (const std::size_t batch : {1, 3, 32}) {
+    Task slow = task(batch, [](int number) {
+      if (number % 17 == 0) std::this_thread::sleep_for(2ms);
+    });
+    slow.finish = [](Item& item) {
+      const media::Annotation box{{1, 1, 6, 6}, "a", 0, {{3, 3}}};
+      item.picture = media::encode_jpeg(media::draw(item.image, {&box, 1}));
+    };
+    Pipeline pipeline(slow, inputs(3), {.keep_images = true});
+    int count = 0;
+    for (; const auto item = pipeline.next(); ++count) {
+      ASSERT_EQ(std::any_cast<int>(item->result), count % kPictures);
+      ASSERT_EQ(decode_image(bytes_of(item->picture)).width, 8 + count % 5);
+    }
+    EXPECT_EQ(count, 3 * kPictures);
+  }
+}
+
+TEST_F(PipelineTest, OnlyTheImageThatFailsItsBatchGetsTheError) {
+  const auto overflow = [](int number) {
+    if (number == 41) fail<NumericError>("overflow");
+  };
+  ResultStream<int> stream(start(task(8, overflow), inputs(), {}));
+  int count = 0;
+  for (; const auto item = stream.next(); ++count) {
+    EXPECT_EQ(item->error, count == 41 ? "overflow" : "");
+    EXPECT_EQ(item->result, count == 41 ? 0 : count);
+    EXPECT_EQ(item->image.data, nullptr);
+  }
+  EXPECT_EQ(count, kPictures);
+}
+
+TEST_F(PipelineTest, AFailedDeviceEndsTheRunAfterTheResultsBeforeIt) {
+  const auto exhausted = [](int number) {
+    if (number == 90) fail<DeviceError>("out of memory");
+  };
+  ResultStream<int> stream(start(task(5, exhausted), inputs(), {}));
+  for (int i = 0; i < 90; ++i) ASSERT_EQ(stream.next().value().result, i);
+  EXPECT_THAT([&] { stream.next(); }, Fails<DeviceError>("out of memory"));
+  EXPECT_FALSE(stream.next());
+}
+
+TEST_F(PipelineTest, AModelThatTakesNoPictureEndsTheRun) {
+  ResultStream<int> stream(start(task(4, [](int) { fail<Unsupported>("frozen"); }), inputs(), {}));
+  EXPECT_THAT([&] { stream.next(); }, Fails<Unsupported>("frozen"));
+}
+
+TEST_F(PipelineTest, RunsOnlyABoundedWayAheadOfItsReader) {
+  ResultStream<int> stream(start(task(2), inputs(1000), {}));
+  ASSERT_TRUE(stream.next());
+  std::this_thread::sleep_for(100ms);
+  EXPECT_LE(inferred, 22 + 2 * core_count());
+}
+
+TEST_F(PipelineTest, StopsAtAnyPointAndFromAnyThread) {
+  for (int wanted = 0; wanted < 30; ++wanted) {
+    ResultStream<int> stream(start(task(1 + wanted % 4), inputs(1000), {}));
+    for (int i = 0; i < wanted; ++i) ASSERT_EQ(stream.next().value().result, i);
+    if (wanted % 2 == 0) continue;
+    const std::jthread closer([&] { stream.close(); });
+    for (int i = wanted; const auto item = stream.next(); ++i) {
+      ASSERT_EQ(item->result, i % kPictures);
+    }
+  }
+  EXPECT_LT(inferred, 1000 * kPictures);
+}
+
+TEST(Text, EveryEncodingGivesTheSameLines) {
+  for (const std::string_view bytes :
+       {"a\n\xF0\x9F\x98\x80\n"sv, "\xEF\xBB\xBF\x61\r\n\xF0\x9F\x98\x80\r"sv,
+        "\xFF\xFE\x61\0\r\0\n\0\x3D\xD8\x00\xDE\n\0"sv, "\xFE\xFF\0a\0\n\xD8\x3D\xDE\x00\0\n"sv}) {
+    EXPECT_EQ(decode_text(bytes), "a\n\U0001F600\n");
+  }
+  EXPECT_THAT([] { decode_text("a\ncaf\xE9\n"); }, Fails("line 2 is not UTF-8"));
+  EXPECT_THAT([] { decode_text("\xFF\xFE\x3D\xD8\x61\0"sv); }, Fails("not valid UTF-16"));
+  const std::vector<Line> lines = lines_of("\n \u00A0a b\t\n\nc");
+  ASSERT_EQ(lines.size(), 2);
+  EXPECT_EQ(lines[0].text, "a b");
+  EXPECT_EQ(lines[1].number, 4);
+}
+
+}  // namespace
+}  // namespace foveal::pipeline
