@@ -15,7 +15,6 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-
 import pipeline_peers as peers
 from harness import Report, corpus
 from synthetic import export_onnx, random_images

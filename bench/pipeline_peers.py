@@ -13,11 +13,10 @@ import cv2
 import numpy as np
 import onnxruntime
 import torch
-from torch import Tensor, nn
-from torchvision.io import ImageReadMode, decode_jpeg
-
 from harness import capture
 from peers import for_device
+from torch import Tensor, nn
+from torchvision.io import ImageReadMode, decode_jpeg
 
 CONF, IOU, MAX_DET = 0.25, 0.7, 300
 BATCH = 32

@@ -165,7 +165,8 @@ def film(path, *options, frames=12):
     pixels = np.zeros((frames, 64, 64, 3), np.uint8)
     for i in range(frames):
         pixels[i, ..., i % 3] = 255
-    source = "-v error -f rawvideo -pixel_format rgb24 -video_size 64x64 -framerate 4 -i -".split()
+    source = ["-v", "error", "-f", "rawvideo", "-pixel_format", "rgb24", "-video_size", "64x64"]
+    source += ["-framerate", "4", "-i", "-"]
     subprocess.run([FFMPEG, *source, *options, f"file:{path}"], input=pixels.tobytes(), check=True)
     return path
 
