@@ -1,0 +1,44 @@
+#include <algorithm>
+
+#include "core/convert.h"
+#include "graph/onnx_io.h"
+#include "graph/passes/editor.h"
+
+namespace foveal {
+namespace {
+
+bool pads_nothing(const Graph& graph, const Node& node) {
+  const Tensor* given = graph.constant(node.input(1));
+  if (given == nullptr && !node.has("pads")) return false;
+  const auto pads = given != nullptr ? to_vector<std::int64_t>(*given) : node.get_ints("pads");
+  return std::ranges::count(pads, 0) == std::ssize(pads);
+}
+
+bool does_nothing(const Editor& editor, const Node& node) {
+  const Graph& graph = editor.graph();
+  if (node.is("Dropout")) {
+    const bool is_inference = node.input(2) == kNoValue || editor.scalar(node.input(2)) == 0.0;
+    return is_inference && (node.outputs.size() == 1 || editor.is_unused(node.outputs[1]));
+  }
+  if (node.is("Cast")) {
+    const std::optional<DType> from = graph[node.inputs[0]].dtype;
+    return from && onnx_type(*from) == node.get_int("to");
+  }
+  if (node.is("Concat") || node.is("Sum")) return node.inputs.size() == 1;
+  if (node.is("Pad")) return pads_nothing(graph, node);
+  return node.is("Identity");
+}
+
+}  // namespace
+
+void drop_no_ops(Graph& graph) {
+  Editor::run(graph, [&](Editor& editor, Node& node) {
+    if (node.is("CastLike")) {
+      const std::optional<DType> to = graph[node.inputs[1]].dtype;
+      if (to) editor.become("Cast", {node.inputs[0]}, {{"to", onnx_type(*to)}});
+    }
+    if (does_nothing(editor, node)) editor.forward({node.inputs[0]});
+  });
+}
+
+}  // namespace foveal

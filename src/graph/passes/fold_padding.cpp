@@ -1,0 +1,39 @@
+#include <algorithm>
+
+#include "core/convert.h"
+#include "graph/passes/editor.h"
+
+namespace foveal {
+
+void fold_padding(Graph& graph) {
+  Editor::run(graph, [&](Editor& editor, Node& conv) {
+    const Node* pad = conv.is("Conv") ? editor.producer(conv.inputs[0], "Pad") : nullptr;
+    if (pad == nullptr || pad->get_string("mode", "constant") != "constant" ||
+        pad->input(3) != kNoValue) {
+      return;
+    }
+    const std::string padding = conv.get_string("auto_pad", "NOTSET");
+    const auto fill =
+        pad->input(2) == kNoValue ? pad->get_float("value", 0.0F) : editor.scalar(pad->input(2));
+    const Tensor* given = graph.constant(pad->input(1));
+    const auto extra = given != nullptr ? to_vector<std::int64_t>(*given) : pad->get_ints("pads");
+    const std::size_t rank = extra.size() / 2;
+    if (padding.starts_with("SAME") || fill != 0.0 || rank < 3 || std::ranges::min(extra) < 0 ||
+        std::max({extra[0], extra[1], extra[rank], extra[rank + 1]}) > 0) {
+      return;
+    }
+    const std::size_t count = rank - 2;
+    std::vector<std::int64_t> pads(2 * count);
+    if (padding != "VALID") pads = conv.get_ints("pads", pads);
+    if (pads.size() != 2 * count) return;
+    for (std::size_t i = 0; i < count; ++i) {
+      pads[i] += extra[2 + i];
+      pads[count + i] += extra[rank + 2 + i];
+    }
+    conv.attributes.erase("auto_pad");
+    conv.attributes["pads"] = pads;
+    conv.inputs[0] = pad->inputs[0];
+  });
+}
+
+}  // namespace foveal

@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <array>
+
+#include "core/convert.h"
+#include "graph/passes/quantization.h"
+
+namespace foveal {
+namespace {
+
+/// Operators that only pick among the elements of their first input.
+constexpr std::array<std::string_view, 13> kPicking{
+    "DepthToSpace", "Expand",       "Flatten", "Gather", "GlobalMaxPool", "MaxPool",  "Reshape",
+    "Slice",        "SpaceToDepth", "Squeeze", "Tile",   "Transpose",     "Unsqueeze"};
+
+/// What the integers of a tensor with one scale stand for.
+struct Grid {
+  double scale = 0;
+  double zero_point = 0;
+  bool operator==(const Grid&) const = default;
+};
+
+using Range = std::pair<double, double>;
+
+class StaticQuantization {
+ public:
+  void visit(Editor& editor, Node& node) {
+    if (node.is("QuantizeLinear")) return quantize(editor, node);
+    const auto twin = twins_.find(node.input(0));
+    if (node.is("DequantizeLinear")) {
+      const Graph& graph = editor.graph();
+      if (twin != twins_.end() && grid_of(editor, node) == twin->second.grid &&
+          graph[node.inputs[1]].dtype == twin->second.dtype && !node.has("output_dtype")) {
+        editor.forward({twin->second.floats});
+      }
+      return;
+    }
+    const bool is_nearest =
+        node.is("Resize") && node.get_string("mode", "nearest") == "nearest" &&
+        node.get_string("coordinate_transformation_mode", "") != "tf_crop_and_resize";
+    const bool picks =
+        is_nearest || (node.domain.empty() && std::ranges::count(kPicking, node.op) > 0);
+    if (!picks || node.outputs.size() != 1) return;
+    ValueId from = node.inputs[0];
+    ValueId to = node.outputs[0];
+    if (twin != twins_.end()) {
+      Twin moved = twin->second;
+      std::vector<ValueId> inputs = node.inputs;
+      from = inputs[0] = moved.floats;
+      to = moved.floats = editor.add(node.op, inputs, node.attributes);
+      twins_[node.outputs[0]] = moved;
+    }
+    if (ranges_.contains(from)) ranges_[to] = ranges_[from];
+  }
+
+ private:
+  /// The float value that takes the place of a tensor of integers.
+  struct Twin {
+    ValueId floats = kNoValue;
+    DType dtype = DType::f32;
+    Grid grid;
+  };
+
+  static std::optional<Grid> grid_of(const Editor& editor, const Node& node) {
+    const auto scale = editor.scalar(node.input(1));
+    const auto zero_point = node.input(2) == kNoValue ? 0.0 : editor.scalar(node.input(2));
+    if (!scale || !zero_point || !(*scale > 0)) return std::nullopt;
+    return Grid{*scale, *zero_point};
+  }
+
+  /// Quantisers delete a ReLU or Clip whose work the saturation does, so the clamp has to stay.
+  void quantize(Editor& editor, const Node& node) {
+    const Graph& graph = editor.graph();
+    const std::optional<Grid> grid = grid_of(editor, node);
+    const std::optional<DType> integers = graph[node.outputs[0]].dtype;
+    if (!grid || !integers || is_float(*integers) || size_of(*integers) > 2) return;
+    const DType dtype = graph[node.inputs[1]].dtype.value_or(DType::f32);
+    ValueId floats = node.inputs[0];
+    if (graph[floats].dtype.value_or(dtype) != dtype) return;
+
+    const double levels = size_of(*integers) == 1 ? 256 : 65536;
+    const double least = integers == DType::i8 || integers == DType::i16 ? -levels / 2 : 0;
+    const double low = (least - grid->zero_point) * grid->scale;
+    const double high = (least + levels - 1 - grid->zero_point) * grid->scale;
+    const auto known = ranges_.find(floats);
+    if (known == ranges_.end() || known->second.first < low || known->second.second > high) {
+      const auto bound = [&](double value) {
+        return editor.constant(convert(make_tensor<double>({value}, {}), dtype));
+      };
+      floats =
+          editor.opset() < 11
+              ? editor.add("Clip", {floats},
+                           {{"min", static_cast<float>(low)}, {"max", static_cast<float>(high)}})
+              : editor.add("Clip", {floats, bound(low), bound(high)});
+      ranges_[floats] = {low, high};
+    }
+    twins_[node.outputs[0]] = {floats, dtype, *grid};
+  }
+
+  std::unordered_map<ValueId, Twin> twins_;
+  std::unordered_map<ValueId, Range> ranges_;
+};
+
+}  // namespace
+
+void undo_static_quantization(Graph& graph) {
+  StaticQuantization pass;
+  Editor::run(graph, [&](Editor& editor, Node& node) { pass.visit(editor, node); });
+}
+
+}  // namespace foveal
