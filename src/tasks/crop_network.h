@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "kernels/crop_math.h"
+#include "tasks/crop_recipe.h"
+#include "tasks/image_network.h"
+
+namespace foveal {
+
+/// A request for a part of the image in `row`, with no box or points yet.
+kernels::CropRequest request_in(const kernels::ImageRow& row);
+
+/// The output that the recipe names, else the only one, else the only one of rank 2.
+std::size_t choose_output(const Graph& graph, const CropRecipe& recipe);
+
+/// A model that runs on parts of images, which it cuts on its own device. Thread-safe.
+class CropNetwork {
+ public:
+  /// `finish` may change the graph's outputs. Its second argument flags the valid crops.
+  CropNetwork(const std::shared_ptr<Model>& model, const CropRecipe& recipe,
+              std::int64_t largest_batch, const std::function<void(Graph&, ValueId)>& finish);
+
+  std::shared_ptr<Executor> acquire() const { return network_.acquire(); }
+  /// Each output has a row for each request.
+  std::vector<Tensor> run(Executor& executor, std::span<const kernels::CropRequest> requests,
+                          bool outputs_on_device = false) const;
+
+  kernels::Size canvas() const { return canvas_; }
+  /// Moves `points` from the network's input to the image that `request` was cut from.
+  void to_image(const kernels::CropRequest& request, std::span<kernels::Point> points) const;
+
+  std::int64_t largest_batch() const { return network_.largest_batch(); }
+  void warm_up() const { network_.warm_up(); }
+
+ private:
+  kernels::CropRule rule_;
+  ImageNetwork network_;
+  kernels::Size canvas_;
+};
+
+}  // namespace foveal

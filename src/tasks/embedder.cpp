@@ -1,0 +1,216 @@
+#include "foveal/embedder.h"
+
+#include <algorithm>
+#include <iterator>
+#include <mutex>
+#include <utility>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/shape.h"
+#include "kernels/crops.h"
+#include "tasks/box_file.h"
+#include "tasks/crop_network.h"
+#include "tasks/embedder_task.h"
+#include "tasks/image_table.h"
+
+namespace foveal {
+namespace {
+
+constexpr std::int64_t kDefaultBatch = 64;
+
+CropRecipe recipe_for(Model& model, const std::string& asked) {
+  const std::string carried = asked.empty() ? model.recipe() : "";
+  const std::string origin = model.name() + ": its recipe";
+  const RecipeChoice choice = carried.empty() ? RecipeChoice::open(asked)
+                                              : RecipeChoice::of({origin, with_context(origin, [&] {
+                                                                    return Settings::parse(carried);
+                                                                  })});
+  auto recipe = choice.resolve<CropRecipe>("boxmot");
+  // A box has no points to align by, so a face is taken as aligned already.
+  if (recipe.shape == kernels::CropShape::aligned) recipe.shape = kernels::CropShape::box;
+  model.attach(recipe.to_toml(), {});
+  return recipe;
+}
+
+CropNetwork network_for(const std::shared_ptr<Model>& model, const CropRecipe& recipe) {
+  const std::size_t output =
+      with_context(model->name(), [&] { return choose_output(model->graph(), recipe); });
+  return {model, recipe, model->options().max_batch.value_or(kDefaultBatch),
+          [output](Graph& graph, ValueId valid) {
+            graph.outputs = {kernels::add_normalize(graph, graph.outputs[output]), valid};
+          }};
+}
+
+kernels::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
+
+Box whole(const Image& image) {
+  return {0, 0, static_cast<float>(image.width), static_cast<float>(image.height)};
+}
+
+}  // namespace
+
+struct Embedder::State {
+  State(const std::string& model, const std::string& recipe_name, const Options& options)
+      : engine(model, options),
+        recipe(recipe_for(*model_of(engine), recipe_name)),
+        network(network_for(model_of(engine), recipe)) {}
+
+  Engine engine;
+  CropRecipe recipe;
+  CropNetwork network;
+  std::once_flag measured;
+  std::int64_t dimension = 0;
+};
+
+namespace {
+
+/// The crops of one call, from any number of frames.
+class CropBatch {
+ public:
+  explicit CropBatch(const Embedder& embedder)
+      : embedder_(embedder), state_(*embedder.state()), executor_(state_.network.acquire()) {}
+
+  void add(const Image& frame, std::span<const Box> boxes) {
+    check_image(frame);
+    if (boxes.empty()) return;
+    if (state_.recipe.shape != kernels::CropShape::box) {
+      const kernels::CropRequest request = stage(frame);
+      for (const Box& box : boxes) requests_.emplace_back(request).box = corners_of(box);
+      return;
+    }
+    // Sending the frame is much of a call's time, so only the rows that boxes touch go up.
+    std::vector<kernels::Rect> parts;
+    int top = frame.height - 1;
+    int bottom = 0;
+    for (const Box& box : boxes) {
+      const kernels::Rect part =
+          kernels::clipped_crop(corners_of(box), {frame.width, frame.height});
+      parts.push_back(part);
+      if (part.height == 0) continue;
+      top = std::min(top, part.y);
+      bottom = std::max(bottom, part.y + part.height);
+    }
+    Image band = frame;
+    band.data += top * frame.row_bytes();
+    band.height = std::max(bottom - top, 1);
+    const kernels::CropRequest request = stage(band);
+    for (const kernels::Rect& part : parts) {
+      const auto x = static_cast<float>(part.x);
+      const auto y = static_cast<float>(part.y - top);
+      requests_.emplace_back(request).box = {x, y, x + static_cast<float>(part.width),
+                                             y + static_cast<float>(part.height)};
+    }
+  }
+
+  /// `boxes` is float32 on the embedder's GPU.
+  void add_in_place(const Image& frame, const Tensor& boxes) {
+    const kernels::CropRequest request = stage(frame);
+    for (std::int64_t row = 0; row < boxes.shape()[0]; ++row) {
+      requests_.emplace_back(request).box_address =
+          static_cast<const float*>(boxes.data()) + row * boxes.shape()[1];
+    }
+  }
+
+  Embeddings run() {
+    if (requests_.empty()) return {Tensor(DType::f32, {0, embedder_.dimension()}), {}};
+    const std::vector<Tensor> outputs = with_context(
+        model_of(state_.engine)->name(), [&] { return state_.network.run(*executor_, requests_); });
+    const auto valid = outputs[1].values<const std::int32_t>();
+    return {outputs[0], {valid.begin(), valid.end()}};
+  }
+
+ private:
+  kernels::CropRequest stage(const Image& image) {
+    return request_in(stage_image(image, state_.engine.device(), *executor_, copies_));
+  }
+
+  const Embedder& embedder_;
+  Embedder::State& state_;
+  std::shared_ptr<Executor> executor_;
+  std::vector<Tensor> copies_;
+  std::vector<kernels::CropRequest> requests_;
+};
+
+}  // namespace
+
+Embedder::Embedder(const std::string& model, const EmbedderOptions& embedder_options,
+                   const Options& options)
+    : state_(std::make_shared<State>(model, embedder_options.recipe, options)) {}
+
+Embeddings Embedder::operator()(const Image& frame, std::span<const Box> boxes) const {
+  CropBatch batch(*this);
+  batch.add(frame, boxes);
+  return batch.run();
+}
+
+Embeddings Embedder::operator()(const Image& frame, const Tensor& boxes) const {
+  const Tensor rows = box_rows(boxes);
+  const bool in_place = rows.device().is_cuda() && rows.device() == engine().device() &&
+                        rows.dtype() == DType::f32 && rows.size() > 0;
+  if (!in_place) return (*this)(frame, boxes_in(rows));
+  CropBatch batch(*this);
+  batch.add_in_place(frame, rows);
+  return batch.run();
+}
+
+Embeddings Embedder::operator()(std::span<const Image> crops) const {
+  CropBatch batch(*this);
+  for (const Image& crop : crops) {
+    const Box box = whole(crop);
+    batch.add(crop, {&box, 1});
+  }
+  return batch.run();
+}
+
+std::int64_t Embedder::dimension() const {
+  std::call_once(state_->measured, [this] {
+    const CropNetwork& network = state_->network;
+    state_->dimension = with_context(model_of(engine())->name(), [&] {
+      return network.run(*network.acquire(), {})[0].shape()[1];
+    });
+  });
+  return state_->dimension;
+}
+
+const Engine& Embedder::engine() const { return state_->engine; }
+
+void Embedder::warm_up() const {
+  state_->network.warm_up();
+  dimension();
+}
+
+pipeline::Task pipeline::embedding_task(const Embedder& embedder,
+                                        std::function<std::vector<Box>(const Frame&)> boxes_of) {
+  constexpr std::int64_t kFramesWithBoxes = 8;
+  const std::int64_t batch =
+      boxes_of ? kFramesWithBoxes : embedder.state()->network.largest_batch();
+  auto infer = [embedder, boxes_of = std::move(boxes_of)](std::span<Item* const> items) {
+    CropBatch crops(embedder);
+    std::vector<std::int64_t> ends{0};
+    for (const Item* item : items) {
+      const auto boxes = boxes_of ? boxes_of(*item) : std::vector{whole(item->image)};
+      crops.add(item->image, boxes);
+      ends.push_back(ends.back() + std::ssize(boxes));
+    }
+    const Embeddings all = crops.run();
+    for (std::size_t index = 0; index < items.size(); ++index) {
+      const std::int64_t begin = ends[index];
+      const std::int64_t end = ends[index + 1];
+      items[index]->result = Embeddings{all.vectors.rows(begin, end),
+                                        {all.valid.begin() + begin, all.valid.begin() + end}};
+    }
+  };
+  return {.device = embedder.engine().device(),
+          .batch = static_cast<std::size_t>(std::max(batch, kFramesWithBoxes)),
+          .infer = std::move(infer)};
+}
+
+ResultStream<Embeddings> stream(const Embedder& embedder, std::vector<std::string> inputs,
+                                const StreamOptions& options,
+                                std::function<std::vector<Box>(const Frame&)> boxes_of) {
+  return ResultStream<Embeddings>(pipeline::start(
+      pipeline::embedding_task(embedder, std::move(boxes_of)), std::move(inputs), options));
+}
+
+}  // namespace foveal

@@ -1,0 +1,253 @@
+#include <algorithm>
+#include <exception>
+#include <iterator>
+#include <utility>
+
+#include "core/error.h"
+#include "foveal/detector.h"
+#include "foveal/faces.h"
+#include "tasks/faces/crop_stage.h"
+#include "tasks/faces/face_finder.h"
+#include "tasks/faces/face_task.h"
+#include "tasks/image_table.h"
+
+namespace foveal {
+namespace {
+
+using faces::CropStage;
+using faces::Stage;
+using faces::StageSetup;
+using FaceLists = std::vector<std::vector<Face>>;
+
+/// So many images are on the device at once, unless the detector takes more.
+constexpr std::size_t kImagesAtOnce = 32;
+
+/// A mask stage that finds masked and bare faces in the whole image.
+class MaskDetector {
+ public:
+  explicit MaskDetector(StageSetup setup, const Graph& graph)
+      : mask_class_(with_context(
+            setup.overrides.origin,
+            [&] { return setup.overrides.settings.integer("mask_class", 0, 1 << 16); })),
+        detector_(setup.model, options_of(setup, graph), setup.options) {}
+
+  static bool fits(const StageSetup& setup, const Graph& graph) {
+    if (CropRecipe::is_built_in(setup.recipe)) return false;
+    return std::ranges::any_of(
+        graph.outputs, [&](ValueId id) { return graph[id].shape.value_or(Shape{}).size() == 3; });
+  }
+
+  void warm_up() const { detector_.warm_up(); }
+
+  void describe(std::span<const Image> images, std::span<std::vector<Face>* const> faces) const {
+    const std::vector<Detections> found = detector_(images);
+    for (std::size_t image = 0; image < images.size(); ++image) {
+      for (Face& face : *faces[image]) face.mask = probability(face.box, found[image]);
+    }
+  }
+
+ private:
+  static DetectorOptions options_of(StageSetup& setup, const Graph& graph) {
+    DetectorOptions options{.recipe = setup.recipe, .max_det = 1000};
+    if (options.recipe.empty() && graph.outputs.size() == 2) options.recipe = "ultraface";
+    with_context(setup.overrides.origin, [&] {
+      Settings& settings = setup.overrides.settings;
+      options.conf = settings.number("conf", 0, 1);
+      options.iou = settings.number("iou", 0, 1);
+      settings.refuse_unknown();
+    });
+    return options;
+  }
+
+  /// From the detection that overlaps the face most. The two detectors draw their boxes
+  /// differently.
+  std::optional<float> probability(const Box& face, const Detections& found) const {
+    const auto corners = [](const Box& box) {
+      return kernels::Corners{box.x1, box.y1, box.x2, box.y2};
+    };
+    constexpr float kLeastOverlap = 0.3F;
+    std::optional<float> best;
+    float most = kLeastOverlap;
+    for (std::size_t index = 0; index < found.size(); ++index) {
+      const float amount = kernels::overlap(corners(face), corners(found.boxes[index]));
+      if (amount <= most) continue;
+      most = amount;
+      const float score = found.scores[index];
+      best = found.classes[index] == mask_class_.value_or(1) ? score : 1 - score;
+    }
+    return best;
+  }
+
+  std::optional<int> mask_class_;
+  Detector detector_;
+};
+
+Image image_of(const kernels::ImageRow& row, Device device) {
+  return {row.pixels, row.width, row.height, static_cast<PixelFormat>(row.format),
+          row.stride, device};
+}
+
+/// A stage's work, queued on its own stream so that the stages overlap.
+struct QueuedStage {
+  const CropStage* stage;
+  std::shared_ptr<Executor> executor;
+  std::vector<Tensor> outputs;
+
+  void bring_to_host() {
+    for (Tensor& output : outputs) {
+      if (!output.device().is_cuda()) continue;
+      const Tensor on_host(output.dtype(), output.shape());
+      executor->copy(output, on_host);
+      output = on_host;
+    }
+    executor->synchronize();
+  }
+};
+
+}  // namespace
+
+struct FacePipeline::State {
+  State(std::map<Stage, StageSetup> pack, const FaceOptions& face_options)
+      : finder(pack.at(Stage::detection), face_options) {
+    for (auto& [stage, setup] : pack) {
+      names.emplace_back(faces::name_of(stage));
+      if (stage == Stage::detection) continue;
+      setup.options.device = finder.device();
+      const std::shared_ptr<Model> model = model_of(Engine(setup.model, setup.options));
+      if (stage == Stage::mask && MaskDetector::fits(setup, model->graph())) {
+        mask_detector.emplace(setup, model->graph());
+        continue;
+      }
+      stages.push_back(std::make_unique<CropStage>(stage, model, setup));
+      if (stages.back()->needs_points() && !finder.gives_points()) {
+        fail("{}: gives no face points, but the {} stage aligns faces by them",
+             pack.at(Stage::detection).model, faces::name_of(stage));
+      }
+    }
+  }
+
+  std::size_t images_at_once() const {
+    return std::max<std::size_t>(kImagesAtOnce, finder.network().largest_batch());
+  }
+
+  FaceLists run(std::span<const Image> images) const;
+  void run_stages(std::span<const kernels::CropRequest> requests,
+                  std::span<Face* const> faces) const;
+
+  faces::FaceFinder finder;
+  std::vector<std::unique_ptr<CropStage>> stages;
+  std::optional<MaskDetector> mask_detector;
+  std::vector<std::string> names;
+};
+
+FaceLists FacePipeline::State::run(std::span<const Image> images) const {
+  const std::shared_ptr<Executor> executor = finder.network().acquire();
+  // Each image goes up once, and every stage reads it there.
+  std::vector<Tensor> copies;
+  std::vector<kernels::ImageRow> rows;
+  for (const Image& image : images) {
+    rows.push_back(stage_image(image, finder.device(), *executor, copies));
+  }
+  FaceLists found = finder.find(*executor, rows);
+
+  std::vector<kernels::CropRequest> requests;
+  std::vector<Face*> faces;
+  std::vector<Image> peopled;
+  std::vector<std::vector<Face>*> their_faces;
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    if (found[index].empty()) continue;
+    peopled.push_back(image_of(rows[index], finder.device()));
+    their_faces.push_back(&found[index]);
+    for (Face& face : found[index]) {
+      faces.push_back(&face);
+      kernels::CropRequest& request = requests.emplace_back(request_in(rows[index]));
+      request.box = {face.box.x1, face.box.y1, face.box.x2, face.box.y2};
+      std::ranges::transform(face.points, std::begin(request.points),
+                             [](const auto& point) { return kernels::Point{point[0], point[1]}; });
+    }
+  }
+  if (faces.empty()) return found;
+  run_stages(requests, faces);
+  if (mask_detector) mask_detector->describe(peopled, their_faces);
+  return found;
+}
+
+void FacePipeline::State::run_stages(std::span<const kernels::CropRequest> requests,
+                                     std::span<Face* const> faces) const {
+  // Every queued stage is waited for even after a failure: it reads the images, and what it has
+  // found wrong must not reach the next call.
+  std::exception_ptr failure;
+  const auto attempt = [&](const QueuedStage& queued, auto&& step) {
+    try {
+      with_context(queued.stage->model_name(), step);
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  std::vector<QueuedStage> queue;
+  queue.reserve(stages.size());
+  for (const auto& stage : stages) queue.push_back({stage.get(), stage->network().acquire(), {}});
+  for (QueuedStage& queued : queue) {
+    attempt(queued, [&] {
+      queued.outputs =
+          queued.stage->network().run(*queued.executor, requests, finder.device().is_cuda());
+    });
+  }
+  for (QueuedStage& queued : queue) {
+    attempt(queued, [&] {
+      queued.bring_to_host();
+      if (!failure) queued.stage->read(queued.outputs, requests, faces);
+    });
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+FacePipeline::FacePipeline(const std::filesystem::path& pack, const FaceOptions& face_options,
+                           const Options& options)
+    : state_(std::make_shared<State>(faces::read_pack(pack, face_options, options), face_options)) {
+}
+
+FaceLists FacePipeline::operator()(std::span<const Image> images) const {
+  FaceLists found;
+  while (!images.empty()) {
+    const std::size_t count = std::min(images.size(), state_->images_at_once());
+    std::ranges::move(state_->run(images.first(count)), std::back_inserter(found));
+    images = images.subspan(count);
+  }
+  return found;
+}
+
+std::vector<Face> FacePipeline::operator()(const Image& image) const {
+  return std::move(state_->run({&image, 1})[0]);
+}
+
+const std::vector<std::string>& FacePipeline::stages() const { return state_->names; }
+
+Device FacePipeline::device() const { return state_->finder.device(); }
+
+void FacePipeline::warm_up() const {
+  state_->finder.network().warm_up();
+  for (const auto& stage : state_->stages) stage->network().warm_up();
+  if (state_->mask_detector) state_->mask_detector->warm_up();
+}
+
+pipeline::Task pipeline::face_task(const FacePipeline& faces) {
+  const auto infer = [faces](std::span<Item* const> items) {
+    FaceLists found = faces(images_of(items));
+    for (std::size_t index = 0; index < items.size(); ++index) {
+      items[index]->result = std::move(found[index]);
+    }
+  };
+  const std::int64_t batch = faces.state()->finder.network().largest_batch();
+  // A detector that takes one image at a time must not keep the later stages from batching.
+  constexpr std::int64_t kLeastBatch = 4;
+  return {faces.device(), static_cast<std::size_t>(std::max(batch, kLeastBatch)), infer};
+}
+
+ResultStream<std::vector<Face>> stream(const FacePipeline& faces, std::vector<std::string> inputs,
+                                       const StreamOptions& options) {
+  return ResultStream<std::vector<Face>>(
+      pipeline::start(pipeline::face_task(faces), std::move(inputs), options));
+}
+
+}  // namespace foveal
