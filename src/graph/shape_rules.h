@@ -47,8 +47,8 @@ std::vector<SliceAxis> slice_axes(const Node& node, Operands inputs, const Shape
 /// Which axes a Reduce operator reduces, or nothing if that is not known.
 std::optional<std::vector<bool>> reduced_axes(const Node& node, Operands inputs, std::size_t rank);
 
-/// For the operators where libonnx gives up, checks too little or differs from ONNX Runtime.
-/// Returns false for the rest.
+/// For the operators where libonnx gives up, checks too little or differs from ONNX Runtime, and
+/// those that are inferred on every run, for which it is too slow. Returns false for the rest.
 bool infer_by_rule(const Node& node, Operands inputs, std::span<Value> outputs);
 
 /// Through the operator's schema in libonnx. Leaves `outputs` unknown if it has none.

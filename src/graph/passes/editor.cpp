@@ -69,11 +69,10 @@ ValueId Editor::ints(const std::vector<std::int64_t>& values) {
 }
 
 ValueId Editor::add(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
-  std::string name = current_->name + "/" + op;
-  const ValueId output = graph_.add_value({.name = name});
+  const ValueId output = graph_.add_value({.name = current_->name + "/" + op});
   keep({.op = std::move(op),
         .opset = opset_,
-        .name = std::move(name),
+        .name = current_->name,
         .inputs = std::move(inputs),
         .outputs = {output},
         .attributes = std::move(attributes)});

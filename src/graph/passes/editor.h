@@ -33,7 +33,7 @@ class Editor {
 
   ValueId constant(Tensor tensor);
   ValueId ints(const std::vector<std::int64_t>& values);
-  /// Puts a node in front of the one in hand, and returns its output.
+  /// Puts a node in front of the one in hand, under the same name, and returns its output.
   ValueId add(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
   /// Makes the node in hand another operator, with the same name and first output.
   void become(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});

@@ -95,6 +95,8 @@ class Rebatcher {
     if (node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze")) {
       return is_batched(node.inputs[0]) && !is_batched(node.input(1)) && reshape(editor, node);
     }
+    if (node.is("Gather") && std::ranges::all_of(node.inputs, is_batched))
+      return gather(editor, node);
     // An axis that needs no input reshaped is best.
     for (const bool may_reshape : {false, true}) {
       for (int axis = 0; axis < std::ssize(shape_of(node.outputs[0])); ++axis) {
@@ -121,6 +123,29 @@ class Rebatcher {
     if (!best) return false;
     placements_[node.outputs[0]] = {*best, blocks};
     editor.become("Reshape", {node.inputs[0], open_shape(editor, shape, *best)});
+    return true;
+  }
+
+  /// Each row's indices pick from that row's data.
+  bool gather(Editor& editor, Node& node) {
+    const Shape data = shape_of(node.inputs[0]);
+    const Shape shape = shape_of(node.outputs[0]);
+    const int axis = normalize_axis(node.get_int("axis", 0), data.size());
+    const auto is_outermost = [&](ValueId id) { return placements_.at(id).blocks == 1; };
+    if (node.opset < 11 || count_before(data, axis) != 1 ||
+        !std::ranges::all_of(node.inputs, is_outermost)) {
+      return false;
+    }
+    const std::int64_t width = element_count(data) / data[axis];
+    const std::int64_t count = element_count(shape_of(node.inputs[1]));
+    const ValueId rows =
+        editor.add("Reshape", {node.inputs[0], editor.ints({-1, data[axis], width})});
+    const ValueId indices = editor.add("Reshape", {node.inputs[1], editor.ints({-1, count, 1})});
+    const ValueId picked = editor.add(
+        "GatherElements", {rows, editor.add("Expand", {indices, editor.ints({1, 1, width})})},
+        {{"axis", std::int64_t{1}}});
+    placements_[node.outputs[0]] = {};
+    editor.become("Reshape", {picked, open_shape(editor, shape, 0)});
     return true;
   }
 

@@ -75,9 +75,7 @@ std::vector<Tensor> constant_of_shape(const Call& call) {
 std::vector<Tensor> transpose(const Call& call) {
   std::vector<std::int64_t> reversed(call.shape().size());
   std::iota(reversed.rbegin(), reversed.rend(), 0);
-  const auto order = call.node.get_ints("perm", reversed);
-  if (order.size() != call.input(0).shape().size()) fail("perm does not name every axis");
-  return {transposed(call.input(0), order)};
+  return {transposed(call.input(0), call.node.get_ints("perm", reversed))};
 }
 
 std::vector<Tensor> tile(const Call& call) {
@@ -113,7 +111,6 @@ std::vector<Tensor> split(const Call& call) {
   std::int64_t start = 0;
   for (const Value& output : call.outputs) {
     const Shape& shape = output.shape.value();
-    if (start + shape[axis] > data.shape()[axis]) fail("its parts are longer than its input");
     parts.push_back(strided_copy(data, shape, strides, start * strides[axis]).reshaped(shape));
     start += shape[axis];
   }

@@ -155,6 +155,8 @@ TEST(Rebatch, GivesEachRowItsOwnResult) {
       "(float[1,4] x) => (float[] y) <int64 i={0}, int64[1] a={0}> { r = Relu(x)"
       " n = ReduceMean<axes=[1]>(r)  d = Sub(x, n)  s = Shape(x)  b = Gather(s, i)"
       " f = Cast<to=1>(b)  y = Div(d, f) }",
+      "(float[1,4,2] x) => (float[] y) <int64[1] a={0}> { i = ArgMax<axis=1, keepdims=0>(x)"
+      " d = Squeeze(x, a)  y = Gather(d, i) }",
       // Attention as PyTorch exports it: tokens first, and the batch merged with the heads.
       R"((float[1,5,6] x, float[6,6] w, float[6] wb, float[2,5,5] wm) => (float[] y)
          <int64[3] heads={5,2,3}, int64[2] rows={5,6}, int64[3] back={5,1,6}> {
