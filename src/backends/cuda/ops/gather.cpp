@@ -211,11 +211,14 @@ void lower_scatter(Lowering& op) {
     op.alias(0, data);
     return;
   }
-  // Sums are kept in fp32, and so are updates that came in it.
-  const bool wide = reduction != 0 || updates.dtype != data.dtype;
-  // Constant data, such as a tensor of zeros, has no layout or precision worth keeping.
-  const View& model = op.constant(0) != nullptr && updates.rank() == data.rank() ? updates : data;
-  const View y = op.output(0, model.order(), wide ? computed_type(model.dtype) : model.dtype);
+  // Constant data, such as a tensor of zeros, has no layout worth keeping.
+  const bool follows_updates = op.constant(0) != nullptr && updates.rank() == data.rank();
+  const Order order = follows_updates ? updates.order() : data.order();
+  const DType wide = computed_type(data.dtype);
+  // A reduction keeps its running result in the output, which must then not be fp16.
+  const View y = reduction != 0
+                     ? op.scratch(wide, data.shape, order)
+                     : op.output(0, order, updates.dtype == data.dtype ? data.dtype : wide);
   int axis = 0;
   Indexing indexing;
   if (op.node().is("ScatterND")) {
@@ -232,9 +235,38 @@ void lower_scatter(Lowering& op) {
   }
   op.copy(data, y);
   scatter(op, indexing, axis, reduction);
+  if (reduction != 0) op.alias(0, y);
+}
+
+void lower_max_unpool(Lowering& op) {
+  const Node& node = op.node();
+  const View x = op.input(0);
+  const Shape window = node.get_ints("kernel_shape");
+  const Shape steps = node.get_ints("strides", Shape(window.size(), 1));
+  const Shape pads = node.get_ints("pads", Shape(2 * window.size(), 0));
+  if (x.rank() != window.size() + 2 || steps.size() != window.size() ||
+      pads.size() != 2 * window.size() || op.input_shape(1) != x.shape) {
+    fail("the window {} or the indices do not fit the input {}", window, shape_text(x.shape));
+  }
+  Shape shape = x.shape;
+  for (std::size_t axis = 0; axis < window.size(); ++axis) {
+    shape[axis + 2] = (shape[axis + 2] - 1) * steps[axis] + window[axis] - pads[axis] -
+                      pads[axis + window.size()];
+  }
+  // Runtimes differ on which of the two shapes the indices then count in.
+  if (shape != op.output_shape(0)) fail<Unsupported>("output_shape is not {}", shape_text(shape));
+  const View y = op.scratch(x.dtype, {element_count(shape)});
+  op.fill(y, 0);
+  const Shape flat{x.count()};
+  scatter(op, by_element(op.reshape(x, flat), y, op.reshape(op.input(1), flat), 0), 0, 0);
+  op.alias(0, op.reshape(y, shape));
 }
 
 const RegisterOperators kOperators{
+    {"MaxUnpool",
+     {"kernel_shape", "pads", "strides"},
+     lower_max_unpool,
+     "an `output_shape` other than the one that the window implies"},
     {"Gather", {"axis"}, lower_gather},
     {"GatherElements", {"axis"}, lower_gather_elements},
     {"GatherND", {"batch_dims"}, lower_gather_nd, "empty index tuples"},

@@ -7,7 +7,6 @@
 // As in pool.cpp.
 enum { kMax, kAverage, kNorm, kLocalResponse };
 
-using Value = decltype(Args::x)::value;
 constexpr int kRank = decltype(Args::x)::rank;
 
 struct Tap {
@@ -33,9 +32,8 @@ FOVEAL_DEVICE Tap tap_of(const Args& a, const Index<kRank>& out, int number) {
 }
 
 /// `found` is the tap that holds the maximum.
-template <class A>
-FOVEAL_DEVICE void accumulate(const A& a, const Tap& tap, int number, Value value, Value& total,
-                              int& found) {
+template <class Value>
+FOVEAL_DEVICE void accumulate(const Tap& tap, int number, Value value, Value& total, int& found) {
   if constexpr (kKind == kMax && kHasIndices) {
     if (tap.inside && (found < 0 || value > total || value != value)) {
       total = value;
@@ -54,6 +52,7 @@ FOVEAL_DEVICE void accumulate(const A& a, const Tap& tap, int number, Value valu
 
 template <class A>
 FOVEAL_DEVICE void pool(const A& a) {
+  using Value = typename decltype(a.x)::value;
   if (thread_index() >= a.y.count() / kLanes) return;
   const auto out = a.y.template unravel<kLanes>(thread_index());
   Value total[kLanes];
@@ -72,7 +71,7 @@ FOVEAL_DEVICE void pool(const A& a) {
     counted += kCountsPadding ? tap.inside_padding : tap.inside;
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
-      accumulate(a, tap, number, values[lane], total[lane], found[lane]);
+      accumulate(tap, number, values[lane], total[lane], found[lane]);
     }
   }
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/lowering.h"
 #include "backends/cuda/ops/axes.h"
+#include "backends/cuda/ops/reduce.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -87,12 +87,14 @@ void lower_pad(Lowering& op) {
   // Models pad with the lowest float before a MaxPool.
   const Tensor* known = given ? op.constant(2) : &attribute;
   const double size = known != nullptr ? std::abs(only_number(*known, "constant_value")) : 0;
-  const bool overflows = x.dtype == DType::f16 && size > kLargestHalf && std::isfinite(size);
-  View y = op.output(0, x.order(), overflows ? DType::f32 : x.dtype);
+  const bool needs_fp32 =
+      computed_type(x.dtype) == DType::f32 && size > kLargestHalf && std::isfinite(size);
+  const View result = needs_fp32 ? op.scratch(DType::f32, op.output_shape(0), x.order())
+                                 : op.output(0, x.order(), x.dtype);
 
-  const Order order = y.order();
+  const Order order = result.order();
   x = x.permuted(order);
-  y = y.permuted(order);
+  const View y = result.permuted(order);
   before = permuted(before, order);
   const int last = static_cast<int>(y.rank()) - 1;
   const int lanes = x.shape[last] == y.shape[last] ? pack_lanes({x, y}, last) : 1;
@@ -104,6 +106,7 @@ void lower_pad(Lowering& op) {
                 .constant("kMode", mode)
                 .constant("kLanes", lanes)
                 .cover(y.count() / lanes));
+  if (needs_fp32) op.alias(0, result);
 }
 
 void lower_depth_and_space(Lowering& op) {

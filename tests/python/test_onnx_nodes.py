@@ -1,0 +1,108 @@
+"""ONNX's own node test cases, for every operator in docs/operators.md."""
+
+import collections
+import importlib
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case import node as onnx_cases
+
+import foveal
+
+PAGE = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
+# Each operator, and the forms of it that are left to the CPU.
+TABLE = dict(re.findall(r"^\| ([A-Z]\w*) \| (.*) \|$", PAGE, re.MULTILINE))
+TYPES = {onnx.TensorProto.BFLOAT16} | {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code))
+    for code in ("?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+}
+ON_THE_EMULATOR = {"cumsum", "gathernd", "onehot", "scatternd", "tile"}
+
+
+def case_modules():
+    """A module makes its cases when it is imported, so each test imports only its own."""
+    for path in sorted(Path(onnx_cases.__file__).parent.glob("[a-z]*.py")):
+        if TABLE.keys() & set(re.findall(r'"(\w+)"', path.read_text())):
+            marks = [pytest.mark.emulated] if path.stem in ON_THE_EMULATOR else []
+            yield pytest.param(path.stem, marks=marks)
+
+
+def cases_in(module):
+    known = len(onnx_cases._NodeTestCases)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        importlib.import_module(f"{onnx_cases.__name__}.{module}")
+    return [
+        case
+        for case in onnx_cases._NodeTestCases[known:]
+        if "_expanded" not in case.name and all(n.op_type in TABLE for n in case.model.graph.node)
+    ]
+
+
+def has_tensor_types(graph):
+    """False for strings, sequences, optionals, float8 and the types of under 8 bits."""
+    values = [*graph.input, *graph.output]
+    return all(value.type.tensor_type.elem_type in TYPES for value in values)
+
+
+def by_name(values, arrays):
+    return {
+        value.name: onnx.numpy_helper.to_array(array)
+        if isinstance(array, onnx.TensorProto)
+        else np.asarray(array)
+        for value, array in zip(values, arrays, strict=True)
+    }
+
+
+def outcome_of(case, device, folder):
+    graph = case.model.graph
+    if not has_tensor_types(graph):
+        return "not run for their types"
+    path = folder / f"{case.name}.onnx"
+    onnx.save(case.model, path)
+    ((inputs, outputs),) = case.data_sets
+    try:
+        engine = foveal.Engine(path, device=device, precision="fp32", effort="quick", strict=True)
+        got = engine.run(by_name(graph.input, inputs))
+    except foveal.Unsupported:
+        if any(TABLE[node.op_type] for node in graph.node):
+            return "fell back"
+        raise
+    for name, want in by_name(graph.output, outputs).items():
+        rtol = case.rtol
+        if want.dtype.name == "bfloat16":
+            # ONNX's own runner allows this much. foveal returns bfloat16 as float32.
+            want, rtol = want.astype(np.float32), max(rtol, 2**-6)
+        assert (got[name].dtype, got[name].shape) == (want.dtype, want.shape), name
+        if want.dtype.kind == "f":
+            np.testing.assert_allclose(got[name], want, rtol, case.atol, err_msg=name)
+        else:
+            np.testing.assert_array_equal(got[name], want, err_msg=name)
+    return "passed"
+
+
+@pytest.mark.parametrize("module", list(case_modules()))
+def test_node_cases(module, cuda, tmp_path, record_property):
+    names, failures = collections.defaultdict(list), []
+    for case in cases_in(module):
+        try:
+            outcome = outcome_of(case, cuda, tmp_path)
+        except (AssertionError, foveal.Error) as error:
+            outcome = "failed"
+            failures.append(f"{case.name}: {type(error).__name__}: {str(error).strip()[:700]}")
+        names[outcome].append(case.name.removeprefix("test_"))
+    record_property("onnx_node_cases", dict(names))
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
+    if not names["passed"]:
+        pytest.skip("none of its cases runs on the GPU")
+
+
+def test_the_page_lists_the_operators_that_the_code_has(cli):
+    table = cli("operators").stdout
+    assert "| MaxPool |" in table
+    assert PAGE.endswith(table), "docs/operators.md must end with the output of `foveal operators`"
