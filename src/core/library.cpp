@@ -67,6 +67,7 @@ std::vector<fs::path> library_folders(const std::vector<std::string>& wheel_fold
     for (const std::string& wheel : wheel_folders) folders.push_back(packages / wheel);
   }
   folders.push_back(own_folder());
+  folders.push_back(own_folder() / "foveal");  // Where an installation keeps its libraries.
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     if (const auto toolkit = environment(variable)) folders.push_back(fs::path(*toolkit) / "lib64");
   }

@@ -28,6 +28,8 @@ struct Choice {
   View result;
   /// Likeliest first. The first uses no cuDNN, and is the one that runs where nothing is timed.
   std::vector<Candidate> candidates;
+  /// Slow and plain. A candidate whose result differs from this one's is never chosen.
+  Candidate reference;
   /// How many of them Effort::normal times, besides those that use cuDNN.
   std::size_t shortlist = 0;
   double flops = 0;

@@ -60,7 +60,7 @@ std::vector<std::shared_ptr<const CudnnPlan>> find_cudnn_plans(const Gpu& gpu,
                                                                std::size_t count,
                                                                std::size_t workspace_limit);
 
-/// Throws DeviceError if cuDNN refuses it, and Unsupported if it needs compiling but may not be.
+/// Throws DeviceError if cuDNN refuses it, or it needs compiling and may not be.
 std::shared_ptr<const CudnnPlan> restore_cudnn_plan(const Gpu& gpu, const CudnnProblem& problem,
                                                     const std::string& saved, bool may_compile);
 

@@ -60,7 +60,8 @@ int widest_pack(const View& view, int axis) {
 int Expression::add_anchor() { return append(terms, {}); }
 
 int Expression::add_operand(View view) {
-  return append(terms, {.kind = Kind::operand, .type = computed(view.dtype), .view = std::move(view)});
+  return append(terms,
+                {.kind = Kind::operand, .type = computed(view.dtype), .view = std::move(view)});
 }
 
 int Expression::add_number(double number, DType type) {
@@ -79,8 +80,19 @@ int Expression::add_constant(Lowering& op, const Tensor& tensor) {
 }
 
 int Expression::add_call(std::string op, std::vector<int> arguments, DType type) {
-  return append(terms, {.kind = Kind::call, .type = computed(type), .op = std::move(op),
+  return append(terms, {.kind = Kind::call,
+                        .type = computed(type),
+                        .op = std::move(op),
                         .arguments = std::move(arguments)});
+}
+
+void Expression::then(const Expression& next) {
+  const int result = static_cast<int>(terms.size()) - 1;
+  std::vector<int> places;
+  for (Term term : next.terms) {
+    for (int& argument : term.arguments) argument = places[argument];
+    places.push_back(term.kind == Kind::anchor ? result : append(terms, std::move(term)));
+  }
 }
 
 void Expression::map_views(const std::function<View(const View&)>& change) {
@@ -94,7 +106,8 @@ Order Expression::preferred_order(const Shape& shape) const {
   return largest != nullptr ? largest->order() : row_major(shape.size());
 }
 
-void attach(Kernel& kernel, const Expression& expression, std::size_t rank, int lanes, bool coarse) {
+void attach(Kernel& kernel, const Expression& expression, std::size_t rank, int lanes,
+            bool coarse) {
   std::string loads;
   std::string body;
   for (std::size_t index = 0; index < expression.terms.size(); ++index) {
@@ -167,7 +180,8 @@ Kernel elementwise_kernel(Expression expression, const View& result, const Targe
   int run = 0;
   const View* source = largest_operand(expression, y.shape);
   if (target.specialised && source != nullptr && source->strides[last] != 1) {
-    const auto fastest = static_cast<int>(std::ranges::find(source->strides, 1) - source->strides.begin());
+    const auto fastest =
+        static_cast<int>(std::ranges::find(source->strides, 1) - source->strides.begin());
     if (fastest < last && widest_pack(*source, fastest) >= 4) {
       run = y.count() > (1 << 22) ? lanes : std::min(lanes, 2);
       lanes = widest_pack(*source, fastest);

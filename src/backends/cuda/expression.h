@@ -45,6 +45,9 @@ struct Expression {
   /// An elementwise node. `arguments` has a term for each input, or -1 where one is left out.
   int add_node(const Node& node, std::vector<int> arguments, DType type);
 
+  /// Appends `next`, whose anchor becomes this expression's result.
+  void then(const Expression& next);
+
   /// Applies `change` to each operand's view.
   void map_views(const std::function<View(const View&)>& change);
   /// The order of the largest operand that has `shape`, which is the best order for the result.
@@ -56,10 +59,12 @@ bool is_elementwise(const Node& node);
 
 /// Adds the expression's operands, whose views must have the result's shape, to `kernel`, with
 ///
-///     template <int kCount, class V> void evaluate(const Args&, const Index<rank>&, V (&v)[kCount])
+///     template <int kCount, class V> void evaluate(const Args&, const Index<rank>&, V
+///     (&v)[kCount])
 ///
-/// which replaces each `v[i]`, the anchor, by the result `i` steps along the last axis from the index.
-/// kCount must divide `lanes` and that axis's index. `coarse` allows errors as large as fp16's own.
+/// which replaces each `v[i]`, the anchor, by the result `i` steps along the last axis from the
+/// index. kCount must divide `lanes` and that axis's index. `coarse` allows errors as large as
+/// fp16's own.
 void attach(Kernel& kernel, const Expression& expression, std::size_t rank, int lanes, bool coarse);
 
 /// A kernel that writes an expression with no anchor to `result`.

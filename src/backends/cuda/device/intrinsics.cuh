@@ -63,6 +63,11 @@ FOVEAL_DEVICE void await_inputs() {
 #endif
 }
 
+/// __syncthreads() for `threads` threads of the block, on barrier 1 to 15.
+FOVEAL_DEVICE void sync_some(int barrier, int threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 /// The address that the instructions below take for shared memory.
 FOVEAL_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));

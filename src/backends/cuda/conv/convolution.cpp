@@ -1,0 +1,171 @@
+#include "backends/cuda/conv/convolution.h"
+
+#include <algorithm>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/shape.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// How many of foveal's own kernels Effort::normal times.
+constexpr std::size_t kShortlist = 8;
+
+std::string describe(const View& view) {
+  return fmt::format("{}{}{}+{}{}", name_of(view.dtype), view.shape, view.strides, view.offset % 8,
+                     view.buffer->kind == Buffer::Kind::external ? "x" : "");
+}
+
+std::string tuning_key(const Convolution& conv, Precision precision) {
+  std::string key =
+      fmt::format("conv {} {} {} {} {} {} {} {} {} {}", describe(conv.x), describe(conv.y),
+                  conv.window, conv.strides, conv.dilations, conv.pads_before, conv.pads_after,
+                  conv.groups, conv.bias.has_value(), static_cast<int>(precision));
+  for (const Expression::Term& term : conv.epilogue.terms) {
+    key += term.kind == Expression::Term::Kind::operand
+               ? describe(term.view)
+               : fmt::format("{}{}", term.op, term.arguments);
+  }
+  return key;
+}
+
+/// Copies the input if its layout or type would keep the fast kernels from it.
+void make_channels_last(Lowering& op, Convolution& conv, DType dtype) {
+  if (conv.x.dtype == dtype &&
+      (dtype == DType::f16 ? has_aligned_pixels(conv.x) : conv.x.strides[1] == 1)) {
+    return;
+  }
+  Shape padded = conv.x.shape;
+  if (dtype == DType::f16) padded[1] = round_up(padded[1], 8);
+  const View copy =
+      op.scratch(dtype, padded, channels_last(padded.size())).sliced(1, 0, conv.inputs());
+  op.copy(conv.x, copy);
+  conv.x = copy;
+}
+
+/// Takes from each list in turn, so that a shortlist holds the best of every family.
+std::vector<Candidate> interleave(std::vector<Candidate> first, std::vector<Candidate> second) {
+  std::vector<Candidate> all;
+  for (std::size_t index = 0; index < std::max(first.size(), second.size()); ++index) {
+    if (index < first.size()) all.push_back(std::move(first[index]));
+    if (index < second.size()) all.push_back(std::move(second[index]));
+  }
+  return all;
+}
+
+std::vector<Candidate> own_candidates(Lowering& op, Convolution& conv) {
+  const bool half = op.precision() == Precision::fp16;
+  const bool plain =
+      conv.weights && !conv.transposed && conv.window.size() == 2 && conv.x.count() > 0;
+  const bool tensor_cores =
+      plain && half && conv.groups == 1 && op.target().optimizations.has(Optimization::own_conv);
+  if (tensor_cores) {
+    if (std::vector<Candidate> stems = stem_candidates(op, conv); !stems.empty()) return stems;
+  }
+  if (conv.weights && !conv.transposed)
+    make_channels_last(op, conv, half ? DType::f16 : DType::f32);
+  if (tensor_cores) return interleave(patch_candidates(op, conv), split_candidates(op, conv));
+  return plain ? depthwise_candidates(op, conv) : std::vector<Candidate>{};
+}
+
+}  // namespace
+
+std::int64_t Convolution::taps() const { return element_count(window); }
+
+void run_convolution(Lowering& op, Convolution conv) {
+  Choice choice{.result = conv.y, .candidates = own_candidates(op, conv), .shortlist = kShortlist};
+  choice.flops = 2.0 * static_cast<double>((conv.transposed ? conv.x.count() * conv.outputs()
+                                                            : conv.y.count() * conv.inputs()) /
+                                           conv.groups * conv.taps());
+  if (choice.candidates.empty()) choice.candidates.push_back(general_candidate(op, conv));
+  if (op.target().specialised) {
+    choice.key = tuning_key(conv, op.precision());
+    choice.reference = general_candidate(op, conv);
+    std::ranges::move(cudnn_candidates(op, conv), std::back_inserter(choice.candidates));
+  }
+  op.choose(std::move(choice));
+}
+
+bool has_aligned_pixels(const View& view) {
+  View whole_packs = view;
+  whole_packs.shape[1] = 8;
+  return whole_packs.is_vectorizable(1, 8);
+}
+
+View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
+                    std::int64_t count, std::function<void(const float*, float*)> pack) {
+  if (!conv.weights) fail<Error>("weights that are not constant cannot be packed");
+  const auto make = [load = conv.weights->load, pack = std::move(pack), dtype, count] {
+    const Tensor plain = load();
+    const Tensor packed = zeros(DType::f32, {count});
+    pack(plain.values<const float>().data(), packed.values<float>().data());
+    return convert(packed, dtype);
+  };
+  return op.upload(Packed{conv.weights->source, conv.weights->tag + layout, dtype, {count}, make});
+}
+
+View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype) {
+  if (conv.variable_weights) return *conv.variable_weights;
+  const std::int64_t outer = conv.transposed ? conv.inputs() : conv.outputs();
+  const std::int64_t inner = (conv.transposed ? conv.outputs() : conv.inputs()) / conv.groups;
+  const std::int64_t taps = conv.taps();
+  const View flat = packed_weights(op, conv, "channels last", dtype, outer * inner * taps,
+                                   [=](const float* from, float* to) {
+                                     for (std::int64_t row = 0; row < outer * inner; ++row) {
+                                       float* place = to + row / inner * taps * inner + row % inner;
+                                       for (std::int64_t tap = 0; tap < taps; ++tap)
+                                         place[tap * inner] = *from++;
+                                     }
+                                   });
+  Shape shape{outer, inner};
+  shape.insert(shape.end(), conv.window.begin(), conv.window.end());
+  View view = View::over(std::make_shared<Buffer>(), dtype, shape, channels_last(shape.size()));
+  view.buffer = flat.buffer;
+  return view;
+}
+
+View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count) {
+  const Tensor source = conv.bias.value_or(Tensor());
+  return op.upload(Packed{source, "padded", DType::f32, {count}, [source, count] {
+                            std::vector<float> values = to_vector<float>(source);
+                            values.resize(count);
+                            return make_tensor(values);
+                          }});
+}
+
+Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
+                          int lanes) {
+  const Order last = channels_last(4);
+  Expression epilogue = conv.epilogue;
+  epilogue.map_views([&](const View& view) { return view.permuted(last); });
+  View whole_packs = conv.y;
+  whole_packs.shape[1] = lanes;
+
+  Kernel kernel(file, function);
+  kernel.reads("x", conv.x.permuted(last))
+      .writes("y", conv.y.permuted(last))
+      .constant("kInputs", conv.inputs())
+      .constant("kOutputs", conv.outputs())
+      .constant("kWindowY", conv.window[0])
+      .constant("kWindowX", conv.window[1])
+      .constant("kStrideY", conv.strides[0])
+      .constant("kStrideX", conv.strides[1])
+      .constant("kDilationY", conv.dilations[0])
+      .constant("kDilationX", conv.dilations[1])
+      .constant("kStoresPacks", whole_packs.is_vectorizable(1, lanes) ? 1 : 0)
+      .constant("kPackLanes", lanes)
+      .value("pad_top", conv.pads_before[0])
+      .value("pad_left", conv.pads_before[1])
+      .awaits_inputs_itself();
+  attach(kernel, epilogue, 4, lanes, conv.y.dtype == DType::f16);
+  return kernel;
+}
+
+int channel_of_column(int column, int width) {
+  const int base = column / 32 * 32;
+  const int lanes = width - base >= 32 ? 8 : 4;
+  return base + column % 8 / 2 * lanes + (column - base) / 8 * 2 + column % 2;
+}
+
+}  // namespace foveal::cuda

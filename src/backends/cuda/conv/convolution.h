@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backends/cuda/choice.h"
+#include "backends/cuda/expression.h"
+
+namespace foveal::cuda {
+
+/// Constant weights, read only if a kernel that wants them is run.
+struct Weights {
+  /// With `tag`, identifies them.
+  Tensor source;
+  std::string tag;
+  /// Float32 [outputs, inputs a group, window...].
+  std::function<Tensor()> load;
+};
+
+/// A convolution with two or three spatial axes, or a matrix product in that form.
+struct Convolution {
+  /// [batch, channels, space...].
+  View x;
+  View y;
+  /// One of the two, the second as [outputs, inputs a group, window...].
+  std::optional<Weights> weights;
+  std::optional<View> variable_weights;
+  std::optional<Tensor> bias;
+  /// Starts with its anchor. Its operands have y's shape.
+  Expression epilogue;
+
+  Shape window;
+  Shape strides;
+  Shape dilations;
+  Shape pads_before;
+  Shape pads_after;
+  std::int64_t groups = 1;
+  /// Then the weights are [inputs, outputs a group, window...].
+  bool transposed = false;
+
+  std::int64_t inputs() const { return x.shape[1]; }
+  std::int64_t outputs() const { return y.shape[1]; }
+  std::int64_t taps() const;
+  /// Of the result, over the whole batch.
+  std::int64_t pixels() const { return y.count() / outputs(); }
+};
+
+/// Offers every way that suits `conv` to Lowering::choose().
+void run_convolution(Lowering& op, Convolution conv);
+
+// The families of candidates, each likeliest first. Unless the target is specialised they return at
+// most one, which does not depend on the size of the image.
+
+/// Any convolution, in fp32 arithmetic.
+Candidate general_candidate(Lowering& op, const Convolution& conv);
+std::vector<Candidate> depthwise_candidates(Lowering& op, const Convolution& conv);
+/// A network's first layer: a few input channels in any layout.
+std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv);
+std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv);
+std::vector<Candidate> split_candidates(Lowering& op, const Convolution& conv);
+std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv);
+
+// What the families share.
+
+/// Every pixel's channels are adjacent and start on 16 bytes.
+bool has_aligned_pixels(const View& view);
+
+/// Constant weights rearranged by `pack`, which gets Weights::load()'s elements and a zeroed
+/// result.
+View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
+                    std::int64_t count, std::function<void(const float*, float*)> pack);
+/// The weights with their second axis innermost.
+View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype);
+/// `count` floats: the bias, or zeros where there is none.
+View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count);
+
+/// A kernel with what conv/store.cuh needs: `x` and `y` with their channels last, the window's
+/// constants, and the epilogue for packs of `lanes`.
+Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
+                          int lanes);
+
+/// The channel that tensor-core column `column` of a tile `width` wide computes. The order gives
+/// each thread neighbouring channels, so that it stores them straight from its registers.
+int channel_of_column(int column, int width);
+
+}  // namespace foveal::cuda

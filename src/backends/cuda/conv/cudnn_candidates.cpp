@@ -1,0 +1,88 @@
+#include <algorithm>
+
+#include "backends/cuda/conv/convolution.h"
+#include "backends/cuda/cudnn.h"
+
+namespace foveal::cuda {
+namespace {
+
+using Kind = Expression::Term::Kind;
+using Pointwise = CudnnProblem::Pointwise;
+
+bool is_external(const View& view) { return view.buffer->kind == Buffer::Kind::external; }
+
+/// The epilogue as cuDNN's operations, if it is a plain chain of the ones that cuDNN fuses well.
+std::optional<std::vector<Pointwise>> as_pointwise(const Convolution& conv) {
+  const std::vector<Expression::Term>& terms = conv.epilogue.terms;
+  std::vector<Pointwise> chain;
+  for (const Expression::Term* term = &terms.back(); term->kind != Kind::anchor;) {
+    if (term->kind != Kind::call) return std::nullopt;
+    const Expression::Term* from = &terms[term->arguments[0]];
+    if (term->op == "Add") {
+      const Expression::Term* other = &terms[term->arguments[1]];
+      if (from->kind == Kind::operand) std::swap(from, other);
+      const View& view = other->view;
+      if (other->kind != Kind::operand || view.dtype != conv.y.dtype || is_external(view) ||
+          view.strides[1] != 1 || std::ranges::count(view.strides, 0) > 0) {
+        return std::nullopt;
+      }
+      chain.push_back({Pointwise::Kind::add, view});
+    } else if (term->op == "Relu") {
+      chain.push_back({Pointwise::Kind::relu});
+    } else if (term->op == "Sigmoid") {
+      chain.push_back({Pointwise::Kind::sigmoid});
+    } else if (term->op == "SiLU") {
+      chain.push_back({Pointwise::Kind::silu});
+    } else {
+      return std::nullopt;
+    }
+    term = from;
+  }
+  std::ranges::reverse(chain);
+  return chain;
+}
+
+}  // namespace
+
+std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
+  const DType dtype = op.precision() == Precision::fp16 ? DType::f16 : DType::f32;
+  if (!op.target().optimizations.has(Optimization::cudnn) || !conv.weights || conv.transposed ||
+      is_external(conv.x) || conv.x.dtype != dtype || conv.x.strides[1] != 1 ||
+      conv.x.count() == 0) {
+    return {};
+  }
+  CudnnProblem problem{conv.x,          channels_last_weights(op, conv, dtype),
+                       conv.y,          conv.pads_before,
+                       conv.pads_after, conv.strides,
+                       conv.dilations,  op.precision()};
+  Shape per_channel(conv.y.rank(), 1);
+  per_channel[1] = conv.outputs();
+
+  std::vector<Candidate> candidates;
+  std::optional<std::vector<Pointwise>> chain = as_pointwise(conv);
+  if (chain && !is_external(conv.y) && conv.y.dtype == dtype && conv.y.strides[1] == 1) {
+    CudnnProblem fused = problem;
+    fused.epilogue = std::move(*chain);
+    if (conv.bias) {
+      // cuDNN's ready-made kernels know a residual only before the bias.
+      const bool residual = !fused.epilogue.empty() && fused.epilogue[0].operand;
+      fused.epilogue.insert(
+          fused.epilogue.begin() + (residual ? 1 : 0),
+          {Pointwise::Kind::add, op.reshape(op.upload(*conv.bias, dtype), per_channel)});
+    }
+    candidates.push_back({"fused", {}, std::make_shared<const CudnnProblem>(std::move(fused))});
+  }
+
+  problem.y = op.scratch(dtype, conv.y.shape, channels_last(conv.y.rank()));
+  Expression rest;
+  const int sum = rest.add_operand(problem.y);
+  const int bias = rest.add_operand(op.reshape(padded_bias(op, conv, conv.outputs()), per_channel));
+  rest.add_call("Add", {sum, bias}, DType::f32);
+  rest.then(conv.epilogue);
+  Kernel kernel = elementwise_kernel(rest, conv.y, op.target());
+  candidates.push_back(
+      {"unfused", {std::move(kernel)}, std::make_shared<const CudnnProblem>(std::move(problem))});
+  return candidates;
+}
+
+}  // namespace foveal::cuda

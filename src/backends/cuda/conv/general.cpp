@@ -1,0 +1,50 @@
+#include "backends/cuda/conv/convolution.h"
+#include "core/shape.h"
+
+namespace foveal::cuda {
+namespace {
+
+View with_depth(View view) {
+  if (view.rank() == 4) {
+    view.shape.insert(view.shape.begin() + 2, 1);
+    view.strides.insert(view.strides.begin() + 2, 0);
+  }
+  return view;
+}
+
+View as_volume(const View& view) { return with_depth(view).permuted(channels_last(5)); }
+
+}  // namespace
+
+Candidate general_candidate(Lowering& op, const Convolution& conv) {
+  const std::int64_t group_outputs = conv.outputs() / conv.groups;
+  const bool tiles = group_outputs >= 16 && conv.inputs() / conv.groups >= 8;
+  const DType stored = op.precision() == Precision::fp16 ? DType::f16 : DType::f32;
+  Kernel kernel("backends/cuda/conv/general.cuh", tiles ? "tiled" : "direct");
+  kernel.reads("x", as_volume(conv.x))
+      .reads("w", with_depth(channels_last_weights(op, conv, stored)))
+      .reads("bias", padded_bias(op, conv, conv.outputs()))
+      .writes("y", as_volume(conv.y))
+      .constant("kTransposed", conv.transposed ? 1 : 0)
+      .value("group_inputs", conv.inputs() / conv.groups)
+      .value("group_outputs", group_outputs);
+  const auto add = [&kernel](const std::array<std::string_view, 3>& names, Shape sizes, int flat) {
+    if (sizes.size() == 2) sizes.insert(sizes.begin(), flat);
+    for (std::size_t axis = 0; axis < 3; ++axis) kernel.value(names[axis], sizes[axis]);
+  };
+  add({"stride_z", "stride_y", "stride_x"}, conv.strides, 1);
+  add({"dilation_z", "dilation_y", "dilation_x"}, conv.dilations, 1);
+  add({"pad_z", "pad_y", "pad_x"}, conv.pads_before, 0);
+
+  Expression epilogue = conv.epilogue;
+  epilogue.map_views(as_volume);
+  attach(kernel, epilogue, 5, 1, false);
+  if (tiles) {
+    kernel.grid(ceil_div(conv.pixels(), 64), ceil_div(group_outputs, 64), conv.groups);
+  } else {
+    kernel.cover(conv.y.count());
+  }
+  return {"fp32", {std::move(kernel)}};
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,240 @@
+// Convolution on tensor cores that reads each input pixel once a tile, not once a tap.
+//
+// The padded images are cut into strips and read as one long row of positions, `pitch` to a line. A
+// tap is then a fixed shift along that row, so a tile's input is one run of it: the patch.
+// Positions in the padding give results that are thrown away. A stride splits the input into
+// phases, each with a patch of its own.
+//
+// Shared memory holds a patch as planes of 8 channels, 16 bytes a position. Any 8 positions in a
+// row are a matrix that ldmatrix or wgmma can read, wherever they start.
+//
+// A team of warpgroups walks its share of the tiles, a chunk of channels at a time, through a ring
+// of stages; where kAhead equals kStages it has one tile, and loads it all at once. The teams of a
+// block share weights that stay resident; otherwise weights ride the ring too.
+#pragma once
+
+#include "backends/cuda/conv/store.cuh"
+
+constexpr int kTeamThreads = kThreads / kTeams;
+constexpr int kTile = kTeamThreads / 128 * kRows * 64;
+constexpr int kPlanes = kChunk / 8;
+/// The planes of one phase row, which are neighbours in the input too.
+constexpr int kAcross = kPlanes * kPhasesX;
+constexpr int kPieces = kPhasesY * kLength * kAcross;
+constexpr int kPiecesEach = (kPieces + kTeamThreads - 1) / kTeamThreads;
+constexpr int kStepBytes = kWidth * 32;
+constexpr int kChunkWeightBytes = kChunk / 16 * kTaps * kStepBytes;
+constexpr int kPatchBytes = (kPhasesY * kAcross * kPlaneBytes + 127) / 128 * 128;
+constexpr int kStageBytes = kPatchBytes + (kResident ? 0 : kChunkWeightBytes);
+constexpr int kBiasBytes = (kWidth * 4 + 127) / 128 * 128;
+constexpr int kRingsAt = kBiasBytes + (kResident ? kChunks * kChunkWeightBytes : 0);
+
+struct Position {
+  int image;
+  int line;
+  int column;
+  /// Where the strip starts.
+  int left;
+
+  FOVEAL_DEVICE static Position at(const Args& a, u32 position) {
+    if (kLinear) return {0, 0, static_cast<int>(position), 0};
+    const u32 lines = position / u32(a.pitch);
+    const u32 strips = lines / u32(a.lines);
+    return {static_cast<int>(strips / u32(a.strips)), static_cast<int>(lines % u32(a.lines)),
+            static_cast<int>(position % u32(a.pitch)),
+            static_cast<int>(strips % u32(a.strips)) * a.strip_width};
+  }
+};
+
+/// Fills the ring, kAhead stages in front of the multiplication.
+struct Loader {
+  int thread;
+  int tile;
+  u32 ring;
+  const u8* weights;
+  int chunk = 0;
+  int stage = 0;
+  /// Where each of this thread's 16-byte pieces of the tile starts in x, or -1 in the padding.
+  index_t sources[kPiecesEach];
+
+  FOVEAL_DEVICE void locate(const Args& a) {
+#pragma unroll
+    for (int item = 0; item < kPiecesEach; ++item) {
+      const u32 piece = item * kTeamThreads + thread;
+      const u32 across = piece % kAcross;
+      const u32 along = piece / kAcross;
+      const auto at = Position::at(a, tile * kTile + (kPhasesY > 1 ? along % kLength : along));
+      const int y = at.line * kStrideY + (kPhasesY > 1 ? along / kLength : 0) - a.pad_top;
+      const int x = (at.left + at.column) * kStrideX + across / kPlanes - a.pad_left;
+      const bool inside =
+          at.image < a.x.size[0] && u32(y) < u32(a.x.size[1]) && u32(x) < u32(a.x.size[2]);
+      sources[item] = inside ? at.image * a.x.stride[0] + y * a.x.stride[1] + x * a.x.stride[2] +
+                                   index_t(across % kPlanes * 8)
+                             : -1;
+    }
+  }
+
+  FOVEAL_DEVICE void load_weights(int into, int which) const {
+    copy_block_async<kChunkWeightBytes, kTeamThreads>(ring + into * kStageBytes + kPatchBytes,
+                                                      weights + which * kChunkWeightBytes, thread);
+  }
+
+  /// Always commits a group, so that waiting can count them.
+  FOVEAL_DEVICE void load_next(const Args& a, bool with_weights) {
+    if (tile < a.tiles) {
+      const half* channels = a.x.data + chunk * kChunk;
+#pragma unroll
+      for (int item = 0; item < kPiecesEach; ++item) {
+        const u32 piece = item * kTeamThreads + thread;
+        if (kPieces % kTeamThreads != 0 && item == kPiecesEach - 1 && piece >= kPieces) break;
+        const u32 across = piece % kAcross;
+        const u32 along = piece / kAcross;
+        const u32 plane = (kPhasesY > 1 ? along / kLength * kAcross : 0) + across;
+        int bytes = sources[item] < 0 ? 0 : 16;
+        if (kInputs % kChunk != 0) {
+          const int left = kInputs - chunk * kChunk - static_cast<int>(across % kPlanes) * 8;
+          bytes = max(min(bytes, left * 2), 0);
+        }
+        copy_async(ring + stage * kStageBytes + plane * kPlaneBytes +
+                       (kPhasesY > 1 ? along % kLength : along) * 16,
+                   bytes != 0 ? channels + sources[item] : a.x.data, bytes);
+      }
+      if (!kResident && with_weights) load_weights(stage, chunk);
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+      if (kChunks == 1 || ++chunk == kChunks) {
+        chunk = 0;
+        tile += gridDim.x / kSlices * kTeams;
+        if (kAhead < kStages) locate(a);
+      }
+    }
+    commit_copies();
+  }
+};
+
+/// Where a tap's rows start in a patch.
+FOVEAL_DEVICE constexpr int tap_offset(int tap) {
+  const int y = tap / kWindowX * kDilationY;
+  const int x = tap % kWindowX * kDilationX;
+  return (y % kStrideY * kAcross + x % kStrideX * kPlanes) * kPlaneBytes +
+         (y / kStrideY * kPitch + x / kStrideX) * 16;
+}
+
+using Sums = float[kRows][kWidth / 8][4];
+
+/// `rows` is the warpgroup's first position in the patch. On Hopper it only starts the products.
+FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
+#ifdef FOVEAL_WARPGROUPS
+  const u64 left = matrix_descriptor(rows, kPlaneBytes);
+  const u64 right = matrix_descriptor(weights, kWidth * 16);
+  begin_products();
+#pragma unroll
+  for (int step = 0; step < kChunk / 16 * kTaps; ++step) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      const int offset = step / kTaps * 2 * kPlaneBytes + tap_offset(step % kTaps) + row * 64 * 16;
+      multiply_async(sums[row], left + offset / 16, right + step * kStepBytes / 16);
+    }
+  }
+  commit_products();
+#else
+  const u32 lane = threadIdx.x % 32;
+  rows += (threadIdx.x / 32 % 4 * 16 + lane % 16) * 16 + lane / 16 * kPlaneBytes;
+#pragma unroll(kTaps > 1 ? 1 : 4)
+  for (int step = 0; step < kChunk / 16; ++step) {
+#pragma unroll
+    for (int tap = 0; tap < kTaps; ++tap) {
+      u32 matrices[kRows][4];
+#pragma unroll
+      for (int row = 0; row < kRows; ++row) {
+        load_matrices(matrices[row],
+                      rows + step * 2 * kPlaneBytes + tap_offset(tap) + row * 64 * 16);
+      }
+      multiply_step(sums, matrices, weights + (step * kTaps + tap) * kStepBytes);
+    }
+  }
+#endif
+}
+
+#ifndef FOVEAL_WARPGROUPS
+// mma.sync is done when it returns.
+FOVEAL_DEVICE void publish_to_tensor_cores() {}
+template <int kPending>
+FOVEAL_DEVICE void await_products() {}
+FOVEAL_DEVICE void pin(Sums&) {}
+#endif
+
+FOVEAL_DEVICE void patch(const Args& a) {
+  // The shuffle tells the compiler that a warp agrees on it, as wgmma's descriptors must.
+  const int group = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / 128), 0);
+  const int team = kTeams > 1 ? group / (kTeamThreads / 128) : 0;
+  const int first_row = group % (kTeamThreads / 128) * kRows * 64;
+  // Blocks that read the same pixels are neighbours, so that they run at the same time.
+  const int slice = blockIdx.x % kSlices;
+  const int first_tile = team * (gridDim.x / kSlices) + blockIdx.x / kSlices;
+  const u32 shared = shared_address(dynamic_shared());
+  const u32 ring = shared + kRingsAt + team * kStages * kStageBytes;
+  const u8* weights =
+      reinterpret_cast<const u8*>(a.w.data) + index_t(slice) * kChunks * kChunkWeightBytes;
+  Loader loader{static_cast<int>(threadIdx.x % kTeamThreads), first_tile, ring, weights};
+
+  copy_block_async<kWidth * 4, kThreads>(shared, a.bias.data + slice * kWidth, threadIdx.x);
+  if (kResident) {
+    copy_block_async<kChunks * kChunkWeightBytes, kThreads>(shared + kBiasBytes, weights,
+                                                            threadIdx.x);
+  } else {
+#pragma unroll 1
+    for (int stage = 0; stage < kAhead; ++stage) loader.load_weights(stage, stage % kChunks);
+  }
+  commit_copies();
+  loader.locate(a);
+  await_inputs();
+#pragma unroll 1
+  for (int stage = 0; stage < kAhead; ++stage) loader.load_next(a, false);
+  await_copies<kAhead>();
+  publish_to_tensor_cores();
+  __syncthreads();
+
+  Writer writer;
+  int stage = 0;
+#pragma unroll 1
+  for (int tile = first_tile; tile < a.tiles; tile += gridDim.x / kSlices * kTeams) {
+    Sums sums;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      start_from_bias(sums[row], reinterpret_cast<const float*>(dynamic_shared()));
+    }
+    pin(sums);
+#pragma unroll 1
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      await_copies<kAhead - 1>();
+      publish_to_tensor_cores();
+      // Past this, the stage has landed, and the whole team is done with the one to be refilled.
+      kTeams > 1 ? sync_some(team + 1, kTeamThreads) : __syncthreads();
+      const u32 patch = ring + stage * kStageBytes;
+      multiply_chunk(
+          sums, patch + first_row * 16,
+          kResident ? shared + kBiasBytes + chunk * kChunkWeightBytes : patch + kPatchBytes);
+      kAhead < kStages ? loader.load_next(a, true) : commit_copies();
+      await_products<kLag>();
+      stage = stage + 1 == kStages ? 0 : stage + 1;
+    }
+    await_products<0>();
+    pin(sums);
+
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      Pixel pixels[2];
+#pragma unroll
+      for (int half_row = 0; half_row < 2; ++half_row) {
+        const auto at =
+            Position::at(a, tile * kTile + first_row + row * 64 + threadIdx.x / 32 % 4 * 16 +
+                                half_row * 8 + threadIdx.x % 32 / 4);
+        pixels[half_row] = Pixel::at(a, at.image, at.line, at.left + at.column,
+                                     kLinear || at.column < a.strip_width);
+      }
+      writer.store_rows(a, pixels, slice * kWidth, sums[row]);
+    }
+  }
+  await_copies<0>();
+  writer.finish(a);
+}

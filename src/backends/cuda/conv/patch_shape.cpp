@@ -1,0 +1,205 @@
+#include "backends/cuda/conv/patch_shape.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "core/shape.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// A kernel for any size is shaped for this many positions, in strips of this width.
+constexpr std::int64_t kNominalPositions = 8192;
+constexpr std::int64_t kNominalStrip = 30;
+constexpr std::size_t kMostShapes = 20;
+
+/// The lines (or columns) that one image takes. Where a stride of 1 allows it, the padding after
+/// one line is also the padding before the next.
+std::int64_t span(const Convolution& conv, int axis, bool shares) {
+  const std::int64_t results = conv.y.shape[axis + 2];
+  const std::int64_t reach = (conv.window[axis] - 1) * conv.dilations[axis] / conv.strides[axis];
+  if (!shares || conv.strides[axis] != 1) return results + reach;
+  const std::int64_t pad = conv.pads_before[axis];
+  return std::min(results + reach,
+                  std::max({conv.x.shape[axis + 2] + pad, results + reach - pad, results}));
+}
+
+PatchLayout lay_out(const Convolution& conv, std::int64_t strip_width, bool linear) {
+  const auto extent = [&](int axis) { return (conv.window[axis] - 1) * conv.dilations[axis]; };
+  const std::int64_t columns = conv.y.shape[3];
+  PatchLayout layout{.linear = linear, .strip_width = strip_width == 0 ? columns : strip_width};
+  layout.strips = ceil_div(columns, layout.strip_width);
+  layout.pitch = strip_width == 0 ? span(conv, 1, true) : strip_width + extent(1) / conv.strides[1];
+  layout.lines = span(conv, 0, true);
+  layout.positions =
+      (conv.y.shape[0] * layout.strips * layout.lines - layout.lines + conv.y.shape[2]) *
+      layout.pitch;
+  layout.halo = extent(0) / conv.strides[0] * layout.pitch + extent(1) / conv.strides[1];
+  layout.phases_y = static_cast<int>(std::min(conv.strides[0], extent(0) + 1));
+  layout.phases_x = static_cast<int>(std::min(conv.strides[1], extent(1) + 1));
+  return layout;
+}
+
+std::vector<PatchLayout> layouts_for(const Convolution& conv, const Target& target, bool linear) {
+  if (conv.taps() == 1) return {lay_out(conv, 0, linear)};
+  if (!target.specialised) return {lay_out(conv, kNominalStrip, false)};
+  std::vector<PatchLayout> layouts{lay_out(conv, 0, false)};
+  std::set<std::int64_t> widths;
+  for (const std::int64_t wanted : {10, 20, 40}) {
+    const std::int64_t strips = ceil_div(conv.y.shape[3], wanted);
+    if (strips > 1) widths.insert(ceil_div(conv.y.shape[3], strips));
+  }
+  for (const std::int64_t width : widths) layouts.push_back(lay_out(conv, width, false));
+  return layouts;
+}
+
+/// Multiples of 16 up to `most` that cover `count` in equal parts with little waste.
+std::set<int> even_parts(std::int64_t count, int most) {
+  std::set<int> sizes;
+  for (const int limit : {16, 32, 48, 64, 96, 128, 160, 256}) {
+    if (limit <= most)
+      sizes.insert(static_cast<int>(round_up(ceil_div(count, ceil_div(count, limit)), 16)));
+  }
+  return sizes;
+}
+
+/// Completes `shape`, or returns false if it does not fit.
+bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool warpgroups) {
+  const PatchLayout& layout = shape.layout;
+  shape.chunks = static_cast<int>(ceil_div(conv.inputs(), shape.chunk));
+  shape.slices = static_cast<int>(ceil_div(conv.outputs(), shape.width));
+  const std::int64_t length = shape.tile() + layout.halo;
+  const int across = shape.chunk / 8 * layout.phases_x;
+  const std::int64_t pieces =
+      ceil_div(layout.phases_y * length * across, std::int64_t{shape.groups} * 128);
+  const std::int64_t registers = shape.rows * shape.width / 2 + pieces + (warpgroups ? 40 : 56);
+  const int sm_threads = shape.threads() * shape.blocks_per_sm;
+  if (pieces > 32 || sm_threads > 1024 || registers > std::min(65536 / sm_threads, 240) ||
+      conv.taps() * shape.chunk / 16 * shape.rows > 160) {
+    return false;
+  }
+
+  // Skewed so that the 8 pieces that are stored together fall in different banks.
+  const int skew = across == 2 ? 4 : across == 4 ? 2 : 1;
+  shape.plane_bytes = (round_up(length - skew, 8) + skew) * 16;
+  const std::int64_t patch_bytes = round_up(shape.plane_bytes * across * layout.phases_y, 128);
+  const std::int64_t chunk_weights = conv.taps() * shape.chunk * shape.width * 2;
+  const std::int64_t stage_bytes = patch_bytes + (shape.resident ? 0 : chunk_weights);
+  const std::int64_t fixed_bytes = round_up(std::int64_t{shape.width} * 4, 128) +
+                                   (shape.resident ? shape.chunks * chunk_weights : 0);
+  // Each resident block also costs 1 KiB, and the first one's is not in the limit.
+  const auto budget =
+      static_cast<std::int64_t>(target.shared_bytes + 1024) / shape.blocks_per_sm - 1024;
+  const std::int64_t room = (budget - fixed_bytes) / shape.teams / stage_bytes;
+
+  const std::int64_t positions = target.specialised ? layout.positions : kNominalPositions;
+  const std::int64_t tiles = ceil_div(positions, shape.tile());
+  const std::int64_t workers =
+      std::max(target.multiprocessors * shape.blocks_per_sm / shape.slices, 1) *
+      std::int64_t{shape.teams};
+  const std::int64_t rounds = ceil_div(tiles, workers);
+  if (target.specialised && rounds == 1 && room >= shape.chunks && shape.chunks <= 16) {
+    if (!shape.resident || shape.teams > 1) return false;  // Another shape is its equal.
+    shape.stages = shape.ahead = shape.chunks;
+    shape.lag = warpgroups ? 1 : 0;
+  } else {
+    if (room < 2) return false;
+    shape.stages = static_cast<int>(std::min<std::int64_t>(room, stage_bytes < 12000 ? 6 : 4));
+    shape.lag = warpgroups && shape.stages > 3 && shape.chunks > 1 ? 1 : 0;
+    shape.ahead = shape.stages - 1 - shape.lag;
+  }
+  shape.shared_bytes = fixed_bytes + std::int64_t{shape.teams} * shape.stages * stage_bytes;
+
+  // A tile's cycles on each of a multiprocessor's pipes.
+  const auto real = [](auto number) { return static_cast<double>(number); };
+  const double steps =
+      real(conv.taps() * shape.chunks * shape.chunk / 16 * shape.rows * shape.groups);
+  const double loaded = real(shape.chunks * stage_bytes);
+  const double tensor =
+      steps * (warpgroups ? std::max(shape.width / 2.0, 16 + shape.width / 4.0)
+                          : std::max(shape.width * 0.85, 16 + real(shape.width) / shape.rows)) +
+      loaded / 256;
+  const double memory = (loaded + real(shape.tile() * shape.width * 2)) / 32;
+  const double issue =
+      shape.groups * (real(pieces) * (layout.linear ? 6 : 20) +
+                      shape.rows * (shape.width * 2.5 + 60) + 40.0 * shape.chunks) +
+      loaded / 512;
+  const double busiest = std::max({tensor, memory, issue});
+  const double per_sm = std::ceil(real(tiles * shape.slices) / target.multiprocessors);
+  const double waiting =
+      shape.ahead < shape.stages
+          ? shape.chunks * std::max(700.0 / shape.ahead - tensor / shape.chunks, 80.0)
+          : 0;
+  const double alone = tensor + 2 * issue / shape.groups + waiting + 300;
+  const double start = 900 + real(stage_bytes) / 40 + real(fixed_bytes) / 120;
+  shape.cycles = start + std::max(per_sm * (busiest + 0.25 * (tensor + memory + issue - busiest)),
+                                  real(rounds) * alone);
+  return true;
+}
+
+}  // namespace
+
+std::int64_t PatchShape::tiles() const { return ceil_div(layout.positions, tile()); }
+
+std::int64_t PatchShape::blocks(const Target& target) const {
+  const std::int64_t most = std::max(target.multiprocessors * blocks_per_sm / slices, 1);
+  return std::min(most, tiles()) * slices;
+}
+
+std::string PatchShape::name() const {
+  return fmt::format("{}x{}x{} r{} t{} b{} s{}{} w{}", tile(), width, chunk, rows, teams,
+                     blocks_per_sm, stages, resident ? "R" : "",
+                     layout.strips > 1 ? layout.strip_width : 0);
+}
+
+std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target& target,
+                                          bool linear, bool warpgroups) {
+  struct Occupancy {
+    int teams;
+    int blocks_per_sm;
+  };
+  const std::set<int> widths = even_parts(conv.outputs(), warpgroups ? 256 : 128);
+  const std::set<int> chunks = even_parts(conv.inputs(), 128);
+  std::vector<PatchShape> shapes;
+  for (const PatchLayout& layout : layouts_for(conv, target, linear)) {
+    for (const auto [teams, blocks] :
+         {Occupancy{1, 2}, {1, 1}, {1, 3}, {1, 4}, {2, 1}, {3, 1}, {4, 1}}) {
+      for (const auto& [rows, groups] : {std::pair{1, 1}, {2, 1}, {4, 1}, {1, 2}, {2, 2}}) {
+        for (const int width : widths) {
+          for (const int chunk : chunks) {
+            for (const bool resident : {true, false}) {
+              PatchShape shape{layout, width, rows, groups, teams, blocks, chunk, resident};
+              if ((resident || teams == 1) && fit(shape, conv, target, warpgroups))
+                shapes.push_back(shape);
+            }
+          }
+        }
+      }
+    }
+  }
+
+  // The model is rough, so a shape counts as slower for each trait that it shares with one taken.
+  std::vector<PatchShape> ranked;
+  const std::size_t wanted = target.specialised ? kMostShapes : 1;
+  while (!shapes.empty() && ranked.size() < wanted) {
+    const PatchShape best =
+        ranked.emplace_back(*std::ranges::min_element(shapes, {}, &PatchShape::cycles));
+    std::erase_if(shapes, [&](const PatchShape& shape) {
+      return shape.tile() == best.tile() && shape.width == best.width &&
+             shape.teams == best.teams && shape.chunk == best.chunk &&
+             shape.layout.strips == best.layout.strips &&
+             shape.blocks(target) == best.blocks(target);
+    });
+    for (PatchShape& shape : shapes) {
+      if (shape.tile() == best.tile() && shape.width == best.width) shape.cycles *= 1.08;
+      if (shape.teams == best.teams && shape.blocks_per_sm == best.blocks_per_sm)
+        shape.cycles *= 1.02;
+    }
+  }
+  return ranked;
+}
+
+}  // namespace foveal::cuda

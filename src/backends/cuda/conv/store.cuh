@@ -1,0 +1,168 @@
+// The end of every convolution kernel: the epilogue, the check for overflow, and the store.
+#pragma once
+
+constexpr int kTaps = kWindowY * kWindowX;
+
+/// A pixel of the result. One that lies outside has coordinates of 0, so that the epilogue can load
+/// its operands without a branch, and all of a tile's loads are in flight together.
+struct Pixel {
+  int image;
+  int y;
+  int x;
+  bool inside;
+
+  FOVEAL_DEVICE static Pixel at(const Args& a, int image, int y, int x, bool wanted = true) {
+    const bool inside = wanted && image < a.y.size[0] && y < a.y.size[1] && x < a.y.size[2];
+    return {inside ? image : 0, inside ? y : 0, inside ? x : 0, inside};
+  }
+};
+
+/// Applies the epilogue to the kLanes channels from `channel`.
+template <int kLanes>
+FOVEAL_DEVICE void activate(const Args& a, const Pixel& pixel, int channel,
+                            float (&values)[kLanes]) {
+  if constexpr (kOutputs % kPackLanes == 0) {
+    evaluate(a, {pixel.image, pixel.y, pixel.x, min(channel, kOutputs - kLanes)}, values);
+  } else {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      float one[1] = {values[lane]};
+      evaluate(a, {pixel.image, pixel.y, pixel.x, min(channel + lane, kOutputs - 1)}, one);
+      values[lane] = one[0];
+    }
+  }
+}
+
+/// Stores results, and remembers whether any was infinite or NaN in fp16.
+struct Writer {
+  /// The sum of every stored half times zero.
+  u32 poison = 0;
+
+  template <int kLanes>
+  FOVEAL_DEVICE void store(const Args& a, const Pixel& pixel, int channel,
+                           const float (&values)[kLanes]) {
+    using Stored = typename decltype(a.y)::stored;
+    if (!pixel.inside || channel >= kOutputs) return;
+    const index_t at = a.y.offset({pixel.image, pixel.y, pixel.x, channel});
+    if constexpr (kStoresPacks && kLanes > 1) {
+      if (kOutputs % kLanes == 0 || channel + kLanes <= kOutputs) {
+        if constexpr (is_same<Stored, half>) {
+          Pack<u32, kLanes / 2> words;
+#pragma unroll
+          for (int word = 0; word < kLanes / 2; ++word) {
+            words.at[word] = pack_halves(values[2 * word], values[2 * word + 1]);
+            poison = fma_halves(words.at[word], 0, poison);
+          }
+          *reinterpret_cast<Pack<u32, kLanes / 2>*>(a.y.data + at) = words;
+        } else {
+          a.y.store_pack(at, values);
+        }
+        return;
+      }
+    }
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (kOutputs % kLanes != 0 && channel + lane >= kOutputs) break;
+      a.y.data[at + lane * a.y.stride[3]] = static_cast<Stored>(values[lane]);
+      if (is_same<Stored, half>) poison = fma_halves(pack_halves(values[lane], 0), 0, poison);
+    }
+  }
+
+  FOVEAL_DEVICE void finish(const Args& a) const {
+    if ((poison & 0x7fff7fff) != 0) a.fault.raise(Fault::overflow);
+  }
+
+  /// A warp's 16 rows of tensor-core sums, whose columns are in channel_of_column()'s order. This
+  /// thread holds rows `lane / 4` and `lane / 4 + 8`, which are `pixels`.
+  template <int kBlocks>
+  FOVEAL_DEVICE void store_rows(const Args& a, const Pixel (&pixels)[2], int first_channel,
+                                float (&sums)[kBlocks][4]) {
+    // A batch of loads, then of stores: the compiler may not move a load above a store.
+    constexpr int kBatch = 8;
+#pragma unroll
+    for (int first = 0; first < kBlocks; first += kBatch) {
+#pragma unroll
+      for (int pass = 0; pass < 2; ++pass) {
+#pragma unroll
+        for (int block = first; block < first + kBatch; block += 4) {
+          if (block + 4 <= kBlocks) {
+            visit<8>(a, pixels, first_channel, sums, block, pass == 1);
+          } else if (block < kBlocks) {
+            visit<4>(a, pixels, first_channel, sums, block, pass == 1);
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  template <int kLanes, int kBlocks>
+  FOVEAL_DEVICE void visit(const Args& a, const Pixel (&pixels)[2], int first_channel,
+                           float (&sums)[kBlocks][4], int block, bool stores) {
+    const int channel = first_channel + block * 8 + static_cast<int>(threadIdx.x % 4) * kLanes;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      float values[kLanes];
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) {
+        values[lane] = sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2];
+      }
+      if (stores) {
+        store(a, pixels[row], channel, values);
+        continue;
+      }
+      activate(a, pixels[row], channel, values);
+#pragma unroll
+      for (int lane = 0; lane < kLanes; ++lane) {
+        sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2] = values[lane];
+      }
+    }
+  }
+};
+
+/// Starts a warp's 16 rows of sums from `bias`, which holds the tile's channels in their own order.
+template <int kBlocks>
+FOVEAL_DEVICE void start_from_bias(float (&sums)[kBlocks][4], const float* bias) {
+#pragma unroll
+  for (int block = 0; block < kBlocks; block += 2) {
+    const int base = block / 4 * 32;
+    const int lanes = kBlocks * 8 - base >= 32 ? 8 : 4;
+    const auto four = *reinterpret_cast<const Pack<float, 4>*>(
+        bias + base + threadIdx.x % 4 * lanes + block % 4 * 2);
+#pragma unroll
+    for (int item = 0; item < 8; ++item)
+      sums[block + item / 4][item % 4] = four.at[item / 4 * 2 + item % 2];
+  }
+}
+
+/// Starts copying kBytes, a multiple of 16, to shared memory with kCopiers threads.
+template <int kBytes, int kCopiers>
+FOVEAL_DEVICE void copy_block_async(u32 to, const void* from, int thread) {
+  constexpr int kRounds = (kBytes / 16 + kCopiers - 1) / kCopiers;
+#pragma unroll(kRounds <= 12 ? kRounds : 4)
+  for (int round = 0; round < kRounds; ++round) {
+    const int at = (round * kCopiers + thread) * 16;
+    if (kBytes / 16 % kCopiers == 0 || at < kBytes) {
+      copy_async(to + at, static_cast<const u8*>(from) + at, 16);
+    }
+  }
+}
+
+/// Multiplies kRows blocks of 16 rows by one step of weights: 16 channels of kBlocks * 8 columns,
+/// laid out as [2][columns][8].
+template <int kRows, int kBlocks>
+FOVEAL_DEVICE void multiply_step(float (&sums)[kRows][kBlocks][4], const u32 (&rows)[kRows][4],
+                                 u32 weights) {
+  const u32 lane = threadIdx.x % 32;
+  weights += (lane / 8 % 2 * kBlocks * 8 + lane / 16 * 8 + lane % 8) * 16;
+#pragma unroll
+  for (int block = 0; block < kBlocks; block += 2) {
+    u32 columns[4];
+    load_matrices(columns, weights + block * 128);
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      multiply_16x8x16(sums[row][block], rows[row], columns[0], columns[1]);
+      multiply_16x8x16(sums[row][block + 1], rows[row], columns[2], columns[3]);
+    }
+  }
+}

@@ -1,0 +1,187 @@
+#include <algorithm>
+#include <map>
+
+#include "backends/cuda/plan/replay.h"
+#include "backends/cuda/plan/trial.h"
+#include "core/error.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "core/parallel.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// A chain of foveal's own kernels overlaps its launches, and a cuDNN kernel in it ends that for
+/// its neighbours too, which timing it alone does not show. cuDNN also cannot report an overflow.
+constexpr double kCudnnHandicapMs = 0.0005;
+
+/// The steps that share a tuning key, and their common answer.
+struct Question {
+  const Step* step = nullptr;
+  std::string store_key;
+  std::string winner;
+  std::shared_ptr<const CudnnPlan> cudnn;
+  std::vector<Step> reference;
+  std::vector<Trial> trials;
+};
+
+const Choice& choice_of(const Step& step) {
+  if (!step.choice) fail<Error>("step \"{}\" has no choice to make", step.name);
+  return *step.choice;
+}
+
+class Tuner {
+ public:
+  explicit Tuner(const std::shared_ptr<Toolbox>& tools)
+      : tools_(tools), thorough_(tools->options().effort == Effort::thorough) {}
+
+  void tune(Plan& plan) {
+    for (const Step& step : plan.steps) {
+      if (step.choice)
+        questions_.try_emplace(step.choice->key, Question{&step, store_key(*step.choice)});
+    }
+    std::vector<Question*> open;
+    for (auto& entry : questions_) open.push_back(&entry.second);
+    parallel_for(open.size(), [&](std::size_t index) { recall(*open[index]); });
+    std::erase_if(open, [](const Question* question) { return !question->winner.empty(); });
+    if (!open.empty()) answer(open);
+
+    std::vector<Step> settled;
+    for (const Step& step : plan.steps) {
+      if (!step.choice) {
+        settled.push_back(step);
+        continue;
+      }
+      const Question& question = questions_.at(step.choice->key);
+      const auto winner =
+          std::ranges::find(step.choice->candidates, question.winner, &Candidate::name);
+      std::ranges::move(steps_for(step, *winner, question.cudnn), std::back_inserter(settled));
+    }
+    plan.steps = std::move(settled);
+    plan.tuned = true;
+    // While the trials still hold the winners' code and weights.
+    std::vector<Step*> steps;
+    for (Step& step : plan.steps) steps.push_back(&step);
+    load_steps(steps, *tools_, true, false);
+  }
+
+ private:
+  std::size_t workspace_limit() const {
+    return tools_->options().workspace_limit.value_or(std::size_t{256} << 20);
+  }
+
+  std::string store_key(const Choice& choice) const {
+    std::string text = fmt::format("{} {} {}", choice.key, thorough_, workspace_limit());
+    for (const Candidate& candidate : choice.candidates) text += candidate.name;
+    return "choice-" + content_hash(text);
+  }
+
+  /// A stored answer is the winner's name and, after a newline, its cuDNN plan.
+  void recall(Question& question) const {
+    const Choice& choice = choice_of(*question.step);
+    if (choice.candidates.size() == 1) question.winner = choice.candidates[0].name;
+    const std::optional<std::string> stored = tools_->store().find(question.store_key);
+    if (!stored) return;
+    const std::string name = stored->substr(0, stored->find('\n'));
+    const auto candidate = std::ranges::find(choice.candidates, name, &Candidate::name);
+    if (candidate == choice.candidates.end()) return;
+    try {
+      if (candidate->cudnn) {
+        question.cudnn =
+            restore_cudnn_plan(tools_->gpu(), *candidate->cudnn, stored->substr(name.size() + 1),
+                               !tools_->options().frozen);
+      }
+      question.winner = name;
+    } catch (const DeviceError& error) {
+      log(LogLevel::debug, "{} is tuned again: {}", question.step->name, error.what());
+    }
+  }
+
+  void gather_trials(Question& question, bool has_cudnn) const {
+    const Step& step = *question.step;
+    const Choice& choice = choice_of(step);
+    question.reference = steps_for(step, choice.reference, nullptr);
+    for (std::size_t index = 0; index < choice.candidates.size(); ++index) {
+      const Candidate& candidate = choice.candidates[index];
+      if (!candidate.cudnn) {
+        if (thorough_ || index < choice.shortlist)
+          question.trials.push_back({steps_for(step, candidate, nullptr)});
+      } else if (has_cudnn) {
+        for (auto& plan : find_cudnn_plans(tools_->gpu(), *candidate.cudnn, thorough_ ? 8 : 3,
+                                           workspace_limit())) {
+          question.trials.push_back({steps_for(step, candidate, std::move(plan))});
+        }
+      }
+    }
+  }
+
+  bool can_use_cudnn() const {
+    if (!tools_->target().optimizations.has(Optimization::cudnn)) return false;
+    try {
+      borrow_cudnn(tools_->gpu());
+      return true;
+    } catch (const DeviceError& error) {
+      log(LogLevel::info, "tuning without cuDNN: {}", error.what());
+      return false;
+    }
+  }
+
+  void answer(const std::vector<Question*>& open) {
+    if (tools_->options().frozen) {
+      fail<Unsupported>(
+          "the engine is frozen, and layer \"{}\" was not tuned for this GPU and these shapes",
+          open[0]->step->name);
+    }
+    const bool has_cudnn = can_use_cudnn();
+    parallel_for(open.size(), [&](std::size_t index) { gather_trials(*open[index], has_cudnn); });
+    std::vector<Step*> references;
+    std::vector<Step*> candidates;
+    for (Question* question : open) {
+      for (Step& step : question->reference) references.push_back(&step);
+      for (Trial& trial : question->trials) {
+        for (Step& step : trial.steps) candidates.push_back(&step);
+      }
+    }
+    load_steps(references, *tools_, false, true);
+    load_steps(candidates, *tools_, true, true);
+
+    Queue queue(tools_);
+    const Queue::Session session(queue);
+    std::size_t done = 0;
+    for (Question* question : open) {
+      with_context(question->step->name, [&] { settle(queue, *question); });
+      if (const auto& progress = tools_->options().progress)
+        progress("timing", ++done, open.size());
+    }
+  }
+
+  void settle(Queue& queue, Question& question) const {
+    const Choice& choice = choice_of(*question.step);
+    log(LogLevel::debug, "{}: {}", question.step->name, choice.key);
+    run_trials(queue, choice.result, question.reference, question.trials);
+    const auto cost = [](const Trial& trial) {
+      return trial.milliseconds.value_or(1e30) + (trial.steps[0].cudnn ? kCudnnHandicapMs : 0);
+    };
+    const Trial& best = *std::ranges::min_element(question.trials, {}, cost);
+    if (!best.milliseconds) fail<DeviceError>("no kernel gave the right result");
+    const Step& first = best.steps.front();
+    question.winner = first.variant;
+    question.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
+    tools_->store().put(question.store_key,
+                        question.winner + "\n" + (question.cudnn ? question.cudnn->save() : ""));
+  }
+
+  std::shared_ptr<Toolbox> tools_;
+  bool thorough_;
+  std::map<std::string, Question> questions_;
+};
+
+}  // namespace
+
+void tune(Plan& plan, const std::shared_ptr<Toolbox>& tools) {
+  Tuner(tools).tune(plan);
+  // The losers' weights and the test beds.
+  tools->memory().trim();
+}
+
+}  // namespace foveal::cuda
