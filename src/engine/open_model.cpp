@@ -76,8 +76,7 @@ OpenModel::OpenModel(const std::string& name, const Options& options)
   shared_->name = name;
   static_cast<void>(Optimizations(settled.disable));
   with_context(name, [&] {
-    file_.onnx = inline_external_data(std::move(file_.onnx), file_.folder);
-    graph_ = import_onnx(file_.onnx);
+    graph_ = import_onnx(file_.onnx, file_.folder);
     signature_ = std::make_unique<Signature>(graph_, settled);
     for (const std::string& layer : settled.keep_fp32) {
       if (!has_layer(graph_, layer)) fail("there is no layer \"{}\" to keep in fp32", layer);
@@ -170,7 +169,10 @@ void OpenModel::save(const std::filesystem::path& path) const {
   if (file_.written_by.empty() && std::filesystem::equivalent(path, name(), ignored)) {
     fail("{}: the engine file would replace the ONNX model that it is built from", path.string());
   }
-  write_engine_file(path, contents());
+  ModelFile file = contents();
+  with_context(name(),
+               [&] { file.onnx = inline_external_data(std::move(file.onnx), file.folder); });
+  write_engine_file(path, file);
 }
 
 }  // namespace foveal

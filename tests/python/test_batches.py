@@ -1,0 +1,221 @@
+"""Any number of rows gives each row's own result, or a clear error."""
+
+import numpy as np
+import pytest
+from agreement import assert_agrees, reference
+from toys import classifier, each_alone, noise, open_engine, write_model
+
+import foveal
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    ("batch", "options"),
+    [
+        (4, {}),
+        (1, {}),
+        (1, {"max_batch": 4}),
+        (1, {"disable": ["rebatch"]}),
+        ("N", {}),
+        ("N", {"max_batch": 4}),
+        ("N", {"shapes": {"x": ((2, 3, 8, 8), (3, 3, 8, 8), (4, 3, 8, 8))}}),
+    ],
+    ids=["static", "one", "rebatched", "looped", "symbolic", "max_batch", "profile"],
+)
+def test_any_batch_gives_each_row_its_own_result(tmp_path, device, batch, options):
+    model = classifier(tmp_path, batch)
+    x = noise(9, 3, 8, 8)
+    want = each_alone(model, x, 4 if batch == 4 else 1)
+    engine = open_engine(model, device, **options)
+    for rows in (9, 1, 4, 0, 3, 5):
+        assert_agrees(engine.run({"x": x[:rows]})["y"], want[:rows], name=f"{rows} rows")
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("batch", [4, 1, "N"])
+def test_device_tensors_are_split_and_padded(tmp_path, cuda, batch):
+    model = classifier(tmp_path, batch, size="5,5")
+    x = noise(7, 3, 5, 5)
+    want = each_alone(model, x, 4 if batch == 4 else 1)
+    engine = open_engine(model, cuda, max_batch=4)
+    for rows in (7, 3, 0):
+        got = engine.run({"x": foveal.copy_to(x[:rows], cuda)})["y"]
+        assert_agrees(got.numpy(), want[:rows])
+
+
+def test_a_smaller_batch_leaves_earlier_results_alone(tmp_path, device):
+    model = classifier(tmp_path)
+    context = open_engine(model, device, max_batch=8).create_context()
+    x = noise(10, 3, 8, 8)
+    untouched = x.copy()
+    first = context.run({"x": x[:8]})["y"]
+    second = context.run({"x": x[8:]})["y"]
+    assert_agrees([first, second], np.split(each_alone(model, x), [8]))
+    np.testing.assert_array_equal(x, untouched)
+
+
+@pytest.mark.parametrize("batch", [1, 4, "N"])
+def test_images_in_a_batch_stay_apart(tmp_path, device, batch):
+    model = classifier(tmp_path, batch)
+    a = noise(3, 8, 8) * 10
+    x = np.stack([a, 0 * a, a, 0 * a])
+    got = open_engine(model, device, max_batch=4).run({"x": x})["y"]
+    for row, want in zip(got, each_alone(model, x, 4 if batch == 4 else 1)):
+        assert_agrees(row, want)
+
+
+def test_a_dynamic_scale_is_not_shared_between_rows(tmp_path):
+    model = write_model(
+        tmp_path,
+        """(float[1,16] x) => (float[1,16] y) {
+            q, s, z = DynamicQuantizeLinear(x)
+            y = DequantizeLinear(q, s, z)
+        }""",
+    )
+    x = noise(3, 16) * np.float32([[1], [1000], [0.01]])
+    np.testing.assert_array_equal(
+        open_engine(model, "cpu").run({"x": x})["y"], each_alone(model, x)
+    )
+
+
+def test_padding_does_not_divide_by_zero(tmp_path, device):
+    model = write_model(
+        tmp_path, "(float[4,6] x) => (float[4,6] y) { n = ReduceL2<axes = [1]>(x) y = Div(x, n) }"
+    )
+    x = noise(1, 6)
+    got = open_engine(model, device, precision="fp16").run({"x": x})["y"]
+    assert_agrees(got, x / np.linalg.norm(x), "fp16")
+
+
+APART = {
+    "softmax": "y = Softmax<axis = 1>(x)",
+    "transposed": "t = Transpose<perm = [2,0,1]>(x) s = Softmax<axis = 0>(t)"
+    " y = Transpose<perm = [1,2,0]>(s)",
+    "merged axes": "r = Reshape(x, rows_of_4) m = MatMul(r, w) y = Reshape(m, back)",
+    "attention": "t = Transpose<perm = [0,2,1]>(x) a = MatMul(x, t) y = MatMul(a, x)",
+    "einsum": 'y = Einsum<equation = "bij,jk->bik">(x, w)',
+    "expanded token": "s = Shape(x) e = Expand(w, s) y = Add(x, e)",
+    "gather": "y = Gather<axis = 1>(x, order)",
+    "mean": "m = ReduceMean<axes = [1]>(x) y = Sub(x, m)",
+}
+MIXED = {
+    "softmax": "y = Softmax<axis = 0>(x)",
+    "mean": "m = ReduceMean<axes = [0]>(x) y = Sub(x, m)",
+    "global maximum": "m = ReduceMax(x) y = Div(x, m)",
+    "reversed": "y = Slice(x, last, far, zero, last)",
+    "running sum": "a = Squeeze(zero) y = CumSum(x, a)",
+    "transposed": "t = Transpose<perm = [1,0,2]>(x) y = Reshape(t, back)",
+    "first row": "f = Gather(x, zero) y = Add(x, f)",
+    "shifted": "y = Pad(x, shift)",
+}
+CONSTANTS = {
+    "w": noise(4, 4),
+    "rows_of_4": [-1, 4],
+    "back": [-1, 4, 4],
+    "order": [3, 1, 0, 2],
+    "zero": [0],
+    "last": [-1],
+    "far": [-1000],
+    "shift": [1, 0, 0, -1, 0, 0],
+}
+
+
+def over_rows(folder, batch, body):
+    text = f"(float[{batch},4,4] x) => (float[{batch},4,4] y) {{ {body} }}"
+    return write_model(folder, text, **CONSTANTS)
+
+
+@pytest.mark.parametrize("batch", [4, "N"])
+@pytest.mark.parametrize("body", APART.values(), ids=APART)
+def test_rows_that_stay_apart_are_split(tmp_path, device, batch, body):
+    model = over_rows(tmp_path, batch, body)
+    x = noise(7, 4, 4)
+    got = open_engine(model, device, max_batch=4).run({"x": x})["y"]
+    assert_agrees(got, each_alone(model, x, 4))
+
+
+@pytest.mark.parametrize("batch", [4, "N"])
+@pytest.mark.parametrize("body", MIXED.values(), ids=MIXED)
+def test_rows_that_mix_are_never_split_or_padded(tmp_path, device, batch, body):
+    model = over_rows(tmp_path, batch, body)
+    engine = open_engine(model, device, max_batch=4)
+    x = {"x": noise(4 if batch == 4 else 3, 4, 4)}
+    assert_agrees(engine.run(x), reference(model, x))
+    with pytest.raises(foveal.InvalidInput, match=r"\[7,4,4\].*cannot be split or padded"):
+        engine.run({"x": noise(7, 4, 4)})
+
+
+@pytest.mark.parametrize(
+    ("batch", "body", "reason"),
+    [
+        ("N", "n = Size(x) f = Cast<to = 1>(n) y = Div(x, f)", "computes with the batch size"),
+        (4, "u = Unsqueeze(w, axis) t = Transpose(u) y = Add(x, t)", "may mix the rows"),
+    ],
+    ids=["by their number", "by their position"],
+)
+def test_rows_that_depend_on_the_batch_are_never_split(tmp_path, device, batch, body, reason):
+    text = f"(float[{batch},4,4] x) => (float[{batch},4,4] y) {{ {body} }}"
+    model = write_model(tmp_path, text, w=noise(4, 4), axis=[0])
+    with pytest.raises(foveal.InvalidInput, match=reason):
+        open_engine(model, device, max_batch=4).run({"x": noise(5, 4, 4)})
+
+
+def test_a_symbolic_batch_without_a_profile_runs_as_given(tmp_path, device):
+    model = over_rows(tmp_path, "N", MIXED["mean"])
+    engine = open_engine(model, device)
+    for rows in (2, 37):
+        x = {"x": noise(rows, 4, 4)}
+        assert_agrees(engine.run(x), reference(model, x))
+
+
+@pytest.mark.parametrize("batch", [1, 4, "N"])
+def test_an_input_without_a_batch_axis_goes_whole_to_every_pass(tmp_path, device, batch):
+    text = f"(float[3] gain, float[{batch},3] x) => (float[{batch},3] y) {{ y = Mul(x, gain) }}"
+    engine = open_engine(write_model(tmp_path, text), device, max_batch=2)
+    for rows in (3, 5):
+        x, gain = noise(rows, 3), noise(3)
+        assert_agrees(engine.run({"x": x, "gain": gain})["y"], x * gain)
+
+
+def test_inputs_that_share_a_batch_must_agree(tmp_path, device):
+    text = "(float[1,3] a, float[1,3] b) => (float[1,3] y) { y = Add(a, b) }"
+    engine = open_engine(write_model(tmp_path, text), device)
+    a, b = noise(5, 3), noise(5, 3, seed=1)
+    assert_agrees(engine.run({"a": a, "b": b})["y"], a + b)
+    with pytest.raises(foveal.InvalidInput, match=r"\[5,3\].*\[1,3\].*share a batch axis"):
+        engine.run({"a": a, "b": b[:1]})
+
+
+@pytest.mark.parametrize(
+    ("text", "shape", "reason"),
+    [
+        (
+            "(float[3,H,W] x) => (float[1,3,H,W] y) { y = Unsqueeze(x, zero) }",
+            (6, 4, 4),
+            "no batch axis",
+        ),
+        ("(float[1,4] x) => (float[4] y) { y = Squeeze(x, zero) }", (2, 4), "no batch axis"),
+        (
+            "(float[1,4] x) => (int64[1,n] y) { s = Squeeze(x, zero) y = NonZero(s) }",
+            (2, 4),
+            "depends on the data",
+        ),
+    ],
+    ids=["channels first", "squeezed", "data-dependent"],
+)
+def test_a_first_axis_that_is_no_batch_is_not_cut(tmp_path, device, text, shape, reason):
+    engine = open_engine(write_model(tmp_path, text, zero=[0]), device)
+    with pytest.raises(foveal.InvalidInput, match=f"the model takes.*{reason}"):
+        engine.run({"x": noise(*shape)})
+
+
+@pytest.mark.parametrize(
+    "name", ["reid/osnet_x0_25_msmt17", "face/mobilefacenet", "face/ssrnet_age"]
+)
+def test_real_models_take_any_batch(corpus, device, name):
+    model = corpus / "models" / f"{name}.onnx"
+    engine = open_engine(model, device, max_batch=4)
+    (given,), (result,) = engine.inputs, engine.outputs
+    x = noise(7, *given.shape[1:])
+    want = np.concatenate([reference(model, {given.name: row[None]})[result.name] for row in x])
+    assert_agrees(engine.run({given.name: x})[result.name], want)
