@@ -59,6 +59,7 @@ struct Block {
   /// Taken from the back, so that one warp runs as far ahead of the others as it can.
   std::vector<int> ready;
   std::vector<int> at_barrier;
+  std::array<std::vector<int>, 16> at_named_barrier;
   int votes = 0;
   int vote_result = 0;
 
@@ -165,6 +166,7 @@ Failure run_block(Machine& machine, const KernelImage& kernel, const void* param
   block.started = block.votes = 0;
   block.ready.clear();
   block.at_barrier.clear();
+  block.at_named_barrier = {};
   block.stacks_used = 0;
   block.failure = {};
   for (int first = 0; first < block.size; first += 32) {
@@ -189,6 +191,16 @@ int sync_block(bool vote) {
   release_barrier_if_full();
   switch_away(&block.threads[block.current].stack);
   return block.vote_result;
+}
+
+void sync_some(int barrier, int threads) {
+  std::vector<int>& waiting = block.at_named_barrier[barrier % 16];
+  waiting.push_back(block.current);
+  if (std::ssize(waiting) == threads) {
+    block.ready.insert(block.ready.end(), waiting.begin(), waiting.end());
+    waiting.clear();
+  }
+  switch_away(&block.threads[block.current].stack);
 }
 
 void sync_warp(unsigned mask, void* operands, void (*execute)(const Lanes&)) {

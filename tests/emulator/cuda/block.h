@@ -28,6 +28,7 @@ void install_instructions(Machine& machine);
 [[noreturn]] void abandon_block(const char* reason, const void* code);
 
 int sync_block(bool vote);
+void sync_some(int barrier, int threads);
 
 /// Each lane's operands, or null for a lane that takes no part.
 using Lanes = std::array<void*, 32>;

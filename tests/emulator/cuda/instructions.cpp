@@ -183,6 +183,7 @@ void multiply_16x8x16(float* sum, const unsigned* a, unsigned b0, unsigned b1) {
 
 void install_instructions(Machine& machine) {
   machine.sync_block = sync_block;
+  machine.sync_some = sync_some;
   machine.ballot = ballot;
   machine.shuffle = shuffle;
   machine.gather = gather;

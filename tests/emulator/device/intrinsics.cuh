@@ -56,3 +56,5 @@ inline void load_matrices_transposed(unsigned (&to)[4], unsigned row) {
 inline void multiply_16x8x16(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   emulator::machine->multiply_16x8x16(sum, a, b0, b1);
 }
+
+inline void sync_some(int barrier, int threads) { emulator::machine->sync_some(barrier, threads); }

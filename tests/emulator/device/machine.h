@@ -17,6 +17,7 @@ struct Machine {
 
   /// Returns the number of threads whose `vote` was true.
   int (*sync_block)(bool vote);
+  void (*sync_some)(int barrier, int threads);
   unsigned (*ballot)(unsigned mask, bool vote);
   Word (*shuffle)(unsigned mask, Word value, int source);
   /// Gives `all` each lane's value, and returns the lanes that took part.

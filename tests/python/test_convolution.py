@@ -1,0 +1,115 @@
+"""Every kernel family on the shapes that stress its edges.
+
+Tuning runs each candidate and warns about any whose result differs from a plain kernel's, so a
+silent build vouches for all of them, and the comparison with ONNX Runtime for the winner.
+"""
+
+import numpy as np
+import onnx
+import pytest
+from agreement import assert_agrees, reference
+from onnx import TensorProto, helper, numpy_helper
+
+import foveal
+
+# Input shape, output channels, window, attributes.
+LAYERS = {
+    "3x3": ((2, 32, 9, 11), 48, (3, 3), {"pads": [1, 1, 1, 1]}),
+    "3x3 in strips": ((1, 16, 13, 47), 16, (3, 3), {"pads": [1, 1, 1, 1]}),
+    "3x3 stride 2": ((3, 24, 13, 10), 40, (3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
+    "1x1": ((2, 80, 7, 9), 144, (1, 1), {}),
+    "1x1 stride 2": ((2, 136, 7, 9), 24, (1, 1), {"strides": [2, 2]}),
+    "odd channels": ((2, 21, 6, 7), 19, (3, 3), {}),
+    "lopsided": ((2, 16, 9, 12), 8, (2, 5), {"pads": [0, 3, 2, 1], "dilations": [3, 1]}),
+    "first layer": ((2, 3, 21, 37), 16, (3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
+    "first layer 7x7": ((1, 3, 19, 20), 72, (7, 7), {"pads": [3, 3, 3, 3], "strides": [2, 2]}),
+    "first layer stride 1": ((1, 1, 9, 35), 12, (5, 5), {"pads": [2, 2, 2, 2]}),
+    "patch embedding": ((2, 3, 17, 16), 24, (4, 4), {"strides": [4, 4]}),
+    "depthwise": ((2, 24, 9, 7), 24, (3, 3), {"pads": [1, 1, 1, 1], "group": 24}),
+    "depthwise 5x5": ((1, 18, 11, 9), 18, (5, 5), {"strides": [2, 2], "group": 18}),
+    "grouped": ((2, 32, 6, 5), 64, (3, 3), {"pads": [1, 1, 1, 1], "group": 2}),
+}
+LARGE = {
+    "many tiles": ((24, 48, 60, 80), 80, (3, 3), {"pads": [1, 1, 1, 1]}),
+    "many tiles stride 2": (
+        (24, 32, 81, 80),
+        64,
+        (3, 3),
+        {"pads": [1, 1, 1, 1], "strides": [2, 2]},
+    ),
+    "deep": ((16, 520, 14, 14), 264, (3, 3), {"pads": [1, 1, 1, 1]}),
+    "wide": ((16, 1024, 28, 28), 512, (1, 1), {}),
+    "large depthwise": ((16, 72, 57, 56), 72, (5, 5), {"pads": [2, 2, 2, 2], "group": 72}),
+}
+
+
+def check_layer(folder, layer, device, precision, effort):
+    """Conv, SiLU and a residual, between layers that keep its tensors in the engine's own layout."""
+    shape, outputs, window, attributes = layer
+    random = np.random.default_rng(0)
+    inputs = shape[1] // attributes.get("group", 1)
+    constants = {
+        "w": random.normal(0, (inputs * np.prod(window)) ** -0.5, (outputs, inputs, *window)),
+        "b": random.normal(0, 1, outputs),
+        "last": random.normal(0, outputs**-0.5, (8, outputs, 1, 1)),
+    }
+    nodes = [
+        helper.make_node("Conv", ["x", "w", "b"], ["sum"], **attributes),
+        helper.make_node("Sigmoid", ["sum"], ["gate"]),
+        helper.make_node("Mul", ["sum", "gate"], ["active"]),
+        helper.make_node("Add", ["active", "residual"], ["features"]),
+        helper.make_node("Conv", ["features", "last"], ["y"]),
+    ]
+    pads = attributes.get("pads", [0] * 4)
+    sizes = [
+        (size + pads[axis] + pads[axis + 2] - (window[axis] - 1) * dilation - 1) // stride + 1
+        for axis, (size, stride, dilation) in enumerate(
+            zip(
+                shape[2:],
+                attributes.get("strides", [1, 1]),
+                attributes.get("dilations", [1, 1]),
+                strict=True,
+            )
+        )
+    ]
+    feeds = {
+        "x": random.normal(0, 1, shape).astype(np.float32),
+        "residual": random.normal(0, 1, (shape[0], outputs, *sizes)).astype(np.float32),
+    }
+    graph = helper.make_graph(
+        nodes,
+        "layer",
+        [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape)
+            for name, x in feeds.items()
+        ],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [shape[0], 8, *sizes])],
+        [numpy_helper.from_array(x.astype(np.float32), name) for name, x in constants.items()],
+    )
+    path = folder / "layer.onnx"
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
+    )
+    engine = foveal.Engine(
+        path, device=device, precision=precision, effort=effort, strict=True, cache_dir=folder
+    )
+    assert_agrees(engine.run(feeds), reference(path, feeds), precision)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", LAYERS)
+def test_kernels_for_any_size(tmp_path, cuda, name):
+    check_layer(tmp_path, LAYERS[name], cuda, "fp16", "quick")
+
+
+@pytest.mark.parametrize("name", {**LAYERS, **LARGE})
+def test_every_tuning_candidate_is_right(tmp_path, cuda, capfd, name):
+    check_layer(tmp_path, {**LAYERS, **LARGE}[name], cuda, "fp16", "normal")
+    assert "warning" not in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp32"])
+@pytest.mark.parametrize("name", ["3x3", "first layer", "depthwise", "grouped"])
+def test_tuning_keeps_to_the_precision(tmp_path, cuda, capfd, name, precision):
+    check_layer(tmp_path, LAYERS[name], cuda, precision, "normal")
+    assert "warning" not in capfd.readouterr().err
