@@ -23,8 +23,8 @@ ONE_BOX = yolov8_head([[32, 32, 16, 16, 0, 0.9, 0]])
 @pytest.mark.parametrize(
     ("rows", "classes", "dtype", "rows_first", "options"),
     [
-        (126, 80, np.float32, False, {"conf": 0.5}),
-        (126, 80, np.float32, True, {"conf": 0.5, "max_det": 5}),
+        (252, 80, np.float32, False, {"conf": 0.5}),
+        (252, 80, np.float32, True, {"conf": 0.5, "max_det": 5}),
         (85, 5, np.float16, True, {"conf": 0.1, "iou": 0.1}),
         (2100, 2, np.float16, False, {"conf": 0.001, "max_det": 900}),
         (34000, 1, np.float32, False, {"conf": 0.001, "iou": 0.05, "max_det": 2000}),
