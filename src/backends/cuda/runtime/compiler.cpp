@@ -40,7 +40,8 @@ Nvrtc load() {
     api.check(api.nvrtcVersion(&major, &minor));
     const auto builtins =
         api.library.path().parent_path() / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor);
-    if (std::error_code ignored; std::filesystem::exists(builtins, ignored)) Library::open(builtins);
+    if (std::error_code ignored; std::filesystem::exists(builtins, ignored))
+      Library::open(builtins);
     return api;
   } catch (const DeviceError& error) {
     fail<DeviceError>(
@@ -101,8 +102,9 @@ std::string compile(const Compilation& compilation) {
   const std::string architecture =
       fmt::format("--gpu-architecture=sm_{}{}", compilation.sm, compilation.sm == 90 ? "a" : "");
   // --minimal leaves out textures and the device runtime, and a third of the compile time.
-  std::vector<const char*> options{architecture.c_str(), "--std=c++20", "--minimal",
-                                   "--device-as-default-execution-space"};
+  std::vector<const char*> options{
+      architecture.c_str(), "--std=c++20", "--minimal", "--device-as-default-execution-space",
+      "--diag-suppress=128"};  // Unreachable loops: constants switch code off.
   if (compilation.exact_math) options.push_back("--fmad=false");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
