@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import onnx
 import pytest
+from agreement import assert_agrees, reference
 from onnx import helper, numpy_helper
 
 import foveal
-from agreement import assert_agrees, reference
 
 
 @dataclasses.dataclass
@@ -68,7 +68,7 @@ class Builder:
 
     def as_feature(self, name, array, spare=0):
         """Passes a tensor through a layer that changes nothing but how the GPU stores it."""
-        if array.dtype != np.float32 or array.ndim < 2 or not 0 < array.size:
+        if array.dtype != np.float32 or array.ndim < 2 or not array.size > 0:
             return name
         if array.ndim != 4:
             if array.shape[-1] > 1024:

@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 import onnx
 import pytest
+from agreement import assert_agrees, assert_same_detections, reference
 from onnx import helper, numpy_helper
+from operator_cases import Builder, floats, reals, run, weights
 
 import foveal
-from agreement import assert_agrees, assert_same_detections, reference
-from operator_cases import Builder, floats, reals, run, weights
 
 PRECISIONS = ["fp32", "fp16"]
 SCENES = ["coco/000000000785.jpg", "coco/000000001000.jpg"]

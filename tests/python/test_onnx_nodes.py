@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from agreement import assert_agrees, reference
 from onnx.backend.test.case import node as onnx_cases
 
 import foveal
@@ -19,6 +20,13 @@ TABLE = dict(re.findall(r"^\| ([A-Z]\w*) \| (.*) \|$", PAGE, re.MULTILINE))
 TYPES = {onnx.TensorProto.BFLOAT16} | {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code))
     for code in ("?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+}
+# These do not count as passed, and must agree with ONNX Runtime instead.
+DISPUTED = {
+    # It counts what ceil_mode reaches past the padding. ONNX Runtime and PyTorch do not.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # It is computed with fp16 at every step, which moves it by two units in the last place.
+    "test_attention_4d_causal_fp16",
 }
 ON_THE_EMULATOR = {"cumsum", "gathernd", "onehot", "scatternd", "tile"}
 
@@ -72,6 +80,14 @@ def outcome_of(case, device, folder):
         if any(TABLE[node.op_type] for node in graph.node):
             return "fell back"
         raise
+    except foveal.InvalidInput as error:
+        # The onnx package may be newer than the libonnx whose schemas check a model.
+        if "Unrecognized attribute" in str(error):
+            return "refused for a newer attribute"
+        raise
+    if case.name in DISPUTED:
+        assert_agrees(got, reference(path, by_name(graph.input, inputs)))
+        return "agreed with ONNX Runtime instead"
     for name, want in by_name(graph.output, outputs).items():
         rtol = case.rtol
         if want.dtype.name == "bfloat16":

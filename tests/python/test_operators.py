@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-
-import foveal
 from agreement import assert_agrees, reference
 from operator_cases import Builder, Fed, build, case, check, floats, integers, reals, run, weights
+
+import foveal
 
 IMAGE = floats(2, 16, 9, 11)
 ODD = floats(2, 5, 7, 13)
@@ -31,7 +31,8 @@ LAYERS = [
     conv(floats(2, 6, 23), 9, 5, pads=[2, 1], strides=[2]),
     conv(floats(1, 4, 5, 6, 7), 8, 3, 3, 3, pads=[1] * 6),
     conv(IMAGE, 8, 2, 2, op="ConvTranspose", strides=[2, 2]),
-    conv(ODD, 3, 3, 4, op="ConvTranspose", strides=[2, 3], pads=[1, 0, 1, 2], output_padding=[1, 0]),
+    conv(ODD, 3, 3, 4, op="ConvTranspose", strides=[2, 3], pads=[1, 0, 1, 2],
+         output_padding=[1, 0]),
     conv(IMAGE, 16, 4, 4, op="ConvTranspose", group=16, strides=[2, 2], pads=[1, 1, 1, 1]),
     conv(floats(2, 4, 9), 6, 3, op="ConvTranspose", dilations=[2]),
     case("Gemm", floats(3, 37), weights(21, 37), weights(21), transB=1, alpha=0.5, beta=2.0),
@@ -129,7 +130,8 @@ SAMPLING = [
     resize(floats(1, 2, 3, 4, 5), [1, 1, 2, 1.5, 2], mode="linear"),
     resize(IMAGE, sizes=[2, 16, 6, 7], roi=reals(0, 0, 0.1, -0.2, 1, 1, 0.8, 1.1), mode="linear",
            transform="tf_crop_and_resize", extrapolation_value=3.0),
-    resize(IMAGE, sizes=[20, 20], axes=[2, 3], mode="linear", keep_aspect_ratio_policy="not_larger"),
+    resize(IMAGE, sizes=[20, 20], axes=[2, 3], mode="linear",
+           keep_aspect_ratio_policy="not_larger"),
     resize(IMAGE, sizes=[2, 16, 4, 3], mode="linear", antialias=1),
     resize(IMAGE, sizes=[2, 16, 14, 14], mode="cubic"),
     resize(ODD, [1, 1, 0.6, 0.4], mode="cubic", antialias=1, exclude_outside=1, cubic_coeff_a=-0.5),

@@ -158,7 +158,8 @@ int reduction_of(const Node& node) {
   constexpr std::array<std::string_view, 5> kNames{"none", "add", "mul", "max", "min"};
   const std::string name = node.get_string("reduction", "none");
   const auto* found = std::ranges::find(kNames, name);
-  if (found == kNames.end()) fail<Unsupported>("reduction \"{}\" is not known", name);
+  if (found == kNames.end())
+    fail<Unsupported>("reduction is \"{}\", expected one of {}", name, kNames);
   return static_cast<int>(found - kNames.begin());
 }
 
@@ -271,8 +272,8 @@ const RegisterOperators kOperators{
     {"GatherElements", {"axis"}, lower_gather_elements},
     {"GatherND", {"batch_dims"}, lower_gather_nd, "empty index tuples"},
     {"Scatter", {"axis"}, lower_scatter},
-    {"ScatterElements", {"axis", "reduction"}, lower_scatter},
-    {"ScatterND", {"reduction"}, lower_scatter, "empty index tuples"},
+    {"ScatterElements", {"axis", "reduction"}, lower_scatter, "the reduction `mean`"},
+    {"ScatterND", {"reduction"}, lower_scatter, "the reduction `mean`; empty index tuples"},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Only the first of the three passes over a row goes past the L1 cache.
+// Only the first of the passes over a row goes past the L1 cache.
 #pragma once
 
 #include "backends/cuda/ops/rows.cuh"
@@ -14,14 +14,22 @@ FOVEAL_DEVICE void softmax_rows(const Args& a) {
   for (int lane = 0; lane < kLanes; ++lane) {
     if (kKind == kMasked && peak[lane] == lowest<Value>()) peak[lane] = 0;
   }
+  // A peak adds exactly 1, beside which a tiny rest would be lost, so the logarithm counts them
+  // apart.
+  const auto is_apart = [&](Value value, int lane, const Place&) -> Value {
+    return kKind == kLogarithm && value == peak[lane];
+  };
+  const auto term = [&](Value value, int lane, const Place& place) {
+    return exp(value - peak[lane]) - is_apart(value, lane, place);
+  };
   Value total[kLanes];
-  row.fold<2>(
-      total, Value{0}, [&](Value value, int lane, const Place&) { return exp(value - peak[lane]); },
-      Plus{});
+  Value peaks[kLanes];
+  row.fold<2>(total, Value{0}, term, Plus{});
+  if constexpr (kKind == kLogarithm) row.fold<2>(peaks, Value{0}, is_apart, Plus{});
 #pragma unroll
   for (int lane = 0; lane < kLanes; ++lane) {
     if (kKind == kMasked && total[lane] == 0) total[lane] = 1;
-    total[lane] = kKind == kLogarithm ? log(total[lane]) : 1 / total[lane];
+    total[lane] = kKind == kLogarithm ? log1p(peaks[lane] - 1 + total[lane]) : 1 / total[lane];
   }
   row.each<2>([&](const Place& place, Value(&values)[kLanes], bool inside) {
 #pragma unroll
