@@ -1,5 +1,6 @@
 // The one device and its context.
 #include <cstdio>
+#include <cstdlib>
 
 #include "cuda/driver.h"
 
@@ -19,6 +20,11 @@ std::unique_lock<std::recursive_mutex> lock_driver() {
 }
 
 bool has_context() { return context_depth > 0; }
+
+void trace(const char* event, const char* subject) {
+  if (std::getenv("FOVEAL_EMULATOR_TRACE") == nullptr) return;
+  std::fprintf(stderr, "emulator: %s %s\n", event, subject);
+}
 
 CUresult refuse(CUresult result, const std::string& reason) {
   std::fprintf(stderr, "emulator: %s\n", reason.c_str());

@@ -23,6 +23,9 @@ bool has_context();
 /// Prints the reason, which a CUresult has no room for, and returns `result`.
 CUresult refuse(CUresult result, const std::string& reason);
 
+/// Prints a line for tests that count calls, while FOVEAL_EMULATOR_TRACE is set.
+void trace(const char* event, const char* subject = "");
+
 /// Runs `work` now, or records it if the stream is capturing.
 CUresult enqueue(CUstream stream, std::function<CUresult()> work);
 bool is_capturing(CUstream stream);

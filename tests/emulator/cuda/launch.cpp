@@ -178,6 +178,7 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   void* library = dlopen(file.path(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return refuse(CUDA_ERROR_INVALID_IMAGE, dlerror());
   function->kernel = static_cast<const KernelImage*>(dlsym(library, "emulator_kernel"));
+  trace("load", function->kernel->name);
   *module = new CUmod_st{library, std::move(function)};
   return CUDA_SUCCESS;
 }
@@ -208,6 +209,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** ker
   if (const char* broken = broken_limit(*f, *config)) {
     return refuse(CUDA_ERROR_INVALID_VALUE, fmt::format("{} has {}", f->kernel->name, broken));
   }
+  trace("launch", f->kernel->name);
   std::vector<Params> params(f->kernel->params_bytes / sizeof(Params) + 1);
   std::memcpy(params.data(), kernelParams[0], f->kernel->params_bytes);
   return enqueue(config->hStream, [function = f->shared_from_this(), shape = *config, params] {

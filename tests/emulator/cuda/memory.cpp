@@ -78,6 +78,7 @@ CUresult allocate(CUdeviceptr* address, std::size_t bytes, CUmemorytype type,
   } catch (const std::bad_alloc&) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   }
+  trace("allocate");
   state().used += bytes;
   return CUDA_SUCCESS;
 }
@@ -217,6 +218,7 @@ CUresult cuMemFreeAsync(CUdeviceptr dptr, CUstream hStream) {
 }
 
 CUresult cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t ByteCount, CUstream hStream) {
+  trace("copy");
   return enqueue(hStream, [=] {
     if (overruns(dst, ByteCount) || overruns(src, ByteCount)) {
       return refuse(CUDA_ERROR_INVALID_VALUE,

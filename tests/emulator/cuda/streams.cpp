@@ -102,6 +102,7 @@ CUresult cuStreamCreate(CUstream* phStream, unsigned /*Flags*/) { return create(
 CUresult cuStreamDestroy(CUstream hStream) { return destroy(hStream); }
 
 CUresult cuStreamSynchronize(CUstream hStream) {
+  trace("wait");
   if (!is_capturing(hStream)) return CUDA_SUCCESS;
   return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "waiting for a capturing stream");
 }
