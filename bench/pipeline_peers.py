@@ -148,6 +148,7 @@ class OrtLoop:
 
 def ultralytics(network: nn.Module) -> Callable[[list[Path], Path], None]:
     """`YOLO.predict` in fp16 and batches of 32, with the same weights."""
+    os.environ["YOLO_OFFLINE"] = "true"
     model = import_module("ultralytics").YOLO("yolov8n.yaml")
     model.model.fuse(verbose=False).eval()
     missing = model.model.load_state_dict(network.state_dict(), strict=False).missing_keys

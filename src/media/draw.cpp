@@ -90,28 +90,54 @@ class Painter {
     }
   }
 
-  /// Above the box, or inside it where there is no room.
-  void label(const Annotation& annotation) const {
-    if (annotation.label.empty()) return;
-    const std::string text = printable(annotation.label.substr(0, 200));
-    const float padding = std::round(text_size_ * 0.35F);
-    const float height = std::round(text_size_ * 1.45F);
-    const float width =
-        2 * padding + plutovg_canvas_text_extents(canvas_.get(), text.c_str(), -1,
-                                                  PLUTOVG_TEXT_ENCODING_UTF8, nullptr);
-    const Box box = visible(annotation.box);
-    const float left = std::max(0.0F, std::min(box.x1 - line_ / 2, std::floor(width_ - width)));
-    const float above = box.y1 + line_ / 2 - height;
-    const float top = above >= 0 ? above : box.y1 - line_ / 2;
-    use(colour_of(annotation));
-    plutovg_canvas_round_rect(canvas_.get(), left, top, width, height, line_, line_);
-    plutovg_canvas_fill(canvas_.get());
-    use(is_light(colour_of(annotation)) ? 0x101010 : 0xFFFFFF);
-    plutovg_canvas_fill_text(canvas_.get(), text.c_str(), -1, PLUTOVG_TEXT_ENCODING_UTF8,
-                             left + padding, top + std::round(text_size_ * 1.05F));
+  /// Each takes the first place around its box that the labels before it have left free.
+  void labels(std::span<const Annotation> annotations) const {
+    std::vector<std::string> texts;
+    std::vector<Box> places;
+    for (const Annotation& annotation : annotations) {
+      texts.push_back(printable(annotation.label.substr(0, 200)));
+      places.push_back(texts.back().empty() ? Box() : place(texts.back(), annotation.box, places));
+    }
+    for (std::size_t i = annotations.size(); i-- > 0;) {
+      if (!texts[i].empty()) label(texts[i], places[i], colour_of(annotations[i]));
+    }
   }
 
  private:
+  float padding() const { return std::round(text_size_ * 0.35F); }
+
+  /// Above the box, inside its top, inside its bottom or below it.
+  Box place(const std::string& text, const Box& labelled, std::span<const Box> taken) const {
+    const float height = std::round(text_size_ * 1.45F);
+    const float width =
+        2 * padding() + plutovg_canvas_text_extents(canvas_.get(), text.c_str(), -1,
+                                                    PLUTOVG_TEXT_ENCODING_UTF8, nullptr);
+    const Box box = visible(labelled);
+    const float half = line_ / 2;
+    const float left = std::max(0.0F, std::min(box.x1 - half, std::floor(width_ - width)));
+    const auto at = [&](float top) { return Box{left, top, left + width, top + height}; };
+    const Box above = at(box.y1 + half - height);
+    const Box inside = at(box.y1 - half);
+    for (const Box& spot : {above, inside, at(box.y2 + half - height), at(box.y2 - half)}) {
+      const auto overlaps = [&](const Box& other) {
+        return spot.x1 < other.x2 && other.x1 < spot.x2 && spot.y1 + line_ < other.y2 &&
+               other.y1 + line_ < spot.y2;
+      };
+      if (spot.y1 >= 0 && spot.y2 <= height_ && std::ranges::none_of(taken, overlaps)) return spot;
+    }
+    return above.y1 >= 0 ? above : inside;
+  }
+
+  void label(const std::string& text, const Box& place, std::uint32_t colour) const {
+    use(colour);
+    plutovg_canvas_round_rect(canvas_.get(), place.x1, place.y1, place.x2 - place.x1,
+                              place.y2 - place.y1, line_, line_);
+    plutovg_canvas_fill(canvas_.get());
+    use(is_light(colour) ? 0x101010 : 0xFFFFFF);
+    plutovg_canvas_fill_text(canvas_.get(), text.c_str(), -1, PLUTOVG_TEXT_ENCODING_UTF8,
+                             place.x1 + padding(), place.y1 + std::round(text_size_ * 1.05F));
+  }
+
   /// Moved so that the whole line lies in the picture and covers whole pixels.
   Box visible(const Box& box) const {
     const auto place = [this](float value, float size) {
@@ -158,7 +184,7 @@ Image draw(const Image& image, std::span<const Annotation> annotations) {
 
   const Painter painter(canvas.data(), image.width, image.height);
   for (std::size_t i = annotations.size(); i-- > 0;) painter.outline(annotations[i]);
-  for (std::size_t i = annotations.size(); i-- > 0;) painter.label(annotations[i]);
+  painter.labels(annotations);
 
   Image drawn = new_image(image.width, image.height);
   std::uint8_t* out = pixels_of(drawn);

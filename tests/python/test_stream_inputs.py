@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import subprocess
 
 import cv2
@@ -146,14 +147,16 @@ def test_size_boxes_and_drawing_follow_the_exif_orientation(detect, tmp_path, de
 
 def test_a_terminal_gets_a_progress_bar(detect, cli, tmp_path):
     file = paint(tmp_path / "a.png", "red")
-    (tmp_path / "many.txt").write_text(f"{file}\n" * 50000)
+    (tmp_path / "many.txt").write_text(f"{file}\n" * 5000)
     ours, theirs = pty.openpty()
     command = [cli.path, *detect.command(tmp_path / "many.txt")]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs) as process:
         os.close(theirs)
         shown = b""
-        while b"/50000" not in shown:
-            shown += os.read(ours, 4096)
+        # Reading the results slowly keeps the run going until the bar is there.
+        while b"/5000" not in shown and process.stdout.read(8192):
+            if select.select([ours], [], [], 0.1)[0]:
+                shown += os.read(ours, 4096)
         process.kill()
     os.close(ours)
     assert b" images/s, 0:" in shown

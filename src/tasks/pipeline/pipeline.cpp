@@ -82,7 +82,7 @@ class Pipeline::State {
         workers_(core_count()),
         gpu_decoders_(3),
         // While one call copies or post-processes, another has the GPU or the cores.
-        runners_(task_.device.is_cuda() ? 3 : 2),
+        runners_(task_.device.is_cuda() ? 3 : std::clamp<std::size_t>(core_count() / 4, 2, 8)),
         reads_(kFilesAhead, 0),
         batches_(10 + 2 * core_count() / task_.batch, kBytesInFlight) {}
   State(const State&) = delete;
