@@ -76,11 +76,11 @@ std::optional<Stream> to_stream(nb::handle stream);
 
 /// Shares a host tensor's memory. bfloat16, which NumPy lacks, becomes float32.
 nb::object to_numpy(const Tensor& tensor);
-/// A host image as [H,W,C].
-nb::object to_numpy(const Image& image);
 
 /// A NumPy array for a host tensor, and a DeviceArray for one on a GPU.
 nb::object to_python(Tensor tensor, const std::optional<Event>& ready = std::nullopt);
+/// The same for an image, as [H,W,C].
+nb::object to_python(const Image& image);
 
 /// A NumPy array of `shape` that views `data` and keeps `owner`, the Python object it is in, alive.
 nb::object numpy_view(const void* data, DType dtype, const Shape& shape, nb::handle owner);

@@ -35,6 +35,18 @@ void bind_detections(nb::module_& module) {
       });
 }
 
+nb::tuple detect_on_device(const Detector& detector, nb::handle image,
+                           std::string_view channel_order) {
+  const Images given(image, channel_order);
+  if (!given.single()) fail("got a sequence of images; expected one");
+  const Image& source = given.all().front();
+  DeviceDetections found = without_gil([&] { return detector.detect_on_device(source); });
+  const bool in_place = found.image.data == source.data && nb::hasattr(image, "__dlpack__");
+  return nb::make_tuple(std::move(found.detections),
+                        in_place ? nb::borrow(image) : to_python(found.image),
+                        to_python(found.boxes));
+}
+
 void bind_detector(nb::module_& module) {
   bind_detections(module);
   nb::class_<Detector>(module, "Detector", "Finds objects in images. Threads may share it.")
@@ -65,6 +77,9 @@ void bind_detector(nb::module_& module) {
           },
           "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
           "One result for one image, and a list for a sequence or an [N,H,W,C] array.")
+      .def("detect_on_device", &detect_on_device, "image"_a.none(), nb::kw_only(),
+           "channel_order"_a = "rgb",
+           "Returns (detections, image, boxes), the last two on the device for a next stage.")
       .def(
           "stream",
           [](const Detector& self, nb::handle inputs, std::string_view decoder, bool keep_images) {

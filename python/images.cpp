@@ -98,7 +98,7 @@ void bind_images(nb::module_& module) {
   module.def(
       "read_image",
       [](const std::filesystem::path& path) {
-        return to_numpy(without_gil([&] { return read_image(path); }));
+        return to_python(without_gil([&] { return read_image(path); }));
       },
       "path"_a, "Reads JPEG, PNG, WebP, BMP or TIFF as an upright [H,W,3] RGB array.");
   module.def(
@@ -107,7 +107,7 @@ void bind_images(nb::module_& module) {
         if (PyObject_CheckBuffer(encoded.ptr()) == 0) {
           fail("got {}; expected an image file's bytes", nb::inst_name(encoded).c_str());
         }
-        return to_numpy(without_gil(decoder_of(encoded)));
+        return to_python(without_gil(decoder_of(encoded)));
       },
       "encoded"_a, "Decodes an image file's bytes to an upright [H,W,3] RGB array.");
 }
@@ -116,14 +116,15 @@ const Binding kImageBinding(bind_images);
 
 }  // namespace
 
-nb::object to_numpy(const Image& image) {
+nb::object to_python(const Image& image) {
   const std::int64_t channels = channels_of(image.format);
   const ArrayView view{.data = reinterpret_cast<const std::byte*>(image.data),
                        .dtype = DType::u8,
                        .shape = {image.height, image.width, channels},
                        .strides = {image.row_bytes(), channels, 1},
+                       .device = image.device,
                        .owner = image.owner};
-  return to_numpy(Inputs().dense(view, nb::none()));
+  return to_python(Inputs().dense(view, nb::none()));
 }
 
 Images::Images(nb::handle images, std::string_view channel_order) {

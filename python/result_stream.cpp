@@ -66,7 +66,7 @@ void bind_result_stream(nb::module_& module) {
       .def_prop_ro("image",
                    [](const PythonFrame& self) -> nb::object {
                      if (self.frame.image.data == nullptr) return nb::none();
-                     return to_numpy(self.frame.image);
+                     return to_python(self.frame.image);
                    })
       .def_ro("result", &PythonFrame::result)
       .def("__repr__", [](const PythonFrame& self) {

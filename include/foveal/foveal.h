@@ -7,6 +7,7 @@
 #include "foveal/error.h"
 #include "foveal/faces.h"
 #include "foveal/image.h"
+#include "foveal/nms.h"
 #include "foveal/options.h"
 #include "foveal/stream.h"
 #include "foveal/tensor.h"

@@ -66,6 +66,19 @@ def decode_image(
     encoded: bytes | bytearray | memoryview | NDArray[np.uint8],
 ) -> NDArray[np.uint8]: ...
 def copy_to(array: _Array, device: object) -> NDArray[Any] | DeviceArray: ...
+def efficient_nms(
+    boxes: _Array,
+    scores: _Array,
+    anchors: _Array | None = None,
+    *,
+    score_threshold: float = 0.5,
+    iou_threshold: float = 0.5,
+    max_output_boxes: int = 100,
+    background_class: int = -1,
+    score_activation: int = False,
+    box_coding: int = 0,
+    class_agnostic: int = False,
+) -> tuple[Any, Any, Any, Any]: ...
 
 @final
 class DeviceArray:
@@ -187,6 +200,9 @@ class Detector:
     def __call__(
         self, images: Iterable[_Image], *, channel_order: _Order = "rgb"
     ) -> list[Detections]: ...
+    def detect_on_device(
+        self, image: _Image, *, channel_order: _Order = "rgb"
+    ) -> tuple[Detections, Any, Any]: ...
     def stream(
         self,
         inputs: _Path | Iterable[_Path],

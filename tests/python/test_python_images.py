@@ -66,6 +66,15 @@ def test_arrays_keep_their_result_alive(detector, photo):
     np.testing.assert_array_equal(boxes, want)
 
 
+def test_the_image_and_boxes_stay_on_the_device(detector, device, photo):
+    found, image, boxes = detector.detect_on_device(photo)
+    assert_equal(found, detector(photo))
+    assert isinstance(image, np.ndarray if device == "cpu" else foveal.DeviceArray)
+    np.testing.assert_array_equal(np.asarray(image), foveal.read_image(photo))
+    np.testing.assert_array_equal(np.asarray(boxes), found.boxes)
+    assert detector.detect_on_device(image)[1] is image
+
+
 def test_images_on_the_gpu(corpus, photo, cuda):
     model = corpus / "models/detect/yolox_nano.onnx"
     detector, rgb = foveal.Detector(model, device=cuda, effort="quick"), foveal.read_image(photo)
