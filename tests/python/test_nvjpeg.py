@@ -2,9 +2,11 @@
 
 import io
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+from coco_map import least_map50, map50
 from PIL import Image
 from streaming import detect, found, paint, parse
 
@@ -75,3 +77,16 @@ def test_recycled_memory_never_mixes_images(detect, tmp_path, gpu):
     scores = [line["detections"][0]["score"] * 255 for line in parse(result.stdout)]
     np.testing.assert_allclose(scores, [70 + 5 * i for i in range(37)] * 40, atol=2.4)
     assert decoded_by_nvjpeg(result) == 37 * 40
+
+
+@pytest.mark.parametrize("decoder", ["cpu", "nvjpeg"])
+@pytest.mark.parametrize("model", ["yolox_nano", "yolov8n_int8"])
+def test_the_corpus_map_holds_with_either_decoder(cli, corpus, gpu, model, decoder):
+    photos = corpus / "images/coco"
+    flags = ["--conf", 0.01, "--iou", 0.45, "--max-det", 100, "--max-batch", 8, "--effort", "quick"]
+    flags += ["--device", gpu, "--decoder", decoder]
+    result = cli("detect", corpus / f"models/detect/{model}.onnx", photos, *flags)
+    assert result.returncode == 0, result.stderr
+    assert (decoded_by_nvjpeg(result) >= 30) == (decoder == "nvjpeg")
+    results = {Path(line["source"]).name: line["detections"] for line in parse(result.stdout)}
+    assert map50(results, photos / "instances.json") >= least_map50(model, gpu)

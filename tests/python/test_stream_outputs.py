@@ -11,6 +11,8 @@ import pytest
 from PIL import Image
 from streaming import BOXES, COLOURS, colour_model, detect, files_in, found, paint, parse
 
+import foveal
+
 __all__ = ["detect"]
 
 
@@ -252,3 +254,14 @@ def test_exhausted_gpu_memory_is_one_error_and_no_result(detect, tmp_path, cuda)
     result = detect("in", "-o", "out", "--memory-limit", "1K", device=cuda, status=2)
     assert "memory" in result.stderr.splitlines()[-1]
     assert (result.stdout, files_in(tmp_path / "out")) == ("", {})
+
+
+def test_python_streams_what_the_command_prints(detect, tmp_path):
+    many(tmp_path / "in", 9)
+    (tmp_path / "in/004.png").write_bytes(b"")
+    detector = foveal.Detector(detect.model, device="cpu", max_batch=4)
+    got = [
+        (item.source, item.error or [COLOURS[kind] for kind in item.result.classes])
+        for item in detector.stream([tmp_path / "in"])
+    ]
+    assert got == found(detect(tmp_path / "in", status=1))
