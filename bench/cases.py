@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 import peers
+import torch
 from harness import Row, time_on_device, time_on_host, write_atomically
 from jobs import failure
 from synthetic import export_onnx, random_images
+from torch import Tensor
 from yolov8 import load_ultralytics
 from zoo import NETWORKS, output_error
 

@@ -6,7 +6,6 @@ import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
-
 from harness import Row, write_atomically
 
 _NOT_PEERS = ("foveal", "floor", "latency")

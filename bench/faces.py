@@ -8,10 +8,10 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from harness import Report, corpus, time_on_host
 from numpy.typing import NDArray
 
 import foveal
-from harness import Report, corpus, time_on_host
 
 STAGES = {
     "detection": "yunet_n_dynamic",

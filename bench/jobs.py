@@ -13,7 +13,6 @@ from multiprocessing.connection import Connection
 from typing import Protocol
 
 import torch
-
 from harness import Row
 
 _MEASURE_SECONDS = 180

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import torch
-
 from cases import LATENCY_TARGET_MS, TAIL_TARGET, FovealJob, LatencyJob, PeerJob, Settings
 from harness import Report, Row, corpus, table, time_on_device
 from jobs import Job, run_jobs

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from harness import capture
 from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
-
-from harness import capture
 
 PEERS = ("eager", "graph", "fused", "compile", "autotune")
 _COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}

@@ -9,13 +9,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
-from numpy.typing import NDArray
-
-import foveal
 from harness import Report, capture, time_on_host
+from numpy.typing import NDArray
 from peers import for_device
 from synthetic import random_images
 from zoo import NETWORKS
+
+import foveal
 
 BOXES = 64
 SIZE = (128, 256)

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from harness import write_atomically
 from onnx import numpy_helper
 from torch import nn
-
-from harness import write_atomically
 
 
 def random_images(shape: Sequence[int], seed: int = 0) -> torch.Tensor:

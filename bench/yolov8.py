@@ -1,4 +1,4 @@
-"""The YOLOv8 architecture. Layers are named as in Ultralytics' ONNX files, so their weights load."""
+"""The YOLOv8 architecture, with the layer names of Ultralytics' ONNX files."""
 
 from pathlib import Path
 
@@ -160,7 +160,7 @@ class YoloV8(nn.Module):
 
 
 def load_ultralytics(path: Path) -> tuple[YoloV8, dict[str, str]]:
-    """The network in an Ultralytics YOLOv8n or s ONNX file, float or quantised, and its metadata."""
+    """The network and the metadata in an Ultralytics YOLOv8n or s file, float or quantised."""
     source = onnx.load(path)
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in source.graph.initializer}
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import torch
 import torchvision
-from torch import Tensor, nn
-
 from harness import relative_error
 from osnet import osnet
 from synthetic import export_onnx, random_images, randomize
+from torch import Tensor, nn
 from yolov8 import YoloV8
 
 

@@ -6,11 +6,14 @@
 #include <span>
 #include <vector>
 
+#include "foveal/image.h"
 #include "kernels/crop_math.h"
 #include "tasks/crop_recipe.h"
 #include "tasks/image_network.h"
 
 namespace foveal {
+
+inline kernels::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
 
 /// A request for a part of the image in `row`, with no box or points yet.
 kernels::CropRequest request_in(const kernels::ImageRow& row);

@@ -42,8 +42,6 @@ CropNetwork network_for(const std::shared_ptr<Model>& model, const CropRecipe& r
           }};
 }
 
-kernels::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
-
 Box whole(const Image& image) {
   return {0, 0, static_cast<float>(image.width), static_cast<float>(image.height)};
 }
@@ -188,13 +186,21 @@ pipeline::Task pipeline::embedding_task(const Embedder& embedder,
   auto infer = [embedder, boxes_of = std::move(boxes_of)](std::span<Item* const> items) {
     CropBatch crops(embedder);
     std::vector<std::int64_t> ends{0};
-    for (const Item* item : items) {
-      const auto boxes = boxes_of ? boxes_of(*item) : std::vector{whole(item->image)};
+    for (Item* item : items) {
+      std::vector<Box> boxes;
+      try {
+        boxes = boxes_of ? boxes_of(*item) : std::vector{whole(item->image)};
+      } catch (const InvalidInput& error) {
+        // Thrown on, it would also fail the pipeline's trial picture, and pass for the model's
+        // fault.
+        item->error = error.what();
+      }
       crops.add(item->image, boxes);
       ends.push_back(ends.back() + std::ssize(boxes));
     }
     const Embeddings all = crops.run();
     for (std::size_t index = 0; index < items.size(); ++index) {
+      if (!items[index]->error.empty()) continue;
       const std::int64_t begin = ends[index];
       const std::int64_t end = ends[index + 1];
       items[index]->result = Embeddings{all.vectors.rows(begin, end),

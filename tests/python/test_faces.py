@@ -172,7 +172,9 @@ def test_the_command_matches_and_draws(cli, layout, corpus, tmp_path, device):
     for face in faces:
         assert face["match"]["cosine"] > 0.35 and face["mask"] < 0.5
         assert np.linalg.norm(face["vector"]) == pytest.approx(1, abs=1e-4)
-        assert len(face["landmarks"]) == 106 and face["quality"] > 0 and face["attributes"]["age"] > 0
+        assert (
+            len(face["landmarks"]) == 106 and face["quality"] > 0 and face["attributes"]["age"] > 0
+        )
         assert np.median([change[int(y), int(x)] for x, y in face["landmarks"]]) > 30
 
 
@@ -184,9 +186,9 @@ def fixed_detector(path, kinds=(1, 4, 10)):
     """The face's score rises with the image's brightness. Outputs are listed level by level."""
     nodes = [
         helper.make_node("ReduceMean", ["x"], ["mean"], axes=[1, 2, 3]),
-        helper.make_node("Reshape", ["mean", "shape"], ["level"]),
+        helper.make_node("Reshape", ["mean", "column"], ["level"]),
     ]
-    constants, outputs = {"shape": np.int64([-1, 1, 1])}, {}
+    constants, outputs = {"column": np.int64([-1, 1, 1])}, {}
     for rows, columns in itertools.product((32, 8, 2), kinds):
         name = f"y{rows}_{columns}"
         gain, bias = np.zeros((2, 1, rows, columns), np.float32)
@@ -247,8 +249,8 @@ def test_mask_classifiers(tmp_path, picture, bias, ending, setting, want):
     assert foveal.FacePipeline(pack, device="cpu")(picture)[0].mask == pytest.approx(want)
 
 
-def test_a_mask_detector_reports_its_masked_class(models, photos, tmp_path):
-    mask = (models["mask"], "mask_class = 0")
+def test_mask_class_chooses_a_detectors_class(models, photos, tmp_path):
+    mask = (models["mask"], "mask_class = 1")
     pack = write_pack(tmp_path, detection=models["detection"], mask=mask)
     assert foveal.FacePipeline(pack, device="cpu")(photos["obama_1"])[0].mask > 0.96
 

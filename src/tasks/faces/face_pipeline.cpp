@@ -4,83 +4,24 @@
 #include <utility>
 
 #include "core/error.h"
-#include "foveal/detector.h"
 #include "foveal/faces.h"
 #include "tasks/faces/crop_stage.h"
 #include "tasks/faces/face_finder.h"
 #include "tasks/faces/face_task.h"
+#include "tasks/faces/mask_detector.h"
 #include "tasks/image_table.h"
 
 namespace foveal {
 namespace {
 
 using faces::CropStage;
+using faces::MaskDetector;
 using faces::Stage;
 using faces::StageSetup;
 using FaceLists = std::vector<std::vector<Face>>;
 
 /// So many images are on the device at once, unless the detector takes more.
 constexpr std::size_t kImagesAtOnce = 32;
-
-/// A mask stage that finds masked and bare faces in the whole image.
-class MaskDetector {
- public:
-  explicit MaskDetector(StageSetup setup, const Graph& graph)
-      : mask_class_(with_context(
-            setup.overrides.origin,
-            [&] { return setup.overrides.settings.integer("mask_class", 0, 1 << 16); })),
-        detector_(setup.model, options_of(setup, graph), setup.options) {}
-
-  static bool fits(const StageSetup& setup, const Graph& graph) {
-    if (CropRecipe::is_built_in(setup.recipe)) return false;
-    return std::ranges::any_of(
-        graph.outputs, [&](ValueId id) { return graph[id].shape.value_or(Shape{}).size() == 3; });
-  }
-
-  void warm_up() const { detector_.warm_up(); }
-
-  void describe(std::span<const Image> images, std::span<std::vector<Face>* const> faces) const {
-    const std::vector<Detections> found = detector_(images);
-    for (std::size_t image = 0; image < images.size(); ++image) {
-      for (Face& face : *faces[image]) face.mask = probability(face.box, found[image]);
-    }
-  }
-
- private:
-  static DetectorOptions options_of(StageSetup& setup, const Graph& graph) {
-    DetectorOptions options{.recipe = setup.recipe, .max_det = 1000};
-    if (options.recipe.empty() && graph.outputs.size() == 2) options.recipe = "ultraface";
-    with_context(setup.overrides.origin, [&] {
-      Settings& settings = setup.overrides.settings;
-      options.conf = settings.number("conf", 0, 1);
-      options.iou = settings.number("iou", 0, 1);
-      settings.refuse_unknown();
-    });
-    return options;
-  }
-
-  /// From the detection that overlaps the face most. The two detectors draw their boxes
-  /// differently.
-  std::optional<float> probability(const Box& face, const Detections& found) const {
-    const auto corners = [](const Box& box) {
-      return kernels::Corners{box.x1, box.y1, box.x2, box.y2};
-    };
-    constexpr float kLeastOverlap = 0.3F;
-    std::optional<float> best;
-    float most = kLeastOverlap;
-    for (std::size_t index = 0; index < found.size(); ++index) {
-      const float amount = kernels::overlap(corners(face), corners(found.boxes[index]));
-      if (amount <= most) continue;
-      most = amount;
-      const float score = found.scores[index];
-      best = found.classes[index] == mask_class_.value_or(1) ? score : 1 - score;
-    }
-    return best;
-  }
-
-  std::optional<int> mask_class_;
-  Detector detector_;
-};
 
 Image image_of(const kernels::ImageRow& row, Device device) {
   return {row.pixels, row.width, row.height, static_cast<PixelFormat>(row.format),
@@ -115,7 +56,7 @@ struct FacePipeline::State {
       setup.options.device = finder.device();
       const std::shared_ptr<Model> model = model_of(Engine(setup.model, setup.options));
       if (stage == Stage::mask && MaskDetector::fits(setup, model->graph())) {
-        mask_detector.emplace(setup, model->graph());
+        mask_detector.emplace(setup);
         continue;
       }
       stages.push_back(std::make_unique<CropStage>(stage, model, setup));
@@ -161,7 +102,7 @@ FaceLists FacePipeline::State::run(std::span<const Image> images) const {
     for (Face& face : found[index]) {
       faces.push_back(&face);
       kernels::CropRequest& request = requests.emplace_back(request_in(rows[index]));
-      request.box = {face.box.x1, face.box.y1, face.box.x2, face.box.y2};
+      request.box = corners_of(face.box);
       std::ranges::transform(face.points, std::begin(request.points),
                              [](const auto& point) { return kernels::Point{point[0], point[1]}; });
     }
