@@ -61,6 +61,39 @@ std::vector<Idle> take_sessions(Engine::State& state, bool pending) {
   return taken;
 }
 
+void run_samples(const Engine& engine, const std::vector<Shape>& shapes) {
+  TensorMap samples;
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    samples[engine.inputs()[i].name] = sample_input(engine.inputs()[i].dtype, shapes[i]);
+  }
+  try {
+    engine.run(samples);
+  } catch (const NumericError& error) {
+    log(LogLevel::debug, "on made-up input: {}", error.what());
+  }
+}
+
+/// Compiles the kernels that serve the profile's other sizes, by running its two ends.
+void warm_up_extremes(const Engine& engine, const std::vector<Shape>& preferred) {
+  const OpenModel& model = *engine.state()->model;
+  if (!engine.device().is_cuda()) return;
+  const std::vector<bool> batched = model.signature().declared_batched();
+  for (const auto end : {&ShapeRange::min, &ShapeRange::max}) {
+    std::vector<Shape> shapes = preferred;
+    for (const auto& [name, range] : model.options().shapes) {
+      const std::size_t i = input_index(engine.inputs(), name);
+      shapes[i] = range.*end;
+      if (batched[i]) shapes[i][0] = preferred[i][0];
+    }
+    try {
+      if (shapes != preferred) run_samples(engine, shapes);
+    } catch (const InvalidInput& error) {
+      // A profile's ends only bound the sizes, and need not be ones that the model takes.
+      log(LogLevel::debug, "at an end of the profile: {}", error.what());
+    }
+  }
+}
+
 }  // namespace
 
 struct Context::State : Session {
@@ -145,15 +178,8 @@ void Engine::warm_up() const {
       fail("{}: an input's size is not settled; give the shapes to tune for (--opt-shapes)",
            state_->model->name());
     }
-    TensorMap samples;
-    for (std::size_t i = 0; i < inputs().size(); ++i) {
-      samples[inputs()[i].name] = sample_input(inputs()[i].dtype, (*shapes)[i]);
-    }
-    try {
-      run(samples);
-    } catch (const NumericError& error) {
-      log(LogLevel::debug, "on made-up input: {}", error.what());
-    }
+    run_samples(*this, *shapes);
+    if (rows == batches.front()) warm_up_extremes(*this, *shapes);
   }
 }
 

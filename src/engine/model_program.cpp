@@ -7,12 +7,13 @@
 #include "core/log.h"
 #include "core/shape.h"
 #include "engine/syntax.h"
+#include "foveal/version.h"
 
 namespace foveal {
 namespace {
 
 std::string structure_of(const Graph& graph, const Options& options) {
-  std::string text = fmt::format("{} {} {} {} {}", name_of(options.precision.value()),
+  std::string text = fmt::format("{} {} {} {} {} {}", version(), name_of(options.precision.value()),
                                  name_of(options.effort.value()), options.keep_fp32,
                                  options.disable, options.workspace_limit.value_or(0));
   for (const Node& node : graph.nodes) {

@@ -103,7 +103,11 @@ void Router::prepare(const Route& route) {
   const auto prepare_shapes = [&](const std::vector<Shape>& shapes) {
     const bool tuned_size = sizes_.empty() || signature_.fixed_batch() > 0 ||
                             std::ranges::binary_search(sizes_, shapes[signature_.lead()][0]);
-    if ((tuned_size && is_preferred(shapes, route.batched)) || route.program->was_tuned(shapes)) {
+    if (tuned_size && is_preferred(shapes, route.batched)) {
+      route.program->prepare(shapes);
+      const std::scoped_lock lock(mutex_);
+      proven_ = true;
+    } else if (route.program->was_tuned(shapes)) {
       route.program->prepare(shapes);
     } else {
       route.program->check_fallbacks(shapes);
@@ -113,6 +117,11 @@ void Router::prepare(const Route& route) {
   for (const std::int64_t size : std::set(route.passes.begin(), route.passes.end())) {
     prepare_shapes(with_rows(route.shapes, route.batched, size));
   }
+}
+
+void Router::forget_unproven() {
+  const std::scoped_lock lock(mutex_);
+  if (!proven_) preferred_ = signature_.preferred_shapes();
 }
 
 bool Router::is_preferred(std::span<const Shape> shapes, const std::vector<bool>& batched) {
@@ -175,11 +184,12 @@ std::shared_ptr<ModelProgram> Router::rebatched(const Route& route) {
     return nullptr;
   }
   const std::scoped_lock lock(mutex_);
-  if (!rebatched_) {
-    Network network = model_->network(with_rows(route.shapes, route.batched, 1));
+  if (std::vector<Shape> row = with_rows(route.shapes, route.batched, 1); row != rebatched_row_) {
+    Network network = model_->network(row);
     rebatched_ = network.fixed_batch == 0 ? model_->program(std::move(network.graph)) : nullptr;
+    rebatched_row_ = std::move(row);
   }
-  return *rebatched_;
+  return rebatched_;
 }
 
 }  // namespace foveal

@@ -41,6 +41,9 @@ class Router {
   /// Builds those of the route's shapes that repay it.
   void prepare(const Route& route);
 
+  /// Call after either has failed: shapes that do not work must not stay the ones to tune for.
+  void forget_unproven();
+
   /// The shapes to tune for, at a batch of `rows` if that is given. Empty if some size is unknown.
   std::optional<std::vector<Shape>> preferred_shapes(std::optional<std::int64_t> rows = {}) const;
   /// The batch sizes that the options ask to be ready for. Empty if there is no choice.
@@ -65,7 +68,11 @@ class Router {
   mutable std::mutex mutex_;
   std::vector<Shape> preferred_;
   std::shared_ptr<ModelProgram> plain_;
-  std::optional<std::shared_ptr<ModelProgram>> rebatched_;
+  /// The preferred shapes have been built, so they are known to be valid.
+  bool proven_ = false;
+  std::shared_ptr<ModelProgram> rebatched_;
+  /// The shapes of one row that `rebatched_`, or its absence, holds for.
+  std::vector<Shape> rebatched_row_;
   std::map<std::vector<Shape>, RowAnalysis> analyses_;
 };
 

@@ -116,10 +116,14 @@ RunRequest Session::request_for(std::span<const Tensor> inputs, const RunOptions
 }
 
 void Session::update_route(std::span<const Tensor> inputs) {
-  if (!route_ || !std::ranges::equal(route_->shapes, inputs, {}, {}, &Tensor::shape)) {
+  if (route_ && std::ranges::equal(route_->shapes, inputs, {}, {}, &Tensor::shape)) return;
+  try {
     Route route = router_->route(shapes_of(inputs));
     router_->prepare(route);
     route_ = std::move(route);
+  } catch (const Error&) {
+    router_->forget_unproven();
+    throw;
   }
 }
 

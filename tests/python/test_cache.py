@@ -72,6 +72,16 @@ def test_an_engine_file_needs_no_cache(gpu_job):
     assert "damaged" in gpu_job.run(model=file)
 
 
+@pytest.mark.emulated
+def test_a_build_serves_the_whole_profile(gpu_job):
+    classifier(gpu_job.folder, size="H,W")
+    file = gpu_job.folder / "model.foveal"
+    profile = ["--opt-shapes", "1x3x12x12", "--max-shapes", "2x3x16x16"]
+    flags = ["--device", "cuda", "--cache-dir", gpu_job.folder / "other", *profile]
+    assert gpu_job.cli("build", gpu_job.model, "-o", file, *flags).returncode == 0
+    gpu_job.run("--frozen", model=file)
+
+
 def test_a_changed_weight_changes_the_result(job):
     job.run()
     before = job.model.stat()

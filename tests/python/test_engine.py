@@ -292,6 +292,21 @@ def test_warm_up_leaves_nothing_to_build(tmp_path, cuda):
     assert (stages, set(tmp_path.rglob("*"))) == ([], entries)
 
 
+@pytest.mark.emulated
+def test_only_the_first_valid_shape_is_tuned(cli, tmp_path, cuda):
+    text = "(float[1,H,W] x) => (float[1,H,4] y) { y = Add(x, w) }"
+    model = write_model(tmp_path, text, w=noise(4))
+    engine = foveal.Engine(model, device=cuda, cache_dir=tmp_path)
+    with pytest.raises(foveal.InvalidInput):
+        engine.run({"x": noise(1, 2, 3)})
+    for height in (5, 6):
+        engine.run({"x": noise(1, height, 4)})
+    for height, tuned in ((5, True), (6, False)):
+        np.save(tmp_path / "x.npy", noise(1, height, 4))
+        result = cli("run", model, tmp_path / "x.npy", "--cache-dir", tmp_path)
+        assert (result.returncode, "building" not in result.stderr) == (0, tuned)
+
+
 def test_warm_up_needs_sizes(tmp_path, device):
     with pytest.raises(foveal.InvalidInput, match="--opt-shapes"):
         open_engine(classifier(tmp_path, size="H,W"), device).warm_up()
