@@ -2,7 +2,9 @@
 
 import argparse
 import copy
+import functools
 import itertools
+import statistics
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 import foveal
-from harness import Report, corpus, time_on_host
+from harness import Report, corpus, time_on_host, write_atomically
 from peers import for_device
 from torchvision_detectors import export, fit, labelled_photos, untrained, zoo_input
 
@@ -22,6 +24,7 @@ Pixels = NDArray[np.uint8]
 
 # All are 640x480. They take turns, so that the sizes inside the graph change from run to run.
 PHOTOS = ["000000008690.jpg", "000000002153.jpg", "000000009483.jpg"]
+MODELS = Path("build/bench/models")
 
 
 def in_turn(run: Callable[[Any], object], inputs: Sequence[Any]) -> float:
@@ -39,16 +42,26 @@ def deployed(model: Any) -> Callable[[torch.Tensor], list[torch.Tensor]]:
     return lambda image: [column.cpu() for column in peer([image])[0].values()]
 
 
-def longest_stall(detector: Any, pixels: Pixels, sizes: int) -> float:
-    """The slowest of photos whose sizes the detector has not seen, in milliseconds."""
+def times_on_new_sizes(detector: Any, pixels: Pixels, sizes: int) -> list[float]:
+    """Milliseconds for photos whose sizes the detector has not seen."""
     generator = np.random.default_rng(0)
-    longest = 0.0
+    times = []
     for width, height in generator.integers(400, 1100, (sizes, 2)).tolist():
         photo = np.array(Image.fromarray(pixels).resize((width, height)))
         start = time.perf_counter()
         detector(photo)
-        longest = max(longest, time.perf_counter() - start)
-    return longest * 1e3
+        times.append((time.perf_counter() - start) * 1e3)
+    return times
+
+
+def write_trace(run: Callable[[], object], path: Path) -> None:
+    """Each kernel and copy of one call: when it starts and how long it takes, in microseconds."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        run()
+    events = [event for event in profiler.events() if event.device_type.name == "CUDA"]
+    spans = sorted((e.time_range.start, e.time_range.elapsed_us(), e.name) for e in events)
+    lines = [f"{start - spans[0][0]:7.0f} {took:6.1f} {name[:60]}\n" for start, took, name in spans]
+    write_atomically(path, "".join(lines).encode())
 
 
 def measure(report: Report, model: Any, images: list[Pixels], arguments: Any) -> None:
@@ -67,10 +80,11 @@ def measure(report: Report, model: Any, images: list[Pixels], arguments: Any) ->
     options = {"device": "cuda", "precision": "fp16", "strict": True, "effort": arguments.effort}
 
     for form in arguments.forms:
-        path = export(model, arguments.out / f"faster_rcnn_{form}.onnx", zoo_form=form == "zoo")
+        path = export(model, MODELS / f"faster_rcnn_{form}.onnx", zoo_form=form == "zoo")
         inputs = [{"images": image} for image in (planes if form == "zoo" else scaled)]
         engine = foveal.Engine(path, **options)
-        network = in_turn(lambda feeds, run=engine.run: run(feeds, output_device="cpu"), inputs)  # type: ignore[misc]
+        run = functools.partial(engine.run, output_device="cpu")
+        network = in_turn(run, inputs)
         detector = foveal.Detector(path, conf=0.5, **options)
         whole = in_turn(detector, images)
         for case, ours, theirs in (
@@ -78,8 +92,12 @@ def measure(report: Report, model: Any, images: list[Pixels], arguments: Any) ->
             ("photo", whole, peer_whole),
         ):
             report.add(form=form, case=case, foveal_ms=ours, pytorch_ms=theirs, ratio=theirs / ours)
-        stall = longest_stall(detector, images[0], arguments.sizes)
-        report.add(form=form, case=f"slowest of {arguments.sizes} new sizes", foveal_ms=stall)
+        times = times_on_new_sizes(detector, images[0], arguments.sizes)
+        report.add(form=form, case="new size, median", foveal_ms=statistics.median(times))
+        report.add(form=form, case="new size, slowest", foveal_ms=max(times))
+        if arguments.trace:
+            print(form, "new sizes, ms:", *(round(each) for each in times))
+            write_trace(functools.partial(run, inputs[0]), arguments.out / f"trace_{form}.txt")
 
 
 def main() -> None:
@@ -90,6 +108,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, default=30, help="how many new photo sizes to try")
     parser.add_argument("--steps", type=int, default=200, help="how long to fit the model")
     parser.add_argument("--effort", default="normal")
+    parser.add_argument("--trace", action="store_true", help="list the kernels of one run")
     parser.add_argument("--out", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()
 

@@ -274,3 +274,27 @@ def test_an_operator_without_a_kernel_runs_on_the_cpu(case):
 def test_strict_refuses_the_cpu_by_name(case):
     with pytest.raises(foveal.Unsupported, match="Unique"):
         case(UNIQUE).check(x=floats(3, 1, 3, 2, 1, 1))
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_independent_sizes_share_a_wait_and_compile_nothing(case, rng, request, monkeypatch, capfd):
+    if not request.config.getoption("--emulate"):
+        pytest.skip("only the emulator counts the driver's calls")
+    branches = "\n".join(
+        f"""least{i} = Constant<value = float {{0.{i}}}>() over{i} = Greater(x, least{i})
+        some{i} = Compress(x, over{i}) found{i} = NonZero(some{i})"""
+        for i in range(1, 7)
+    )
+    joined = ", ".join(f"found{i}" for i in range(1, 7))
+    search = case(
+        f"(float[500] x) => (int64[1, n] y) {{ {branches} y = Concat<axis = 1>({joined}) }}"
+    )
+    search.check(x=rng.random(500, "f4"))
+
+    monkeypatch.setenv("FOVEAL_EMULATOR_TRACE", "1")
+    for count in (1, 2, 8, 33, 499):
+        search.check(x=(np.arange(500) < count).astype("f4"))
+        events = capfd.readouterr().err
+        # Two rounds of sizes, and the result.
+        assert events.count("emulator: wait") == 3
+        assert "emulator: load" not in events

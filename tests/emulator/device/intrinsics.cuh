@@ -3,10 +3,17 @@
 
 #define FOVEAL_DEVICE inline
 
-inline float half_bits_to_float(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+// With _Float16 the compiler would narrow comparisons, and then need libgcc for them.
+inline float half_bits_to_float(unsigned short bits) {
+  float value;
+  asm("vcvtph2ps %1, %0" : "=x"(value) : "x"(unsigned{bits}));
+  return value;
+}
 
 inline unsigned short float_to_half_bits(float value) {
-  return __builtin_bit_cast(unsigned short, static_cast<_Float16>(value));
+  unsigned bits;
+  asm("vcvtps2ph $0, %1, %0" : "=x"(bits) : "x"(value));
+  return bits;
 }
 
 inline unsigned pack_halves(float low, float high) {

@@ -1,5 +1,7 @@
 #include "backends/cuda/eager/frame.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "backends/cuda/expression.h"
@@ -99,6 +101,7 @@ void Frame::release(ValueId id) {
 }
 
 void Frame::clear() {
+  slabs_.clear();
   deferred_.clear();
   for (ValueId id = 0; id < std::ssize(views_); ++id) {
     if (!fixed_[id]) release(id);
@@ -150,10 +153,31 @@ const Tensor& Frame::host(ValueId id) {
   return graph_[id].constant.value();
 }
 
+View Frame::make_counts(std::int64_t size) {
+  constexpr std::int64_t kSlabCounts = 16384;
+  if (slabs_.empty() || slabs_.back().used + size > slabs_.back().counts.shape[0]) {
+    slabs_.push_back({workspace_.allocate(DType::i32, {std::max(size, kSlabCounts)}, {0})});
+  }
+  Slab& slab = slabs_.back();
+  return slab.counts.sliced(0, std::exchange(slab.used, slab.used + size), size);
+}
+
+void Frame::defer(const View& counts, std::function<void(std::int64_t)> action) {
+  deferred_.push_back({counts, std::move(action)});
+}
+
 void Frame::resume() {
   if (deferred_.empty()) return;
+  std::map<const Buffer*, Tensor> arrived;
+  for (const auto& [counts, used] : std::exchange(slabs_, {})) {
+    arrived[counts.buffer.get()] = start_download(counts.sliced(0, 0, used));
+  }
   queue().wait();
-  for (const auto& action : std::exchange(deferred_, {})) action();
+  for (const auto& [counts, action] : std::exchange(deferred_, {})) {
+    const auto slab = arrived.at(counts.buffer.get()).values<const std::int32_t>();
+    const auto own = slab.subspan(counts.offset, counts.shape[0]);
+    action(std::accumulate(own.begin(), own.end(), std::int64_t{0}));
+  }
 }
 
 }  // namespace foveal::cuda

@@ -82,18 +82,30 @@ class Frame {
   /// The result is filled by the queue's next wait.
   Tensor start_download(const View& view);
 
-  /// Calls `action` in resume(), after a wait.
-  void defer(std::function<void()> action) { deferred_.push_back(std::move(action)); }
+  /// Counts are cut from shared slabs, so that one copy brings all of a round's to the host.
+  View make_counts(std::int64_t size);
+  /// Calls `action` with the sum of `counts` in resume(), after a wait.
+  void defer(const View& counts, std::function<void(std::int64_t)> action);
   void resume();
 
  private:
+  struct Slab {
+    View counts;
+    std::int64_t used = 0;
+  };
+  struct Deferred {
+    View counts;
+    std::function<void(std::int64_t)> action;
+  };
+
   Workspace& workspace_;
   Graph graph_;
   Storage storage_;
   std::vector<std::uint32_t> step_numbers_;
   std::vector<bool> fixed_;
   std::vector<std::optional<View>> views_;
-  std::vector<std::function<void()>> deferred_;
+  std::vector<Slab> slabs_;
+  std::vector<Deferred> deferred_;
 };
 
 }  // namespace foveal::cuda

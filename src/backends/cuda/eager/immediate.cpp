@@ -1,7 +1,6 @@
 #include "backends/cuda/eager/immediate.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/eager/sized.h"
@@ -69,13 +68,14 @@ class Immediate final : public Lowering {
     frame_.set_shape(node().outputs[index], std::move(shape));
   }
 
+  View make_counts(std::int64_t size) { return frame_.make_counts(size); }
+
   void defer(const View& counts, SizedHalf rest) {
-    frame_.defer([&frame = frame_, node = index_, arrived = frame_.start_download(counts),
-                  rest = std::move(rest)] {
-      const auto values = arrived.values<const std::int32_t>();
-      Immediate op(frame, node);
-      rest(op, std::accumulate(values.begin(), values.end(), std::int64_t{0}));
-    });
+    frame_.defer(counts,
+                 [&frame = frame_, node = index_, rest = std::move(rest)](std::int64_t total) {
+                   Immediate op(frame, node);
+                   rest(op, total);
+                 });
   }
 
   /// An Unsupported from a launch is a frozen engine's refusal, which the CPU must not hide.
@@ -183,10 +183,14 @@ void fall_back(Frame& frame, const Node& node, std::string_view reason) {
 
 }  // namespace
 
-void when_counted(Lowering& op, const View& counts, SizedHalf rest) {
+View make_counts(Lowering& op, std::int64_t size) {
   auto* immediate = dynamic_cast<Immediate*>(&op);
   if (immediate == nullptr) throw NeedsData{};
-  immediate->defer(counts, std::move(rest));
+  return immediate->make_counts(size);
+}
+
+void when_counted(Lowering& op, const View& counts, SizedHalf rest) {
+  dynamic_cast<Immediate&>(op).defer(counts, std::move(rest));
 }
 
 void run_node(Frame& frame, int index) {

@@ -11,7 +11,10 @@ namespace foveal::cuda {
 /// the counts that the first half made, and must have captured any view that it needs.
 using SizedHalf = std::function<void(Lowering& op, std::int64_t total)>;
 
-/// Calls `rest` once `counts`, which is dense and int32, has reached the host. Until then other
+/// Memory for `size` counts, as dense int32. Throws NeedsData in a captured segment.
+View make_counts(Lowering& op, std::int64_t size);
+
+/// Calls `rest` once `counts`, from make_counts(), has reached the host. Until then other
 /// nodes run, so that all the sizes that do not depend on each other cost one wait.
 void when_counted(Lowering& op, const View& counts, SizedHalf rest);
 

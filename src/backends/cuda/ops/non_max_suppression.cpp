@@ -101,7 +101,7 @@ void lower_non_max_suppression(Lowering& op) {
   }
 
   work.kept = op.scratch(DType::i32, {work.problems(), std::min(limit, work.count())});
-  work.counts = op.scratch(DType::i32, {work.problems()});
+  work.counts = make_counts(op, work.problems());
   // One block takes time in proportion to candidates times survivors.
   if (limit > 512 && work.problems() <= 8 && work.problems() * work.count() <= kMostBoxes) {
     work.by_matrix(op);

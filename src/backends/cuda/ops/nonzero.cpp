@@ -23,7 +23,7 @@ struct Search {
       : x(std::move(searched)),
         rounds(std::max<std::int64_t>(ceil_div(x.count(), kThreads * kMostBlocks), 1)) {
     if (x.count() > INT32_MAX) fail<Unsupported>("more than 2^31 elements");
-    counts = op.scratch(DType::i32, {ceil_div(x.count(), kThreads * rounds)});
+    counts = make_counts(op, ceil_div(x.count(), kThreads * rounds));
     op.launch(kernel("count_nonzero").writes("counts", counts));
   }
 
