@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from harness import Report, corpus, time_on_host, write_atomically
 from numpy.typing import NDArray
+from peers import for_device
 from PIL import Image
+from torchvision_detectors import export, fit, labelled_photos, untrained, zoo_input
 
 import foveal
-from harness import Report, corpus, time_on_host, write_atomically
-from peers import for_device
-from torchvision_detectors import export, fit, labelled_photos, untrained, zoo_input
 
 Pixels = NDArray[np.uint8]
 

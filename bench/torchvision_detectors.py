@@ -10,13 +10,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
+from synthetic import export_onnx, randomize
 from torch import Tensor, nn
 from torchvision import ops
 from torchvision.models import detection
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import permute_and_flatten
-
-from synthetic import export_onnx, randomize
 
 ARCHITECTURES = {
     "faster_rcnn": detection.fasterrcnn_resnet50_fpn,
@@ -86,8 +85,8 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
 class ZooForm(nn.Module):
     """A torchvision Faster R-CNN's weights behind the graph of the ONNX model zoo's.
 
-    Like that one it takes a resized and padded BGR image of rank 3, suppresses each pyramid level and
-    each class on its own, and keeps masks as uint8.
+    Like that one it takes a resized and padded BGR image of rank 3, suppresses each pyramid level
+    and each class on its own, and keeps masks as uint8.
     """
 
     def __init__(self, model: Any) -> None:

@@ -147,7 +147,8 @@ def test_top_k_with_a_computed_k(case, rng):
 @pytest.mark.parametrize("centred", [0, 1])
 @pytest.mark.parametrize(("images", "classes", "count"), [(1, 2, 1300), (2, 5, 300)])
 def test_non_max_suppression(case, rng, centred, images, classes, count):
-    suppress = case(f"""(float[{images}, {count}, 4] boxes, float[{images}, {classes}, {count}] scores,
+    suppress = case(f"""(float[{images}, {count}, 4] boxes,
+        float[{images}, {classes}, {count}] scores,
         int64[1] limit, float[1] iou, float[1] least) => (int64[n, 3] kept) {{
       kept = NonMaxSuppression<center_point_box = {centred}>(boxes, scores, limit, iou, least)
     }}""")
