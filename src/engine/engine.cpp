@@ -179,7 +179,7 @@ void Engine::warm_up() const {
            state_->model->name());
     }
     run_samples(*this, *shapes);
-    if (rows == batches.front()) warm_up_extremes(*this, *shapes);
+    if (rows == batches.front() || rows == batches.back()) warm_up_extremes(*this, *shapes);
   }
 }
 

@@ -21,11 +21,7 @@ namespace foveal {
 namespace {
 
 Library open_curl() {
-  // In a build tree, the bare name may find the copy that came with the headers and cannot load.
-  for (const char* name :
-       {"libcurl.so.4", "libcurl-gnutls.so.4", "/usr/lib/x86_64-linux-gnu/libcurl.so.4",
-        "/usr/lib/aarch64-linux-gnu/libcurl.so.4", "/usr/lib64/libcurl.so.4",
-        "/usr/lib/libcurl.so.4"}) {
+  for (const char* name : {"libcurl.so.4", "libcurl-gnutls.so.4"}) {
     try {
       return Library::open(name);
     } catch (const DeviceError&) {

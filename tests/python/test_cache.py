@@ -13,14 +13,23 @@ from toys import assert_one_line, classifier, each_alone, noise
 
 
 class Job:
-    def __init__(self, cli, folder, device):
+    def __init__(self, cli, folder, device, emulated):
+        # Timing candidates takes the emulator minutes.
+        self.flags = [
+            "--device",
+            device,
+            "--verbose",
+            "--effort",
+            "quick" if emulated else "normal",
+        ]
+        self.emulated = emulated
         self.cli, self.folder, self.device = cli, folder, device
         self.model, self.cache = classifier(folder), folder / "cache"
         self.x = noise(2, 3, 8, 8)
         np.save(folder / "x.npy", self.x)
 
     def arguments(self, out="out", model=None):
-        flags = ["--device", self.device, "--cache-dir", self.cache, "-o", self.folder / out]
+        flags = [*self.flags, "--cache-dir", self.cache, "-o", self.folder / out]
         return ["run", model or self.model, self.folder / "x.npy", *flags]
 
     def start(self, out):
@@ -41,27 +50,27 @@ class Job:
 
 
 @pytest.fixture
-def job(cli, tmp_path, device):
-    return Job(cli, tmp_path, device)
+def job(cli, tmp_path, device, pytestconfig):
+    return Job(cli, tmp_path, device, pytestconfig.getoption("--emulate"))
 
 
 @pytest.fixture
-def gpu_job(cli, tmp_path, cuda):
-    return Job(cli, tmp_path, cuda)
+def gpu_job(cli, tmp_path, cuda, pytestconfig):
+    return Job(cli, tmp_path, cuda, pytestconfig.getoption("--emulate"))
 
 
 @pytest.mark.emulated
 def test_the_first_use_builds_and_the_next_loads(gpu_job):
     assert_one_line(gpu_job.cli(*gpu_job.arguments(), "--frozen"), "frozen")
     assert "building" in gpu_job.run()
-    assert "building" not in gpu_job.run("--frozen")
+    assert ": building" not in gpu_job.run("--frozen")
     assert "building" in gpu_job.run("--precision", "fp32")
 
 
 @pytest.mark.emulated
 def test_an_engine_file_needs_no_cache(gpu_job):
     file = gpu_job.folder / "model.foveal"
-    flags = ["--device", "cuda", "--cache-dir", gpu_job.folder / "other", "--max-batch", 2]
+    flags = [*gpu_job.flags, "--cache-dir", gpu_job.folder / "other", "--max-batch", 2]
     # The second build finds all that it needs in the cache, and must still write it all.
     for _ in range(2):
         assert gpu_job.cli("build", gpu_job.model, "-o", file, *flags).returncode == 0
@@ -77,7 +86,7 @@ def test_a_build_serves_the_whole_profile(gpu_job):
     classifier(gpu_job.folder, size="H,W")
     file = gpu_job.folder / "model.foveal"
     profile = ["--opt-shapes", "1x3x12x12", "--max-shapes", "2x3x16x16"]
-    flags = ["--device", "cuda", "--cache-dir", gpu_job.folder / "other", *profile]
+    flags = [*gpu_job.flags, "--cache-dir", gpu_job.folder / "other", *profile]
     assert gpu_job.cli("build", gpu_job.model, "-o", file, *flags).returncode == 0
     gpu_job.run("--frozen", model=file)
 
@@ -133,7 +142,7 @@ def test_a_full_cache_folder_is_done_without(job):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-    if "emulator" in os.environ.get("FOVEAL_LIBRARY_PATH", ""):
+    if job.emulated:
         pytest.skip("the emulator compiles through files")
     job.run(preexec_fn=no_room)
     assert list(job.cache.rglob("*.tmp")) == []

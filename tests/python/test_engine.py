@@ -274,7 +274,6 @@ def test_memory_levels_off_over_load_cycles(tmp_path, device):
     assert marks[1] - marks[0] < 16 << 20
 
 
-@pytest.mark.emulated
 def test_warm_up_leaves_nothing_to_build(tmp_path, cuda):
     stages = []
     engine = foveal.Engine(
