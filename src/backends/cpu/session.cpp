@@ -22,6 +22,14 @@ namespace fs = std::filesystem;
 constexpr int kApiVersion = 20;
 constexpr std::string_view kLibraryName = "libonnxruntime.so.1";
 
+/// The 20 of "1.20.1".
+int minor_version(std::string_view version) {
+  int minor = 0;
+  if (version.starts_with("1."))
+    std::from_chars(version.data() + 2, version.data() + version.size(), minor);
+  return minor;
+}
+
 /// The files named libonnxruntime.so.1.<minor>.<patch> that are new enough, newest first.
 std::vector<std::string> versioned_libraries() {
   const std::string prefix = fmt::format("{}.", kLibraryName);
@@ -32,8 +40,7 @@ std::vector<std::string> versioned_libraries() {
          entry.increment(error)) {
       const std::string name = entry->path().filename();
       if (!name.starts_with(prefix)) continue;
-      int minor = 0;
-      std::from_chars(name.data() + prefix.size(), name.data() + name.size(), minor);
+      const int minor = minor_version(std::string_view(name).substr(kLibraryName.size() - 1));
       if (minor >= kApiVersion) found.emplace_back(minor, entry->path());
     }
   }
@@ -217,6 +224,8 @@ Tensor adopt(OrtValue*& value, const std::string& name) {
 }  // namespace
 
 RuntimeInfo runtime_info() { return runtime().info; }
+
+bool has_signed_conv_integer() { return minor_version(runtime().info.version) >= 24; }
 
 Session::Session(std::string_view model, const SessionOptions& options) {
   const OrtApi& api = *runtime().api;

@@ -37,6 +37,25 @@ void guard_loop_body(Graph& body, int opset) {
   body[body.outputs[0]].dtype = DType::boolean;
 }
 
+/// The same products from unsigned weights, which are all that older runtimes have a kernel for.
+void make_conv_weights_unsigned(Graph& graph) {
+  const auto shifted = [&](const Tensor& source) {
+    Tensor result = convert(source, DType::u8);
+    for (std::uint8_t& byte : result.values<std::uint8_t>()) byte ^= 0x80;
+    return graph.add_constant("unsigned", std::move(result));
+  };
+  for (Node& node : graph.nodes) {
+    const Tensor* weights = node.is("ConvInteger") ? graph.constant(node.input(1)) : nullptr;
+    if (weights == nullptr || weights->dtype() != DType::i8) continue;
+    const std::optional<Tensor> zero_point =
+        node.input(3) == kNoValue ? zeros(DType::i8, {}) : graph[node.input(3)].constant;
+    if (!zero_point || zero_point->dtype() != DType::i8) continue;
+    node.inputs.resize(4, kNoValue);
+    node.inputs[1] = shifted(*weights);
+    node.inputs[3] = shifted(*zero_point);
+  }
+}
+
 }  // namespace
 
 void limit_loops(Graph& graph) {
@@ -120,6 +139,7 @@ const Session& Stage::session(std::span<const Tensor* const> inputs) const {
   Graph graph = part_;
   for (std::size_t i = 0; i < inputs.size(); ++i) graph[graph.inputs[i]].dtype = inputs[i]->dtype();
   limit_loops(graph);
+  if (!has_signed_conv_integer()) make_conv_weights_unsigned(graph);
   const bool fixed =
       std::ranges::all_of(graph.inputs, [&](ValueId id) { return graph[id].is_static(); });
   return session_.emplace(

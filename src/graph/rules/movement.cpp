@@ -153,6 +153,26 @@ std::optional<Shape> concat(const Node& node, Operands inputs) {
   return shape;
 }
 
+std::optional<Shape> pad(const Node& node, Operands inputs) {
+  std::optional<Shape> shape = inputs[0]->shape;
+  if (!shape) return shape;
+  Ints all(shape->size());
+  std::iota(all.begin(), all.end(), 0);
+  const std::optional<Ints> pads = attribute_or_input(node, inputs, "pads");
+  const std::optional<Ints> axes = operand(inputs, 3) == nullptr ? all : constant_ints(inputs, 3);
+  if (!pads || !axes) return Shape(shape->size(), -1);
+  if (pads->size() != 2 * axes->size())
+    fail("it has {} pads for {} axes", pads->size(), axes->size());
+  for (std::size_t i = 0; i < axes->size(); ++i) {
+    std::int64_t& size = (*shape)[normalize_axis((*axes)[i], shape->size())];
+    if (size >= 0 && (__builtin_add_overflow(size, (*pads)[i], &size) ||
+                      __builtin_add_overflow(size, (*pads)[i + axes->size()], &size) || size < 0)) {
+      fail("the pads {} leave no valid size", *pads);
+    }
+  }
+  return shape;
+}
+
 void into_parts(const Node& node, Operands inputs, std::span<Value> outputs) {
   for (Value& output : outputs.subspan(1)) output = outputs[0];
   if (!inputs[0]->shape) return;
@@ -182,6 +202,7 @@ void add_movement(Table& table) {
   table.add({"ConstantOfShape"}, {constant_of_shape, DType::f32, with_value_type});
   table.add({"Expand"}, {expand});
   table.add({"Flatten"}, {flatten});
+  table.add({"Pad"}, {pad});
   table.add({"Range"}, {range});
   table.add({"Reshape"}, {reshape});
   table.add({"Split"}, {same_shape, {}, into_parts});

@@ -1,0 +1,202 @@
+#include "engine/verify.h"
+
+#include <algorithm>
+#include <random>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "core/shape.h"
+#include "engine_flags.h"
+#include "tasks/photo_check.h"
+#include "tasks/pipeline/inputs.h"
+
+namespace foveal::cli {
+namespace {
+
+constexpr std::int64_t kAssumedSize = 640;
+/// Each try builds the engine again.
+constexpr int kMostLayersTried = 8;
+
+struct Sample {
+  std::string name;
+  TensorMap inputs;
+  std::optional<PhotoCheck::Photo> photo;
+};
+
+struct Verdict {
+  bool agrees = true;
+  std::string lines;
+};
+
+/// Floats from 0 to 1 and any bytes. Other integers are 0, which is a valid index, or 1 in a mask.
+Tensor random_input(const TensorInfo& input, const Shape& shape, std::mt19937& generator) {
+  Tensor tensor(DType::f32, shape);
+  const float range = is_float(input.dtype) ? 1 : input.dtype == DType::u8 ? 256 : 0;
+  const float least = range == 0 && input.name.find("mask") != std::string::npos ? 1 : 0;
+  for (float& value : tensor.values<float>()) {
+    value = least + range * static_cast<float>(generator() >> 8) * 0x1p-24F;
+  }
+  return convert(tensor, input.dtype);
+}
+
+/// One word for a shell.
+std::string shell_word(const std::string& text) {
+  std::string word = "'";
+  for (const char letter : text)
+    word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return word + "'";
+}
+
+class Verify : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags.positional("MODEL", engine_.model,
+                     "An ONNX file, an engine file or hf:owner/repo/file.onnx");
+    flags.option("INPUT", "", inputs_,
+                 "Photos and folders of them, or [NAME=]FILE.npy; by default random numbers");
+    flags.option("--recipe", "NAME|FILE", recipe_,
+                 "How to feed photos; by default it is told from the model");
+    flags.option("--seed", "N", seed_, "Seeds the random numbers");
+    engine_.declare_shapes(flags);
+    flags.engine_options(engine_.options);
+  }
+
+  int run() override {
+    const Verifier verifier(Engine(engine_.model, engine_.options));
+    const Engine& engine = verifier.engine();
+    const Precision precision = model_of(engine)->options().precision.value_or(Precision::fp16);
+    print(fmt::format("{} against ONNX Runtime in fp32{}, tolerance {}\n",
+                      engine.device().is_cuda()
+                          ? fmt::format("{} in {}", engine.device().str(), name_of(precision))
+                          : "cpu",
+                      verifier.is_dequantized() ? " on the dequantised graph" : "",
+                      verifier.tolerance()));
+
+    std::optional<Sample> first;
+    std::optional<Sample> failed;
+    for_each_sample(engine, [&](const Sample& sample) {
+      const Verdict verdict = judge(verifier, sample);
+      print(sample.name + "\n" + verdict.lines);
+      if (!first) first = sample;
+      if (!verdict.agrees && !failed) failed = sample;
+    });
+    if (!first) fail("no photo was found");
+    if (failed) {
+      print("the engine differs from the reference\n");
+      diagnose(verifier, *failed, precision);
+      return kSomeFailed;
+    }
+    print("the engine agrees with the reference\n");
+    if (!engine.device().is_cuda() && precision == Precision::fp16) {
+      if (const auto overflow = verifier.first_overflow(first->inputs)) {
+        print(fmt::format("{}; on a GPU it may need --keep-fp32 {}\n", overflow->text,
+                          shell_word(overflow->layer)));
+      }
+    }
+    return kAllDone;
+  }
+
+ private:
+  template <class Visit>
+  void for_each_sample(const Engine& engine, Visit visit) {
+    if (inputs_.empty()) {
+      std::mt19937 generator(seed_);
+      const std::vector<Shape> shapes = engine_.input_shapes(engine, kAssumedSize);
+      Sample sample{.name = "random input"};
+      for (std::size_t i = 0; i < shapes.size(); ++i) {
+        sample.inputs[engine.inputs()[i].name] =
+            random_input(engine.inputs()[i], shapes[i], generator);
+        sample.name += " " + shape_text(shapes[i]);
+      }
+      return visit(sample);
+    }
+    const auto is_array = [](const std::string& input) { return input.ends_with(".npy"); };
+    if (std::ranges::all_of(inputs_, is_array)) {
+      return visit({fmt::to_string(fmt::join(inputs_, " ")), read_inputs(engine, inputs_)});
+    }
+    if (std::ranges::any_of(inputs_, is_array)) fail("give photos or .npy files, not both");
+    const PhotoCheck& photos = photos_.emplace(model_of(engine), recipe_);
+    pipeline::list_inputs(inputs_, {}, [&](const pipeline::Input& input) {
+      if (!input.error.empty()) fail<IoError>("{}: {}", input.path, input.error);
+      if (input.stray || input.optional) return;
+      const PhotoCheck::Photo photo = photos.prepare(read_image(input.path));
+      visit({input.path, photo.inputs, photo});
+    });
+  }
+
+  Verdict judge(const Verifier& verifier, const Sample& sample) const {
+    const TensorMap want =
+        with_context(engine_.model, [&] { return verifier.expect(sample.inputs); });
+    Verdict verdict;
+    try {
+      const TensorMap got = verifier.engine().run(sample.inputs);
+      for (const TensorInfo& output : verifier.engine().outputs()) {
+        const auto [error, agrees, problem] =
+            verifier.compare(got.at(output.name), want.at(output.name));
+        verdict.agrees = verdict.agrees && agrees;
+        verdict.lines +=
+            fmt::format("  {} {}: {}{}\n", output.name, shape_text(want.at(output.name).shape()),
+                        problem.empty() ? fmt::format("error {:.2g}", error) : problem,
+                        agrees || !problem.empty() ? "" : ", over the tolerance");
+      }
+      // Coordinates outweigh scores in a raw output, and rows that tie may swap.
+      const auto twins =
+          sample.photo && photos_ ? photos_->match(*sample.photo, got, want) : PhotoCheck::Twins{};
+      if (twins.count > 0) {
+        verdict.agrees = twins.problem.empty();
+        verdict.lines +=
+            fmt::format("  detections: {}\n",
+                        verdict.agrees ? fmt::format("the same {}", twins.count) : twins.problem);
+      }
+    } catch (const NumericError& error) {
+      verdict = {false, fmt::format("{}  {}\n", verdict.lines, error.what())};
+    }
+    return verdict;
+  }
+
+  /// Names the layer, and then keeps layers in fp32 until the engine agrees.
+  void diagnose(const Verifier& verifier, const Sample& sample, Precision precision) const {
+    std::optional<Finding> finding = verifier.first_divergence(sample.inputs);
+    print(finding ? finding->text + "\n" : "no layer is over the tolerance in a pass of its own\n");
+    if (const auto overflow =
+            precision == Precision::fp16 ? verifier.first_overflow(sample.inputs) : std::nullopt) {
+      print(overflow->text + "\n");
+    }
+    if (!verifier.engine().device().is_cuda()) {
+      return print("the CPU computes in the model's own types, which no option changes\n");
+    }
+    if (!finding || finding->layer.empty() || precision == Precision::fp32) {
+      return print("try --disable all, and then one optimisation at a time\n");
+    }
+    Options options = engine_.options;
+    std::vector<std::string>& kept = options.keep_fp32 =
+        model_of(verifier.engine())->options().keep_fp32;
+    const auto option = [&] {
+      return "--keep-fp32 " + shell_word(fmt::to_string(fmt::join(kept, ",")));
+    };
+    for (int tried = 0; tried < kMostLayersTried && finding && !finding->layer.empty() &&
+                        std::ranges::count(kept, finding->layer) == 0;
+         ++tried) {
+      kept.push_back(finding->layer);
+      log(LogLevel::info, "trying {}", option());
+      const Verifier again(Engine(engine_.model, options));
+      if (judge(again, sample).agrees) return print(fmt::format("it agrees with {}\n", option()));
+      finding = again.first_divergence(sample.inputs);
+    }
+    print(fmt::format("{} is not enough; try --precision {}\n", option(),
+                      precision == Precision::fp16 ? "tf32" : "fp32"));
+  }
+
+  EngineFlags engine_;
+  std::vector<std::string> inputs_;
+  std::string recipe_;
+  unsigned seed_ = 0;
+  std::optional<PhotoCheck> photos_;
+};
+
+const RegisterCommand<Verify> kVerify(
+    "verify", "Compare an engine with ONNX Runtime, layer by layer if they differ");
+
+}  // namespace
+}  // namespace foveal::cli

@@ -1,0 +1,144 @@
+#include "tasks/photo_check.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/cpu_backend.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "kernels/nodes.h"
+#include "tasks/image_table.h"
+#include "tasks/recipe_choice.h"
+
+namespace foveal {
+namespace {
+
+using kernels::Detection;
+
+constexpr float kMargin = 0.05F;
+constexpr float kTwinOverlap = 0.95F;
+constexpr float kTwinScore = 0.02F;
+constexpr kernels::Size kLargestCanvas{4096, 4096};
+
+std::vector<Tensor> run_on_cpu(Graph graph) {
+  return cpu::make_backend({})->compile(std::move(graph), nullptr)->create_executor()->run({});
+}
+
+bool are_twins(const Detection& a, const Detection& b) {
+  const auto area = [](float width, float height) {
+    return std::max(width, 0.0F) * std::max(height, 0.0F);
+  };
+  const kernels::Corners& p = a.box;
+  const kernels::Corners& q = b.box;
+  const float shared = area(std::min(p.x2, q.x2) - std::max(p.x1, q.x1),
+                            std::min(p.y2, q.y2) - std::max(p.y1, q.y1));
+  const float joined = area(p.x2 - p.x1, p.y2 - p.y1) + area(q.x2 - q.x1, q.y2 - q.y1) - shared;
+  return a.class_id == b.class_id && std::abs(a.score - b.score) <= kTwinScore &&
+         shared >= kTwinOverlap * joined;
+}
+
+}  // namespace
+
+PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
+    : model_(std::move(model)), input_(require_image_input(model_->graph())) {
+  const std::optional<Recipe> known = !recipe.empty()             ? load_recipe(recipe)
+                                      : !model_->recipe().empty() ? parse_recipe(model_->recipe())
+                                                                  : recognise_recipe(*model_);
+  recipe_ = known.value_or(Recipe{.input = {.scale = 1.0 / 255}});
+  if (input_.channels == 1) recipe_.input.colours = kernels::Colours::grey;
+  if (follows_picture(recipe_.input.fit) && (input_.size.width > 0 || input_.size.height > 0)) {
+    recipe_.input.fit = recipe_.input.fixed_fit;
+  }
+  if (!known) {
+    log(LogLevel::info, "the model has no recipe, so photos are stretched, in RGB from 0 to 1");
+    return;
+  }
+  try {
+    head_ = bind_head(model_->graph(), head_of(*model_, recipe_.input), recipe_);
+    head_->op.capacity = recipe_.max_det;
+  } catch (const InvalidInput& error) {
+    log(LogLevel::info, "comparing raw outputs only: {}", error.what());
+  }
+}
+
+PhotoCheck::Photo PhotoCheck::prepare(Image image) const {
+  const Preprocessing& preprocessing = recipe_.input;
+  Photo photo{.image = std::move(image), .canvas = usual_canvas(*model_, input_, preprocessing)};
+  const kernels::Size size{photo.image.width, photo.image.height};
+  if (follows_picture(preprocessing.fit) && profile_of(*model_, input_) == nullptr) {
+    photo.canvas = preprocessing.canvas_for(size, kLargestCanvas);
+  }
+  std::vector<Tensor> copies;
+  const auto executor = cpu::make_backend({})->compile({}, nullptr)->create_executor();
+  photo.row = stage_image(photo.image, Device::cpu(), *executor, copies);
+  preprocessing.place(photo.row, {0, 0, size.width, size.height}, photo.canvas);
+  photo.row.min_score = recipe_.conf;
+  photo.row.max_overlap = recipe_.iou;
+  photo.row.max_detections = recipe_.max_det;
+
+  row_shapes(model_->graph(), input_, photo.canvas);  // Refuses inputs that a photo cannot fill.
+  Graph graph = model_->graph();
+  graph.nodes.clear();
+  graph.outputs = graph.inputs;
+  const ValueId table = graph.add_constant("table", table_of(photo));
+  const ValueId canvas = graph.add_constant("canvas", kernels::canvas_tensor(1, photo.canvas));
+  compute_inputs(graph, input_, preprocessing.op(input_.layout, input_.dtype), table, canvas);
+  const std::vector<Tensor> inputs = run_on_cpu(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    photo.inputs[graph[graph.outputs[i]].name] = inputs[i];
+  return photo;
+}
+
+/// The photo once for each row of a fixed batch.
+Tensor PhotoCheck::table_of(const Photo& photo) const {
+  const Graph& graph = model_->graph();
+  const std::int64_t declared = graph[graph.inputs[input_.index]].shape.value()[0];
+  const std::int64_t rows =
+      kernels::has_batch_axis(input_.layout) ? std::max<std::int64_t>(declared, 1) : 1;
+  Tensor table(DType::i32, {rows, kernels::kImageRowWords});
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::memcpy(table.rows(row, row + 1).data(), &photo.row, sizeof photo.row);
+  }
+  return table;
+}
+
+std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& outputs) const {
+  Graph graph;
+  for (const ValueId id : model_->graph().outputs) {
+    const std::string& name = model_->graph()[id].name;
+    graph.outputs.push_back(graph.add_constant(name, outputs.at(name)));
+  }
+  const ValueId table = graph.add_constant("table", table_of(photo));
+  head_.value().append_to(graph, table,
+                          graph.add_constant("canvas", kernels::canvas_tensor(1, photo.canvas)));
+  const Tensor found = run_on_cpu(std::move(graph))[0];
+  std::vector<Detection> detections(recipe_.max_det);
+  std::memcpy(detections.data(), found.data(), detections.size() * sizeof(Detection));
+  detections.resize(detections[0].count);
+  return detections;
+}
+
+PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got,
+                                    const TensorMap& want) const {
+  if (!head_) return {};
+  const std::array sides{decode(photo, want), decode(photo, got)};
+  Twins twins;
+  for (const int side : {0, 1}) {
+    std::size_t count = 0;
+    for (const Detection& one : sides[side]) {
+      if (one.score < recipe_.conf + kMargin) continue;
+      twins.count = std::max(twins.count, ++count);
+      const auto is_twin = [&](const Detection& other) { return are_twins(one, other); };
+      if (!twins.problem.empty() || std::ranges::any_of(sides[1 - side], is_twin)) continue;
+      twins.problem =
+          fmt::format("only the {} has class {}, {:.2f} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})",
+                      side == 0 ? "reference" : "engine", one.class_id, one.score, one.box.x1,
+                      one.box.y1, one.box.x2, one.box.y2);
+    }
+  }
+  return twins;
+}
+
+}  // namespace foveal

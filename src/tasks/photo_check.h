@@ -1,0 +1,51 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/model.h"
+#include "foveal/image.h"
+#include "kernels/decode_math.h"
+#include "tasks/head.h"
+#include "tasks/recipe.h"
+
+namespace foveal {
+
+/// Turns photos into a model's inputs, and a detector's outputs into boxes, both on the CPU, so
+/// that two runs of the network alone can be compared.
+class PhotoCheck {
+ public:
+  struct Photo {
+    Image image;
+    kernels::ImageRow row{};
+    kernels::Size canvas{};
+    TensorMap inputs;
+  };
+
+  struct Twins {
+    /// The detections that score well over the threshold, on the side that has more.
+    std::size_t count = 0;
+    /// Describes one of them that has no twin on the other side. Empty if all do.
+    std::string problem;
+  };
+
+  /// An empty `recipe` takes the model's own. Any other network gets RGB from 0 to 1, stretched.
+  PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe);
+
+  Photo prepare(Image image) const;
+  /// Counts nothing unless the model is a detector.
+  Twins match(const Photo& photo, const TensorMap& got, const TensorMap& want) const;
+
+ private:
+  Tensor table_of(const Photo& photo) const;
+  std::vector<kernels::Detection> decode(const Photo& photo, const TensorMap& outputs) const;
+
+  std::shared_ptr<Model> model_;
+  ImageInput input_;
+  Recipe recipe_;
+  std::optional<BoundHead> head_;
+};
+
+}  // namespace foveal
