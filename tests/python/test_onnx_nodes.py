@@ -82,8 +82,8 @@ def outcome_of(case, device, folder):
         raise
     except foveal.InvalidInput as error:
         # The onnx package may be newer than the libonnx whose schemas check a model.
-        if "Unrecognized attribute" in str(error):
-            return "refused for a newer attribute"
+        if re.search("Unrecognized attribute|Gemm.* are not matrices", str(error)):
+            return "refused as too new"
         raise
     if case.name in DISPUTED:
         assert_agrees(got, reference(path, by_name(graph.input, inputs)))

@@ -81,7 +81,7 @@ const RegisterOperators kOperators{
      {"is_causal", "kv_num_heads", "q_num_heads", "qk_matmul_output_mode", "scale", "softcap",
       "softmax_precision"},
      lower_attention,
-     "key and value caches, the scores as an output, sliding windows, a float64 softmax"},
+     "key and value caches, the scores as an output, a float64 softmax"},
 };
 
 }  // namespace
