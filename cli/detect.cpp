@@ -1,5 +1,6 @@
 #include <any>
 #include <fstream>
+#include <utility>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -96,6 +97,10 @@ class Detect final : public Command {
       job.print = [&](std::string_view lines) { coco.add(lines); };
       job.conclude = [&](const fs::path&) { coco.finish(); };
     } else if (format_ == "coco") {
+      // An earlier run's array must not pass for this one's if this one is cut short.
+      job.observe = [stale = stream_.output / "detections.json"](const Item&) mutable {
+        if (!stale.empty()) fs::remove(std::exchange(stale, {}));
+      };
       job.conclude = [&](const fs::path& lines) { write_coco(lines, labels); };
     }
     return run_job(stream_, std::move(job));

@@ -61,7 +61,7 @@ void JobWriter::write(const Item& item) {
   if (!in_video || !item.frame) finish_video();
   video_source_ = item.frame ? item.source : "";
   if (item.frame && flags_.draw && item.error.empty()) write_frame(item);
-  if (journal_ && journal_->has_line(item)) return;
+  if (flags_.draw && journal_ && journal_->repeats_line(item)) return;
 
   if (job_.observe) job_.observe(item);
   std::string json;

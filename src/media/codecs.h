@@ -53,7 +53,7 @@ extern const Codec kWebp;
 extern const Codec kBmp;
 extern const Codec kTiff;
 
-/// True for an upright, single-scan, 8-bit YCbCr JPEG whose data runs up to its end marker.
+/// True for an upright, single-scan, 8-bit YCbCr JPEG whose data is intact.
 bool is_plain_jpeg(std::string_view bytes);
 
 /// Both take a host image in RGB.

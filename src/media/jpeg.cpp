@@ -4,6 +4,8 @@
 #include <csetjmp>
 #include <cstdio>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 // These need <cstdio>, and this order.
@@ -14,7 +16,9 @@
 
 #include "core/error.h"
 #include "core/scope_exit.h"
+#include "core/shape.h"
 #include "media/codecs.h"
+#include "media/jpeg_scan.h"
 
 namespace foveal::media {
 namespace {
@@ -68,9 +72,26 @@ class Reader {
 
   bool is_ycbcr() const { return info_.jpeg_color_space == JCS_YCbCr; }
 
-  /// After header(): what follows the first scan's header.
-  std::string_view scan_data() const {
-    return bytes_.substr(bytes_.size() - info_.src->bytes_in_buffer);
+  /// After header(), for a colour image with a single scan. Nothing if it lacks a table.
+  std::optional<JpegScan> scan() const {
+    const auto codes = [](const auto& tables, int index) -> std::optional<HuffmanCodes> {
+      if (index < 0 || index >= NUM_HUFF_TBLS || tables[index] == nullptr) return std::nullopt;
+      return HuffmanCodes{std::span(tables[index]->bits).subspan(1), tables[index]->huffval};
+    };
+    const auto across = [](std::int64_t pixels, std::int64_t blocks) {
+      return static_cast<std::size_t>(ceil_div(pixels, blocks * DCTSIZE));
+    };
+    JpegScan scan{.units = across(info_.image_width, info_.max_h_samp_factor) *
+                           across(info_.image_height, info_.max_v_samp_factor),
+                  .restart_interval = info_.restart_interval,
+                  .data = bytes_.substr(bytes_.size() - info_.src->bytes_in_buffer)};
+    for (const auto* component : std::span(info_.cur_comp_info, info_.comps_in_scan)) {
+      const auto dc = codes(info_.dc_huff_tbl_ptrs, component->dc_tbl_no);
+      const auto ac = codes(info_.ac_huff_tbl_ptrs, component->ac_tbl_no);
+      if (!dc || !ac) return std::nullopt;
+      scan.components.push_back({component->h_samp_factor * component->v_samp_factor, *dc, *ac});
+    }
+    return scan;
   }
 
   void decode(std::uint8_t* rgb) {
@@ -140,17 +161,6 @@ class Reader {
   bool ran_out_ = false;
 };
 
-/// Whether the scan holds only stuffed bytes and restart markers in order, up to the end marker.
-bool scan_is_whole(std::string_view scan) {
-  int restarts = 0;
-  for (std::size_t at = scan.find('\xFF'); at < scan.size() - 1; at = scan.find('\xFF', at + 1)) {
-    const auto marker = static_cast<std::uint8_t>(scan[at + 1]);
-    if (marker == JPEG_EOI) return at > 0;
-    if (marker != 0 && marker != JPEG_RST0 + restarts++ % 8) return false;
-  }
-  return false;
-}
-
 Header header(std::string_view bytes) {
   Reader reader(bytes);
   Header header = reader.header();
@@ -171,8 +181,11 @@ const Codec kJpeg = {header, decode};
 bool is_plain_jpeg(std::string_view bytes) {
   Reader reader(bytes);
   reader.header();
-  return reader.is_single_huffman_scan() && reader.is_ycbcr() && reader.orientation() == 1 &&
-         scan_is_whole(reader.scan_data());
+  if (!reader.is_single_huffman_scan() || !reader.is_ycbcr() || reader.orientation() != 1) {
+    return false;
+  }
+  const std::optional<JpegScan> scan = reader.scan();
+  return scan && is_intact(*scan);
 }
 
 std::string encode_jpeg(const Image& image, int quality) {

@@ -57,8 +57,7 @@ std::shared_ptr<T> own(const Gpu& gpu, T* handle, nvjpegStatus_t (*destroy)(T*))
 /// Null if the GPU lacks the back end.
 std::shared_ptr<nvjpegHandle> open_handle(const Gpu& gpu, nvjpegBackend_t backend) {
   // Interpolated chroma is what libjpeg-turbo gives; the default repeats samples.
-  constexpr unsigned kFlags =
-      (NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION) | (NVJPEG_FLAGS_BITSTREAM_STRICT);
+  constexpr unsigned kFlags = NVJPEG_FLAGS_UPSAMPLING_WITH_INTERPOLATION;
   nvjpegHandle_t handle = nullptr;
   const nvjpegStatus_t status = nvjpeg().nvjpegCreateEx(backend, nullptr, nullptr, kFlags, &handle);
   if (status != NVJPEG_STATUS_SUCCESS && backend == NVJPEG_BACKEND_HARDWARE) {

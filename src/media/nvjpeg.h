@@ -24,7 +24,7 @@ class GpuJpegDecoder {
   ~GpuJpegDecoder();
 
   /// An RGB image for each file, complete when the call returns. It is empty for a file that nvJPEG
-  /// does not take or finds damaged.
+  /// does not take.
   std::vector<Image> decode(std::span<const File> files) const;
 
  private:

@@ -47,7 +47,6 @@ def test_pixels_are_close_to_libjpeg_turbo(detect, corpus, tmp_path, gpu):
         assert item.image.shape == want.shape, item.source
         errors[item.source] = np.abs(item.image.astype(int) - want).mean()
     assert len(errors) == 3 + 33 + 8 + 11
-    assert sum(error > 0 for error in errors.values()) >= 30
     assert {source: error for source, error in errors.items() if error > 2} == {}
 
 

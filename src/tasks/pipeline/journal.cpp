@@ -121,8 +121,12 @@ std::optional<std::int64_t> Journal::remaining(const std::string& source) {
   return key == video_ && !std::exchange(video_seen_, true) ? video_frames_ : 0;
 }
 
-bool Journal::has_line(const Frame& frame) const {
-  return frame.frame && *frame.frame < video_frames_ && key_of(escaped(frame.source)) == video_;
+bool Journal::repeats_line(const Frame& frame) {
+  if (!frame.frame || repeated_ == video_frames_ || key_of(escaped(frame.source)) != video_) {
+    return false;
+  }
+  ++repeated_;
+  return true;
 }
 
 void Journal::open() {

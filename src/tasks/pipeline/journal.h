@@ -30,8 +30,9 @@ class Journal {
   /// once for each input, from one thread.
   std::optional<std::int64_t> remaining(const std::string& source);
 
-  /// Whether the earlier run wrote the line for this frame of a video that it did not finish.
-  bool has_line(const Frame& frame) const;
+  /// For a reader that takes the unfinished video from its start again: whether this frame has its
+  /// line already. Call it once for each frame, from one thread.
+  bool repeats_line(const Frame& frame);
 
   std::size_t earlier_lines() const { return earlier_lines_; }
   std::size_t earlier_failures() const { return earlier_failures_; }
@@ -60,6 +61,7 @@ class Journal {
   /// The video that the last line belongs to, and how many of its frames have lines.
   std::size_t video_ = 0;
   std::int64_t video_frames_ = 0;
+  std::int64_t repeated_ = 0;
   bool video_seen_ = false;
   std::size_t earlier_lines_ = 0;
   std::size_t earlier_failures_ = 0;

@@ -72,7 +72,7 @@ void read_path(Source& source, std::size_t most_bytes, const std::stop_token& st
 
 }  // namespace
 
-void Source::read(std::size_t most_bytes, bool for_gpu, const std::stop_token& stop) {
+void Source::read(std::size_t most_bytes, const std::stop_token& stop) {
   if (input.stray || !input.error.empty()) return;
   try {
     bytes.clear();
@@ -85,7 +85,6 @@ void Source::read(std::size_t most_bytes, bool for_gpu, const std::stop_token& s
     input.stray = type == media::FileType::unknown && input.optional;
     if (input.stray || postponed || type == media::FileType::video) return;
     header = media::read_header(bytes);
-    plain_jpeg = for_gpu && type == media::FileType::jpeg && media::is_plain_jpeg(bytes);
   } catch (const std::exception&) {
     input.error = current_error(input.path);
     bytes = std::string();

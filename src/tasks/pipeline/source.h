@@ -21,14 +21,12 @@ struct Source {
   /// All of an image, or the start of anything else.
   std::string bytes;
   media::Header header;
-  /// Whether nvJPEG may decode it.
-  bool plain_jpeg = false;
   /// Whether read() left the file unread for its size.
   bool postponed = false;
 
   /// Sets `input.error` or `input.stray` if there is no image or video. An image file of over
   /// `most_bytes` is postponed.
-  void read(std::size_t most_bytes, bool for_gpu, const std::stop_token& stop);
+  void read(std::size_t most_bytes, const std::stop_token& stop);
 
   bool is_image() const { return input.error.empty() && !input.stray && media::is_image(type); }
   /// The memory that it takes up to its decoding.

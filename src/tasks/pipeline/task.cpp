@@ -86,8 +86,11 @@ void infer_each_once(const Task& task, std::span<Item* const> items, bool keep_i
   if (const auto error = try_infer(task, items)) {
     require_working_model(task, *items[0]);
     for (Item* item : items) {
-      item->error = items.size() == 1 ? *error : try_infer(task, {&item, 1}).value_or("");
-      if (!item->error.empty()) item->result.reset();
+      if (!item->error.empty()) continue;
+      if (const auto alone = items.size() == 1 ? error : try_infer(task, {&item, 1})) {
+        item->error = *alone;
+        item->result.reset();
+      }
     }
   }
   for (Item* item : items) item->image = keep_images ? on_host(item->image) : Image();

@@ -29,9 +29,10 @@ struct Task {
   Device device = Device::cpu();
   /// The most images in one call of `infer`.
   std::size_t batch = 1;
-  /// Sets each item's `result` from its `image`, which is in RGB on the host or on `device`.
-  /// Several threads call it at once. After InvalidInput, Unsupported or NumericError each item is
-  /// tried alone, and only those that fail again get an `error`. Anything else ends the run.
+  /// Sets each item's `result`, or its `error`, from its `image`, which is in RGB on the host or on
+  /// `device`. Several threads call it at once. After InvalidInput, Unsupported or NumericError
+  /// each item is tried alone, and only those that fail again get an `error`. Anything else ends
+  /// the run.
   std::function<void(std::span<Item* const>)> infer;
   /// Optional. Called after `infer` for each item without an error, from many threads at once.
   std::function<void(Item&)> finish;

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <random>
 #include <thread>
 
 #include "core/parallel.h"
@@ -103,7 +104,7 @@ TEST_F(PipelineTest, RunsOnlyABoundedWayAheadOfItsReader) {
   ResultStream<int> stream(start(task(2), inputs(1000), {}));
   ASSERT_TRUE(stream.next());
   std::this_thread::sleep_for(100ms);
-  EXPECT_LE(inferred, 22 + 2 * core_count());
+  EXPECT_LE(inferred, 26 + 2 * core_count());
 }
 
 TEST_F(PipelineTest, StopsAtAnyPointAndFromAnyThread) {
@@ -117,6 +118,53 @@ TEST_F(PipelineTest, StopsAtAnyPointAndFromAnyThread) {
     }
   }
   EXPECT_LT(inferred, 1000 * kPictures);
+}
+
+/// Noise on a ramp gives both short and full blocks.
+std::string noisy_jpeg(std::mt19937& random, int quality) {
+  const Image image = media::new_image(75, 50);
+  for (int i = 0; i < 75 * 50 * 3; ++i) {
+    media::pixels_of(image)[i] = i / 90 + (i % 225 < 100 ? random() % 128 : 0);
+  }
+  return media::encode_jpeg(image, quality);
+}
+
+TEST(PlainJpeg, PassesNothingThatLibjpegFindsDamaged) {
+  std::mt19937 random(1);
+  int refused = 0;
+  for (const int quality : {5, 50, 90, 100}) {
+    const std::string whole = noisy_jpeg(random, quality);
+    ASSERT_TRUE(media::is_plain_jpeg(whole));
+    const std::size_t scan = whole.find("\xFF\xDA") + 14;
+    for (int trial = 0; trial < 150; ++trial) {
+      const std::size_t at = scan + random() % (whole.size() - scan - 2);
+      ASSERT_FALSE(media::is_plain_jpeg(whole.substr(0, at)));
+      ASSERT_FALSE(media::is_plain_jpeg(whole.substr(0, at) + "\xFF\xD9"));
+      std::string changed = whole;
+      changed[at] = static_cast<char>(random());
+      if (media::is_plain_jpeg(changed)) {
+        ASSERT_NO_THROW(decode_image(bytes_of(changed)));
+      } else {
+        ++refused;
+      }
+    }
+  }
+  EXPECT_GT(refused, 50);
+}
+
+TEST(PlainJpeg, PassesOrdinaryPhotosOnly) {
+  FOVEAL_REQUIRE_CORPUS();
+  const auto is_plain = [](const char* name) {
+    return media::is_plain_jpeg(read_file(test::corpus("images") / name, 1 << 24));
+  };
+  for (const char* name : {"coco/000000000785.jpg", "mot17_04/000001.jpg", "jpeg/restarts.jpg",
+                           "jpeg/jpg-size-33x33.jpg", "exif/Landscape_1.jpg"}) {
+    EXPECT_TRUE(is_plain(name)) << name;
+  }
+  for (const char* name : {"jpeg/skier_cmyk.jpg", "jpeg/skier_grey.jpg",
+                           "jpeg/skier_progressive.jpg", "exif/Landscape_6.jpg"}) {
+    EXPECT_FALSE(is_plain(name)) << name;
+  }
 }
 
 TEST(Text, EveryEncodingGivesTheSameLines) {

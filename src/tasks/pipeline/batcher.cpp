@@ -1,0 +1,140 @@
+#include "tasks/pipeline/batcher.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/limits.h"
+#include "core/log.h"
+#include "core/parallel.h"
+#include "foveal/error.h"
+#include "media/video.h"
+
+namespace foveal::pipeline {
+namespace {
+
+constexpr std::size_t kFilesAhead = 128;
+/// A larger file is read only once its turn has come.
+constexpr std::size_t kReadAheadBytes = std::size_t{4} << 20;
+constexpr std::size_t kBatchBytes = std::size_t{256} << 20;
+/// How long a part of a batch waits for a slow list, whose writer may be waiting for the results.
+constexpr std::chrono::milliseconds kPatience(50);
+
+}  // namespace
+
+Batcher::Batcher(std::size_t size, StageTimes& times, std::stop_token stop,
+                 std::function<void(const BatchPointer&)> emit)
+    : size_(size),
+      times_(times),
+      stop_(std::move(stop)),
+      emit_(std::move(emit)),
+      reads_(kFilesAhead, 0),
+      readers_(std::clamp<std::size_t>(core_count() / 2, 2, 8)) {}
+
+void Batcher::start(std::vector<std::string> inputs, Pipeline::Selector select) {
+  leaders_.submit([this, inputs = std::move(inputs), select = std::move(select)] {
+    list(inputs, select);
+    reads_.close();
+  });
+  leaders_.submit([this] {
+    gather();
+    emit_(nullptr);
+  });
+}
+
+void Batcher::join() {
+  reads_.cancel();
+  leaders_.stop();
+  readers_.stop();
+}
+
+void Batcher::list(const std::vector<std::string>& inputs, const Pipeline::Selector& select) {
+  try {
+    list_inputs(inputs, stop_, [&](Input input) {
+      const std::optional<std::int64_t> first_frame = select ? select(input) : 0;
+      if (!first_frame) return;
+      const auto read = std::make_shared<Read>(Read{{std::move(input), *first_frame}});
+      if (!reads_.push(read)) return;
+      readers_.submit([this, read] {
+        const auto timed = times_.measure(Stage::reading, readers_.size());
+        read->source.read(kReadAheadBytes, stop_);
+        reads_.finish(*read);
+      });
+    });
+  } catch (...) {
+    reads_.push(std::make_shared<Read>(Read{{}, std::current_exception(), true}));
+  }
+}
+
+void Batcher::gather() {
+  try {
+    while (const std::shared_ptr<Read> read = reads_.pop()) {
+      if (stop_.stop_requested()) return;
+      if (read->failure) std::rethrow_exception(read->failure);
+      take(std::move(read->source));
+      if (open_ && reads_.idle(kPatience)) dispatch();
+    }
+    dispatch();
+  } catch (...) {
+    const auto last = std::make_shared<Batch>();
+    last->failure = std::current_exception();
+    emit_(last);
+  }
+}
+
+void Batcher::take(Source source) {
+  if (source.postponed) {
+    source.read(limits::kImageFileBytes, stop_);
+  }
+  if (source.input.stray) {
+    log(LogLevel::debug, "skipping {}", source.input.path);
+    ++skipped_;
+    return;
+  }
+  Item item{{.source = source.input.path, .error = source.input.error}, source.input.name};
+  if (source.type != media::FileType::video || !item.error.empty()) {
+    const std::size_t weight = source.footprint();
+    return add(std::move(item), std::move(source), weight);
+  }
+  try {
+    take_frames(source, item);
+  } catch (const Error&) {
+    item.error = current_error(item.source);
+    add(std::move(item), {}, 0);
+  }
+}
+
+void Batcher::take_frames(Source& source, const Item& video) {
+  media::VideoReader::Feed feed;
+  if (video.source == kStandardInput) {
+    feed = [&start = source.bytes](const std::stop_token& stop) {
+      return start.empty() ? read_standard_input(stop) : std::exchange(start, {});
+    };
+  }
+  media::VideoReader reader(video.source, feed, stop_);
+  const auto next_frame = [&] {
+    const auto timed = times_.measure(Stage::video, 1);
+    return reader.next();
+  };
+  for (std::int64_t number = 0; const auto frame = next_frame(); ++number) {
+    if (number < source.first_frame) continue;
+    Item item = video;
+    item.frame = number;
+    item.time = frame->time;
+    item.image = frame->image;
+    add(std::move(item), {}, frame->image.row_bytes() * frame->image.height);
+  }
+}
+
+void Batcher::add(Item item, Source source, std::size_t weight) {
+  if (!open_) open_ = std::make_shared<Batch>();
+  open_->items.push_back(std::move(item));
+  open_->sources.push_back(std::move(source));
+  open_->weight += weight;
+  if (open_->items.size() >= size_ || open_->weight >= kBatchBytes) dispatch();
+}
+
+void Batcher::dispatch() {
+  if (open_) emit_(std::exchange(open_, nullptr));
+}
+
+}  // namespace foveal::pipeline
