@@ -176,6 +176,12 @@ def apply(
     )
 
 
+def _write(results: ray.data.Dataset, path: str, mode: ray.data.SaveMode) -> None:
+    # Writers reserve no CPU, or they would wait for ever on a cluster that the actors fill.
+    writers = len(ray.nodes())
+    results.write_parquet(path, mode=mode, concurrency=writers, ray_remote_args={"num_cpus": 0})
+
+
 def run(
     task: _Task,
     model: _Path,
@@ -188,8 +194,7 @@ def run(
     `output` is a URI, or a path that every node shares. A path appears only once it is complete.
     """
     if "://" in os.fspath(output):
-        results = apply(task, model, inputs, **options)
-        results.write_parquet(os.fspath(output), mode=ray.data.SaveMode.ERROR)
+        _write(apply(task, model, inputs, **options), os.fspath(output), ray.data.SaveMode.ERROR)
         return
 
     folder = Path(output).resolve()
@@ -199,7 +204,7 @@ def run(
     partial = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
     partial.mkdir(parents=True)
     try:
-        results.write_parquet(str(partial))
+        _write(results, str(partial), ray.data.SaveMode.APPEND)
         partial.replace(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)

@@ -26,13 +26,23 @@ def bring_up_loopback():
         fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", up))
 
 
-def actor_nodes():
-    actors = ray._private.state.actors().values()
-    return {
-        actor["Address"]["NodeID"]
-        for actor in actors
-        if actor["State"] == "ALIVE" and "_Actor" in actor["ActorClassName"]
-    }
+def stalling_actor(node_id, stalled):
+    """An actor that, on that node, finishes one block and then stalls in the middle of the next."""
+
+    class Actor(foveal.ray._Actor):
+        calls = 0
+
+        def __call__(self, table):
+            self.calls += 1
+            if ray.get_runtime_context().get_node_id() == node_id and self.calls == 4:
+                stalled.touch()
+                threading.Event().wait()
+            # The other node must not finish the job before that.
+            while ray.get_runtime_context().get_node_id() != node_id and not stalled.exists():
+                time.sleep(0.05)
+            return super().__call__(table)
+
+    return Actor
 
 
 def main():
@@ -47,21 +57,18 @@ def main():
     report = {"addresses": [node["NodeManagerAddress"] for node in ray.nodes()]}
 
     def kill_worker():
-        while not (list(folder.glob(".results.*/*.parquet")) and worker.node_id in actor_nodes()):
-            time.sleep(0.02)
-        report["files_at_kill"] = len(list(folder.glob(".results.*/*.parquet")))
+        while not (folder / "stalled").exists():
+            time.sleep(0.05)
+        report["visible_at_kill"] = (folder / "results").exists()
         cluster.remove_node(worker, allow_graceful=False)
 
     try:
         threading.Thread(target=kill_worker, daemon=True).start()
+        foveal.ray._Actor = stalling_actor(worker.node_id, folder / "stalled")
         paths = sorted((folder / "images").iterdir())
-        options = {"batch_size": 4, "cpus_per_actor": 0.5, "recipe": "yolox"}
-        foveal.ray.run(foveal.Detector, model, paths, folder / "results", **options)
-
-        encoded = ray.data.from_items([{"id": 7, "data": paths[0].read_bytes()}])
-        results = foveal.ray.apply(foveal.Detector, model, encoded, column="data", **options)
-        report["from_bytes"] = results.take_all()
-        (folder / "report.json").write_text(json.dumps(report, default=lambda x: x.tolist()))
+        foveal.ray.run(foveal.Detector, model, paths, folder / "results", batch_size=2)
+        report["alive"] = sorted(node["Alive"] for node in ray.nodes())
+        (folder / "report.json").write_text(json.dumps(report))
     finally:
         ray.shutdown()
         cluster.shutdown()

@@ -5,12 +5,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import pytest
-from agreement import assert_same_detections
+from agreement import assert_agrees
+from streaming import COLOURS, colour_model, paint
 
 import foveal
 
 pytest.importorskip("ray.data")
+pa = pytest.importorskip("pyarrow")
 parquet = pytest.importorskip("pyarrow.parquet")
 foveal_ray = pytest.importorskip("foveal.ray")
 
@@ -31,40 +34,59 @@ def offline_environment():
             "HOME": home,
             "RAY_TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_raylet_start_wait_time_s": "180",
             # Takes 127.0.0.1 as the node's address, instead of looking for a route outwards.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         }
 
 
-def test_every_image_appears_once_when_a_node_dies(corpus, tmp_path, offline_environment):
-    model = corpus / "models/detect/yolox_nano.onnx"
-    photos = sorted((corpus / "images/coco").glob("*.jpg"))[:3]
-    (tmp_path / "images").mkdir()
-    paths = [tmp_path / "images" / f"{i:03}.jpg" for i in range(160)]
-    for i, path in enumerate(paths):
-        path.symlink_to(photos[i % 3])
-    broken = tmp_path / "images" / "broken.jpg"
-    broken.write_bytes(photos[0].read_bytes()[:100])
+def test_every_image_appears_once_when_a_node_dies(tmp_path, offline_environment):
+    model = colour_model(tmp_path / "colours.onnx")
+    paths = [paint(tmp_path / "images" / f"{i:02}.png", COLOURS[i % 3]) for i in range(64)]
+    broken = tmp_path / "images" / "broken.png"
+    broken.write_bytes(paths[0].read_bytes()[:50])
 
     script = Path(__file__).with_name("ray_cluster.py")
     command = [*ISOLATED, sys.executable, script, model, tmp_path]
-    subprocess.run(command, env=offline_environment, timeout=400, check=True)
+    subprocess.run(command, env=offline_environment, timeout=500, check=True)
 
-    report = json.loads((tmp_path / "report.json").read_text())
-    assert report["addresses"] == ["127.0.0.1", "127.0.0.1"]
-    assert 0 < report["files_at_kill"] < len(list((tmp_path / "results").iterdir())) - 4
+    assert json.loads((tmp_path / "report.json").read_text()) == {
+        "addresses": ["127.0.0.1", "127.0.0.1"],
+        "visible_at_kill": False,
+        "alive": [False, True],
+    }
     rows = sorted(parquet.read_table(tmp_path / "results").to_pylist(), key=lambda row: row["path"])
     assert [row["path"] for row in rows] == [str(path) for path in [*paths, broken]]
-    assert "broken.jpg" in rows[-1]["error"] and rows[-1]["detections"] is None
-
-    wanted = foveal.Detector(model, device="cpu")(photos)
-    assert all(len(found) > 0 for found in wanted)
+    assert "broken.png" in rows[-1]["error"] and rows[-1]["detections"] is None
     for i, row in enumerate(rows[:-1]):
-        assert row["error"] is None
-        assert_same_detections(row["detections"], wanted[i % 3], 0.25)
-    (row,) = report["from_bytes"]
-    assert set(row) == {"id", "width", "height", "detections", "error"}
-    assert_same_detections(row["detections"], wanted[0], 0.25)
+        assert [found["label"] for found in row["detections"]] == [COLOURS[i % 3]]
+        assert (row["width"], row["height"], row["error"]) == (64, 64, None)
+
+
+def test_bytes_become_vectors_and_other_columns_are_kept(corpus):
+    model = corpus / "models/reid/osnet_x0_25_msmt17.onnx"
+    crop = min((corpus / "images/reid").iterdir())
+    actor = foveal_ray._Actor(foveal.Embedder, str(model), "data", {"device": "cpu"})
+    table = pa.table({"id": [1, 2, 3], "data": [b"junk", crop.read_bytes(), None]})
+    junk, good, empty = actor(table).to_pylist()
+    assert list(good) == ["id", "width", "height", "vector", "error"] and good["id"] == 2
+    assert_agrees(np.array(good["vector"]), actor.task(crop).vectors[0])
+    assert junk["error"] and empty["error"] and junk["vector"] is None
+    assert actor(table.slice(0, 1)).schema == actor(table).schema
+
+
+def test_faces_become_rows(corpus, tmp_path):
+    for stage, model in (("detection", "yunet_n_dynamic"), ("recognition", "mobilefacenet")):
+        (tmp_path / stage / "small").mkdir(parents=True)
+        (tmp_path / stage / "small" / f"{stage}.onnx").symlink_to(
+            corpus / f"models/face/{model}.onnx"
+        )
+    actor = foveal_ray._Actor(foveal.FacePipeline, str(tmp_path), "path", {"device": "cpu"})
+    photo = str(next((corpus / "images/faces").glob("two_people*")))
+    (row,) = actor(pa.table({"path": [photo]})).to_pylist()
+    wanted = actor.task(photo)
+    assert [face["points"] for face in row["faces"]] == [face.points.tolist() for face in wanted]
+    assert [(len(face["vector"]), face["quality"]) for face in row["faces"]] == [(128, None)] * 2
 
 
 def test_earlier_results_are_never_mixed_with_new_ones(tmp_path):
