@@ -180,6 +180,7 @@ class Embed final : public Command {
     }
     if (boxes_file_.empty()) return std::nullopt;
     BoxFile boxes = BoxFile::read(boxes_file_ == "-" ? "/dev/stdin" : boxes_file_);
+    if (boxes.box_count() == 0) log(LogLevel::warning, "{}: holds no boxes", boxes_file_);
     if (as_input) inputs = boxes.sources();
     if (inputs.empty()) fail("{}: names no images", boxes_file_);
     return boxes;

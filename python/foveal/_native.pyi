@@ -237,6 +237,13 @@ class Embedder:
         channel_order: _Order = "rgb",
     ) -> Embeddings: ...
     def get_features(self, xyxys: _Array, img: _Image) -> _Floats: ...
+    def stream(
+        self,
+        inputs: _Path | Iterable[_Path],
+        *,
+        decoder: _Decoder = "auto",
+        keep_images: bool = False,
+    ) -> ResultStream[Embeddings]: ...
     @property
     def dimension(self) -> int: ...
     @property

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 #include <system_error>
 
 #include "core/convert.h"
@@ -12,7 +13,6 @@
 #include "core/text.h"
 #include "engine/npy.h"
 #include "foveal/engine.h"
-#include "tasks/literal.h"
 
 namespace foveal {
 namespace {
@@ -92,17 +92,19 @@ BoxFile BoxFile::parse(std::string_view bytes) {
   const std::string text = decode_text(bytes);
   const std::string_view content = trim(text);
   if (content.starts_with('{')) {
-    file.lists_every_image_ = true;
     for (const Line& line : lines_of(text)) {
-      with_context(fmt::format("line {}", line.number), [&] { file.add_detections(line.text); });
+      with_context(fmt::format("line {}", line.number),
+                   [&] { file.add_detections(parse_literal(line.text)); });
     }
   } else if (content.starts_with('[')) {
     const Literal list = parse_literal(content);
-    std::vector<Box>& boxes = file.entry("", {}).boxes;
-    if (!list.items.empty() && list.items[0].kind == Kind::number) {
-      boxes.push_back(box_of(&list));
-    } else {
-      for (const Literal& item : list.items) boxes.push_back(box_of(&item));
+    const Kind kind = list.items.empty() ? Kind::list : list.items[0].kind;
+    for (const Literal& item : kind == Kind::number ? std::span(&list, 1) : std::span(list.items)) {
+      if (kind == Kind::table) {
+        file.add_detections(item);
+      } else {
+        file.entry("", {}).boxes.push_back(box_of(&item));
+      }
     }
   } else {
     for (const BoxRow& row : parse_box_table(text)) {
@@ -112,8 +114,8 @@ BoxFile BoxFile::parse(std::string_view bytes) {
   return file;
 }
 
-void BoxFile::add_detections(std::string_view line) {
-  const Literal record = parse_literal(line);
+void BoxFile::add_detections(const Literal& record) {
+  lists_every_image_ = true;
   const Literal* source = record.find("source");
   const Literal* error = record.find("error");
   const Literal* found = record.find("detections");

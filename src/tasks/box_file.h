@@ -13,6 +13,7 @@
 #include "foveal/image.h"
 #include "foveal/stream.h"
 #include "foveal/tensor.h"
+#include "tasks/literal.h"
 
 namespace foveal {
 
@@ -55,7 +56,7 @@ class BoxFile {
 
   Entry& entry(const std::string& source, std::optional<std::int64_t> frame);
   const Entry* find(const Frame& frame) const;
-  void add_detections(std::string_view line);
+  void add_detections(const Literal& record);
 
   /// By source, then frame.
   std::map<std::string, std::map<std::optional<std::int64_t>, Entry>> entries_;

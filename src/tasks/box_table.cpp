@@ -140,14 +140,14 @@ class TableReader {
         return;
       }
     }
-    if (line.text.starts_with('#')) return;
-    if (is_first && !number_in(cells[0]) && (!has_number || cells.size() < 5)) {
-      // A title, unless no header follows it.
-      if (preamble_.number == 0) preamble_ = line;
+    // "#DIV/0!" and "#1.jpg" start rows, not comments.
+    if (line.text.starts_with("# ") || (line.text.starts_with('#') && !has_number)) return;
+    if (is_first && (!has_number || (!number_in(cells[0]) && cells.size() < 5))) {
+      // A title. Unless a header follows, it may be a header of unknown names or a bad row.
+      if (preamble_.number == 0 && (has_number || cells.size() >= 4)) preamble_ = line;
       return;
     }
     if (header_.empty()) {
-      refuse_preamble();
       columns_ = columns_of_row(cells);
     } else if (cells.size() > header_.size()) {
       fail("has {} columns, but the header has {}", cells.size(), header_.size());
@@ -156,7 +156,12 @@ class TableReader {
   }
 
   std::vector<BoxRow> finish() {
-    if (header_.empty()) refuse_preamble();
+    if (header_.empty() && preamble_.number != 0) {
+      fail(
+          "line {}: \"{}\" is neither a box nor a header with x1, y1, x2, y2 or left, top, width, "
+          "height",
+          preamble_.number, printable(preamble_.text.substr(0, 60)));
+    }
     if (!ambiguous_.empty() && !has_decimal_comma_) {
       fail("{} could be thousands or a fraction: write it with no comma", ambiguous_);
     }
@@ -176,14 +181,6 @@ class TableReader {
   }
 
  private:
-  void refuse_preamble() const {
-    if (preamble_.number == 0) return;
-    fail(
-        "\"{}\" on line {} is neither a box nor a header with x1, y1, x2, y2 or left, top, width, "
-        "height",
-        printable(preamble_.text.substr(0, 60)), preamble_.number);
-  }
-
   void add_row(const Cells& cells, const Line& line) {
     const auto cell = [&](std::size_t index) {
       if (index >= cells.size() || cells[index].empty()) fail("column {} is empty", index + 1);

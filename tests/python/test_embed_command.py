@@ -33,7 +33,9 @@ def embed(cli, folder):
 
 def expected(folder, name, boxes):
     frame = cv2.imread(folder / "photos" / name)
-    return unit(np.float32([boxmot_crop(frame, b, (8, 16)).transpose(2, 0, 1).ravel() for b in boxes]))
+    return unit(
+        np.float32([boxmot_crop(frame, b, (8, 16)).transpose(2, 0, 1).ravel() for b in boxes])
+    )
 
 
 def lines_of(text):
@@ -75,7 +77,7 @@ def test_the_output_of_detect(embed, folder, device):
     "content",
     [
         "10 10 50.5 90\n20.25   5 60 45",
-        "\ufeff10, 10, 50.5, 90\r\n\r\n20.25, 5, 60, 45\r\n",
+        "\ufeffsep=,\r\n# Frame 7, 2 boxes\r\n10, 10, 50.5, 90\r\n\r\n20.25, 5, 60, 45\r\n",
         "10\t10\t50.5\t90\t0.9\t0\n20.25\t5\t60\t45\t0.8\t17\n",
         "sep=;\nPeople\n;;;\nX1;Y1;X2;Y2\n10;10;50,5;90\n20,25;5;60;45\n",
         "id,height,width,top,left\n7,80,40.5,10,10\n8,40,39.75,5,20.25\n",
@@ -84,9 +86,10 @@ def test_the_output_of_detect(embed, folder, device):
         "photos/a.png 10 10 50.5 90\nphotos/a.png 20.25 5 60 45\nother/a.png 1 1 9 9\n",
         "x1,y1,x2,y2\n10,10,50.5,90\n20.25,5,60,45\n".encode("utf-16"),
         json.dumps(BOXES, indent=2),
+        json.dumps([{"source": "a.png", "detections": [{"box": box} for box in BOXES]}], indent=2),
         np.array(BOXES),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_box_files(embed, folder, content):
     if isinstance(content, np.ndarray):
@@ -109,6 +112,7 @@ def test_box_files(embed, folder, content):
         ("cx,cy,w,h\n10,10,50,90\n", "neither a box nor a header"),
         ("x1,y1,x2,y2\n10,10,fifty,90\n", 'line 2: "fifty" is not a number'),
         ("x1,y1,x2,y2\n10,5,10,5,50,90\n", "the header has 4"),
+        ("10,10,50,90\n#DIV/0!,10,50,90\n", "line 2"),
         ("10;10;1,080;90\n", "thousands or a fraction"),
         ('{"source":"a.png"}\n', "as foveal detect writes"),
     ],
@@ -132,7 +136,11 @@ def test_resume_after_a_kill(cli, embed, folder):
     command = [cli.path, "embed", "m.onnx", "all.txt", "-o", "v.npy", "--device", "cpu"]
     # The run cannot end while nobody drains its output.
     with subprocess.Popen(
-        [*command, "--precision", "fp32"], cwd=folder, stdout=subprocess.PIPE, pipesize=4096, bufsize=0
+        [*command, "--precision", "fp32"],
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        pipesize=4096,
+        bufsize=0,
     ) as first:
         first.stdout.read(1)
         first.send_signal(signal.SIGKILL)

@@ -44,7 +44,9 @@ def random_boxes(count, seed=1):
 def test_crops_follow_boxmot_in_batches_of_any_size(embedder, frame):
     for count in (9, 1, 4):
         boxes = random_boxes(count, seed=count)
-        np.testing.assert_allclose(embedder.get_features(boxes, frame), mirrored(frame, boxes), atol=1e-6)
+        np.testing.assert_allclose(
+            embedder.get_features(boxes, frame), mirrored(frame, boxes), atol=1e-6
+        )
 
 
 @pytest.mark.emulated
@@ -161,6 +163,15 @@ def test_osnet_finds_each_crops_neighbour(osnet, corpus):
     vectors = np.vstack([frame.result.vectors for frame in frames])
     cosines = vectors @ vectors.T - 2 * np.eye(18)
     assert (people[cosines.argmax(axis=1)] == people).sum() >= 17
+
+
+def test_a_detector_hands_over_its_boxes(osnet, corpus, device):
+    model = corpus / "models/detect/yolox_nano.onnx"
+    detector = foveal.Detector(model, device=device, effort="quick", max_det=4)
+    frame = cv2.imread(corpus / "images/coco/000000001000.jpg")
+    found, image, boxes = detector.detect_on_device(frame, channel_order="bgr")
+    assert len(found) == 4
+    assert_agrees(osnet.get_features(boxes, image), osnet.get_features(found.boxes, frame))
 
 
 def test_osnet_matches_mot_pedestrians_and_the_reference(osnet, osnet_file, corpus):
