@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "core/convert.h"
 #include "core/error.h"
@@ -178,12 +179,14 @@ Kernel elementwise_kernel(Expression expression, const View& result, const Targe
   // Where the input's fastest axis is not the result's, a thread reads packs along the one and
   // writes packs along the other.
   int run = 0;
+  std::int64_t abreast = 1;
   const View* source = largest_operand(expression, y.shape);
   if (target.specialised && source != nullptr && source->strides[last] != 1) {
     const auto fastest =
         static_cast<int>(std::ranges::find(source->strides, 1) - source->strides.begin());
     if (fastest < last && widest_pack(*source, fastest) >= 4) {
       run = y.count() > (1 << 22) ? lanes : std::min(lanes, 2);
+      abreast = std::gcd(y.shape[last] / run, std::int64_t{8});
       lanes = widest_pack(*source, fastest);
       Order axes = row_major(y.rank());
       std::rotate(axes.begin() + fastest, axes.begin() + fastest + 1, axes.end());
@@ -195,6 +198,7 @@ Kernel elementwise_kernel(Expression expression, const View& result, const Targe
   Kernel kernel("backends/cuda/ops/elementwise.cuh", run > 0 ? "transposing" : "elementwise");
   const DType type = expression.terms.back().type;
   kernel.writes("y", y).constant("kLanes", lanes).constant("kRun", std::max(run, 1));
+  kernel.constant("kAbreast", abreast);
   attach(kernel.type("Result", type), expression, y.rank(), lanes, y.dtype == DType::f16);
   kernel.cover(y.count() / lanes / std::max(run, 1));
   return kernel;

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/plan/replay.h"
+#include "backends/cuda/rewrites/rewrites.h"
 #include "core/error.h"
 #include "graph/inference.h"
 
@@ -15,7 +16,9 @@ constexpr std::size_t kMaxPlans = 48;
 }  // namespace
 
 CudaProgram::CudaProgram(Graph graph, std::shared_ptr<Toolbox> tools)
-    : graph_(std::move(graph)), tools_(std::move(tools)) {}
+    : graph_(std::move(graph)), tools_(std::move(tools)) {
+  rewrite_for_gpu(graph_, tools_->options());
+}
 
 Plan CudaProgram::lower_for(std::span<const Shape> input_shapes, bool specialised) const {
   Graph graph = specialize(graph_, input_shapes, cpu::evaluate);
@@ -69,7 +72,14 @@ void CudaProgram::prepare(std::span<const Shape> input_shapes) {
   };
   if (is_done()) return;
   const std::scoped_lock lock(prepare_mutex_);
-  if (!is_done()) build(input_shapes, true);
+  if (is_done()) return;
+  // The first image of another size must not wait for the kernels that serve any size.
+  const bool sizes_vary = std::ranges::any_of(graph_.inputs, [this](ValueId id) {
+    const std::optional<Shape>& shape = graph_[id].shape;
+    return !shape || (shape->size() > 2 && std::count(shape->begin() + 1, shape->end(), -1) > 0);
+  });
+  if (sizes_vary && tunes() && !any_size_) any_size_ = build(input_shapes, false);
+  build(input_shapes, true);
 }
 
 std::shared_ptr<const Plan> CudaProgram::plan_for(std::span<const Shape> input_shapes) {
@@ -85,6 +95,8 @@ PlanReport CudaProgram::describe(std::span<const Shape> input_shapes) {
   return cuda::describe(plan);
 }
 
-std::unique_ptr<Executor> CudaProgram::create_executor() { return make_executor(shared_from_this()); }
+std::unique_ptr<Executor> CudaProgram::create_executor() {
+  return make_executor(shared_from_this());
+}
 
 }  // namespace foveal::cuda

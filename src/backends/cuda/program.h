@@ -44,6 +44,8 @@ class CudaProgram final : public Program, public std::enable_shared_from_this<Cu
   std::atomic<unsigned> generation_ = 0;
   /// Timing is only fair to one build at a time.
   std::mutex prepare_mutex_;
+  /// Keeps the weights of the kernels that serve any size loaded.
+  std::shared_ptr<const Plan> any_size_;
   std::mutex entries_mutex_;
   /// The latest used first.
   std::list<Entry> entries_;

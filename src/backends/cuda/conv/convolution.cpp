@@ -10,7 +10,7 @@ namespace foveal::cuda {
 namespace {
 
 /// How many of foveal's own kernels Effort::normal times.
-constexpr std::size_t kShortlist = 8;
+constexpr std::size_t kShortlist = 6;
 
 std::string describe(const View& view) {
   return fmt::format("{}{}{}+{}{}", name_of(view.dtype), view.shape, view.strides, view.offset % 8,

@@ -157,7 +157,6 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
 
 #ifndef FOVEAL_WARPGROUPS
 // mma.sync is done when it returns.
-FOVEAL_DEVICE void publish_to_tensor_cores() {}
 template <int kPending>
 FOVEAL_DEVICE void await_products() {}
 FOVEAL_DEVICE void pin(Sums&) {}
@@ -191,7 +190,6 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
   for (int stage = 0; stage < kAhead; ++stage) loader.load_next(a, false);
   await_copies<kAhead>();
-  publish_to_tensor_cores();
   __syncthreads();
 
   Writer writer;
@@ -207,7 +205,6 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       await_copies<kAhead - 1>();
-      publish_to_tensor_cores();
       // Past this, the stage has landed, and the whole team is done with the one to be refilled.
       kTeams > 1 ? sync_some(team + 1, kTeamThreads) : __syncthreads();
       const u32 patch = ring + stage * kStageBytes;

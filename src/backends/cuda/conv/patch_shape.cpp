@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "core/shape.h"
@@ -137,26 +138,14 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const double start = 900 + real(stage_bytes) / 40 + real(fixed_bytes) / 120;
   shape.cycles = start + std::max(per_sm * (busiest + 0.25 * (tensor + memory + issue - busiest)),
                                   real(rounds) * alone);
+  // Fewer than four warpgroups on a multiprocessor leave gaps in each other's pipes.
+  const double crowd = std::min<double>(shape.teams * shape.blocks_per_sm, per_sm) * shape.groups;
+  if (rounds > 1) shape.cycles *= 1 + 0.05 * std::max(4 - crowd, 0.0);
   return true;
 }
 
-}  // namespace
-
-std::int64_t PatchShape::tiles() const { return ceil_div(layout.positions, tile()); }
-
-std::int64_t PatchShape::blocks(const Target& target) const {
-  const std::int64_t most = std::max(target.multiprocessors * blocks_per_sm / slices, 1);
-  return std::min(most, tiles()) * slices;
-}
-
-std::string PatchShape::name() const {
-  return fmt::format("{}x{}x{} r{} t{} b{} s{}{} w{}", tile(), width, chunk, rows, teams,
-                     blocks_per_sm, stages, resident ? "R" : "",
-                     layout.strips > 1 ? layout.strip_width : 0);
-}
-
-std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target& target,
-                                          bool linear, bool warpgroups) {
+std::vector<PatchShape> search(const Convolution& conv, const Target& target, bool linear,
+                               bool warpgroups) {
   struct Occupancy {
     int teams;
     int blocks_per_sm;
@@ -200,6 +189,36 @@ std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target&
     }
   }
   return ranked;
+}
+
+}  // namespace
+
+std::int64_t PatchShape::tiles() const { return ceil_div(layout.positions, tile()); }
+
+std::int64_t PatchShape::blocks(const Target& target) const {
+  const std::int64_t most = std::max(target.multiprocessors * blocks_per_sm / slices, 1);
+  return std::min(most, tiles()) * slices;
+}
+
+std::string PatchShape::name() const {
+  return fmt::format("{}x{}x{} r{} t{} b{} s{}{} w{}", tile(), width, chunk, rows, teams,
+                     blocks_per_sm, stages, resident ? "R" : "",
+                     layout.strips > 1 ? layout.strip_width : 0);
+}
+
+std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target& target,
+                                          bool linear, bool warpgroups) {
+  if (target.specialised) return search(conv, target, linear, warpgroups);
+  // The eager segment asks on every run, and the answer does not depend on the image's size.
+  thread_local std::map<Shape, std::vector<PatchShape>> known;
+  const auto [entry, is_new] =
+      known.try_emplace({conv.inputs(), conv.outputs(), conv.window[0], conv.window[1],
+                         conv.strides[0], conv.strides[1], conv.dilations[0], conv.dilations[1],
+                         target.sm, target.multiprocessors, warpgroups ? 1 : 0});
+  if (is_new) entry->second = search(conv, target, linear, warpgroups);
+  std::vector<PatchShape> shapes = entry->second;
+  for (PatchShape& shape : shapes) shape.layout = layouts_for(conv, target, linear)[0];
+  return shapes;
 }
 
 }  // namespace foveal::cuda

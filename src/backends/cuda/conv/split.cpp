@@ -48,7 +48,7 @@ std::vector<SplitShape> rank_shapes(const Convolution& conv, const Target& targe
                                 warps * rows * width + 100);
         if (!best || shape.cycles < best->cycles) best = shape;
       }
-      if (best && waves <= 6) shapes.push_back(*best);
+      if (best && waves <= 3) shapes.push_back(*best);
     }
   }
   std::ranges::stable_sort(shapes, {}, &SplitShape::cycles);

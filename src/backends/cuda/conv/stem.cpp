@@ -51,15 +51,9 @@ std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
     int blocks_per_sm;
   };
   std::vector<Candidate> candidates;
-  for (const auto [warps, rows, blocks_per_sm] : {Tiling{8, 2, 2},
-                                                  {8, 2, 3},
-                                                  {4, 2, 6},
-                                                  {4, 1, 6},
-                                                  {8, 1, 4},
-                                                  {8, 4, 2},
-                                                  {4, 4, 4},
-                                                  {8, 2, 4}}) {
-    if (rows * width / 2 + 40 > 2048 / (warps * blocks_per_sm)) continue;
+  for (const auto [warps, rows, blocks_per_sm] :
+       {Tiling{4, 2, 6}, {8, 2, 2}, {8, 4, 2}, {4, 4, 4}, {8, 2, 3}, {8, 1, 4}, {4, 1, 6}}) {
+    if (rows * width / 2 + 48 > 2048 / (warps * blocks_per_sm)) continue;
     const std::int64_t tiles_y = ceil_div(conv.y.shape[2], warps);
     const std::int64_t tiles_x = ceil_div(conv.y.shape[3], 16L * rows);
     const std::int64_t tiles = conv.y.shape[0] * tiles_y * tiles_x;

@@ -1,5 +1,9 @@
 // Hopper's warpgroup matrix instructions. The multiplication itself has an operand for each sum, so
 // its text is generated: see conv/patch.cpp.
+//
+// They may read what copy_async() wrote as soon as it is awaited and the readers have met at a
+// barrier. Ordinary stores would also need fence.proxy.async, which stalls until every copy in
+// flight is done.
 #pragma once
 
 /// A matrix in shared memory as unswizzled blocks of 8 rows of 16 bytes. Blocks of the next 8 rows
@@ -7,11 +11,6 @@
 /// bytes.
 FOVEAL_DEVICE u64 matrix_descriptor(u32 address, u32 plane_bytes) {
   return u64{128 / 16} << 32 | (plane_bytes / 16) << 16 | (address & 0x3ffff) / 16;
-}
-
-/// Between writing shared memory and the barrier after which the tensor cores read it.
-FOVEAL_DEVICE void publish_to_tensor_cores() {
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 FOVEAL_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

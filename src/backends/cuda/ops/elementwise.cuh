@@ -15,11 +15,12 @@ FOVEAL_DEVICE void transposing(const Args& a) {
   constexpr int kRank = decltype(a.y)::rank;
   constexpr int kRunAxis = kRank > 1 ? kRank - 2 : 0;
   auto tiles = a.y;
-  tiles.size[kRunAxis] /= kRun;
-  const index_t position = thread_index();
+  // kAbreast neighbouring threads write neighbouring runs, which fill whole sectors together.
+  tiles.size[kRunAxis] /= kRun * kAbreast;
+  const index_t position = thread_index() / kAbreast;
   if (position >= tiles.count() / kLanes) return;
   auto corner = tiles.unravel<kLanes>(position);
-  corner[kRunAxis] *= kRun;
+  corner[kRunAxis] = (corner[kRunAxis] * kAbreast + threadIdx.x % kAbreast) * kRun;
 
   Result tile[kRun][kLanes] = {};
 #pragma unroll

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "backends/cuda/plan/replay.h"
@@ -107,7 +108,7 @@ class Tuner {
         if (thorough_ || index < choice.shortlist)
           question.trials.push_back({steps_for(step, candidate, nullptr)});
       } else if (has_cudnn) {
-        for (auto& plan : find_cudnn_plans(tools_->gpu(), *candidate.cudnn, thorough_ ? 8 : 3,
+        for (auto& plan : find_cudnn_plans(tools_->gpu(), *candidate.cudnn, thorough_ ? 8 : 2,
                                            workspace_limit())) {
           question.trials.push_back({steps_for(step, candidate, std::move(plan))});
         }
@@ -132,8 +133,12 @@ class Tuner {
           "the engine is frozen, and layer \"{}\" was not tuned for this GPU and these shapes",
           open[0]->step->name);
     }
+    const auto seconds = [start = std::chrono::steady_clock::now()] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
     const bool has_cudnn = can_use_cudnn();
     parallel_for(open.size(), [&](std::size_t index) { gather_trials(*open[index], has_cudnn); });
+    log(LogLevel::debug, "cuDNN plans are ready after {:.1f} s", seconds());
     std::vector<Step*> references;
     std::vector<Step*> candidates;
     for (Question* question : open) {
@@ -145,6 +150,7 @@ class Tuner {
     load_steps(references, *tools_, false, true);
     load_steps(candidates, *tools_, true, true);
 
+    log(LogLevel::debug, "{} candidates are ready after {:.1f} s", candidates.size(), seconds());
     Queue queue(tools_);
     const Queue::Session session(queue);
     std::size_t done = 0;

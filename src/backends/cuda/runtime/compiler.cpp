@@ -104,7 +104,7 @@ std::string compile(const Compilation& compilation) {
   // --minimal leaves out textures and the device runtime, and a third of the compile time.
   std::vector<const char*> options{
       architecture.c_str(), "--std=c++20", "--minimal", "--device-as-default-execution-space",
-      "--diag-suppress=128"};  // Unreachable loops: constants switch code off.
+      "--diag-suppress=128,177"};  // Code and constants that other constants leave unused.
   if (compilation.exact_math) options.push_back("--fmad=false");
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());

@@ -1,0 +1,108 @@
+"""The rewrites for the GPU keep the result, and happen only where they are sound."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import foveal
+from agreement import assert_agrees, reference
+
+PADDED = {"pads": [1, 1, 1, 1]}
+
+
+def conv(source, name, outputs, inputs, window=1, bias=True, **attributes):
+    shapes = {f"{name}.w": (outputs, inputs, window, window)} | (
+        {f"{name}.b": outputs} if bias else {}
+    )
+    return helper.make_node("Conv", [source, *shapes], [name], name, **attributes), shapes
+
+
+def op(kind, sources, name, **attributes):
+    return helper.make_node(kind, sources, [name], name, **attributes), {}
+
+
+def siblings(second):
+    return [
+        conv("x", "a", 8, 16, 3, **PADDED),
+        op("LeakyRelu", ["a"], "a1", alpha=0.1),
+        conv("a1", "a2", 8, 8),
+        conv("x", "b", 16, 16, 3, bias=False, **PADDED),
+        op("LeakyRelu", ["b"], "b1", alpha=second),
+        conv("b1", "b2", 8, 16),
+        op("Add", ["a2", "b2"], "y"),
+    ]
+
+
+def separable(bias):
+    return [conv("x", "a", 24, 16, bias=bias), conv("a", "y", 24, 1, 3, group=24, **PADDED)]
+
+
+def distribution(axis):
+    return [
+        op("Transpose", ["x"], "bins", perm=[0, 2, 3, 1]),
+        op("Softmax", ["bins"], "shares", axis=axis),
+        op("Transpose", ["shares"], "planes", perm=[0, 3, 1, 2]),
+        conv("planes", "y", 1, 16, bias=False),
+    ]
+
+
+# The layers, and how many convolutions should be left.
+CASES = {
+    "siblings": (siblings(0.1), 3),
+    "siblings with different activations": (siblings(0.2), 4),
+    "pointwise then depthwise": (separable(bias=False), 1),
+    "a bias that the padding would not get": (separable(bias=True), 2),
+    "depthwise then pointwise": (
+        [conv("x", "a", 16, 1, 3, group=16, strides=[2, 2], **PADDED), conv("a", "y", 24, 16)],
+        1,
+    ),
+    "expectation": (distribution(axis=3), 0),
+    "softmax along another axis": (distribution(axis=2), 1),
+}
+
+
+def save(folder, layers):
+    random = np.random.default_rng(0)
+    constants = [
+        numpy_helper.from_array(random.normal(0, 0.3, shape).astype(np.float32), name)
+        for _, shapes in layers
+        for name, shape in shapes.items()
+    ]
+    graph = helper.make_graph(
+        [node for node, _ in layers],
+        "rewrite",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [2, 16, 5, 7])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [2, "c", "h", "w"])],
+        constants,
+    )
+    path = folder / "rewrite.onnx"
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
+    )
+    return path
+
+
+def count_convolutions(cli, path, *flags):
+    shown = json.loads(cli("inspect", path, "--json", *flags).stdout)
+    return sum(step["ops"].startswith("Conv") for step in shown["plan"]["steps"])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_happens_where_it_is_sound_and_can_be_switched_off(tmp_path, cli, name):
+    layers, left = CASES[name]
+    path = save(tmp_path, layers)
+    assert count_convolutions(cli, path) == left
+    written = sum(node.op_type == "Conv" for node, _ in layers)
+    assert count_convolutions(cli, path, "--disable", "merge-convs,fuse-layers") == written
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", CASES)
+def test_the_result_stays(tmp_path, cuda, name):
+    path = save(tmp_path, CASES[name][0])
+    feeds = {"x": np.random.default_rng(1).normal(0, 1, (2, 16, 5, 7)).astype(np.float32)}
+    engine = foveal.Engine(path, device=cuda, effort="quick", strict=True)
+    assert_agrees(engine.run(feeds), reference(path, feeds), "fp16")
