@@ -87,7 +87,7 @@ def save(folder, layers):
 
 def count_convolutions(cli, path, *flags):
     shown = json.loads(cli("inspect", path, "--json", *flags).stdout)
-    return sum(step["ops"].startswith("Conv") for step in shown["plan"]["steps"])
+    return len({step["name"] for step in shown["plan"]["steps"] if step["ops"].startswith("Conv")})
 
 
 @pytest.mark.parametrize("name", CASES)
