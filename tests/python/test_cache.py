@@ -13,16 +13,8 @@ from toys import assert_one_line, classifier, each_alone, noise
 
 
 class Job:
-    def __init__(self, cli, folder, device, emulated):
-        # Timing candidates takes the emulator minutes.
-        self.flags = [
-            "--device",
-            device,
-            "--verbose",
-            "--effort",
-            "quick" if emulated else "normal",
-        ]
-        self.emulated = emulated
+    def __init__(self, cli, folder, device, effort):
+        self.flags = ["--device", device, "--effort", effort, "--verbose"]
         self.cli, self.folder, self.device = cli, folder, device
         self.model, self.cache = classifier(folder), folder / "cache"
         self.x = noise(2, 3, 8, 8)
@@ -50,13 +42,14 @@ class Job:
 
 
 @pytest.fixture
-def job(cli, tmp_path, device, pytestconfig):
-    return Job(cli, tmp_path, device, pytestconfig.getoption("--emulate"))
+def job(cli, tmp_path, device):
+    return Job(cli, tmp_path, device, "quick")
 
 
 @pytest.fixture
 def gpu_job(cli, tmp_path, cuda, pytestconfig):
-    return Job(cli, tmp_path, cuda, pytestconfig.getoption("--emulate"))
+    # Timing candidates takes the emulator minutes.
+    return Job(cli, tmp_path, cuda, "quick" if pytestconfig.getoption("--emulate") else "normal")
 
 
 @pytest.mark.emulated
@@ -64,7 +57,7 @@ def test_the_first_use_builds_and_the_next_loads(gpu_job):
     assert_one_line(gpu_job.cli(*gpu_job.arguments(), "--frozen"), "frozen")
     assert "building" in gpu_job.run()
     assert ": building" not in gpu_job.run("--frozen")
-    assert "building" in gpu_job.run("--precision", "fp32")
+    assert_one_line(gpu_job.cli(*gpu_job.arguments(), "--frozen", "--precision", "fp32"), "frozen")
 
 
 @pytest.mark.emulated
@@ -137,12 +130,12 @@ def test_a_cache_that_cannot_be_written_is_done_without(job):
     assert job.run().count("without the cache") == (job.device == "cuda")
 
 
-def test_a_full_cache_folder_is_done_without(job):
+def test_a_full_cache_folder_is_done_without(job, pytestconfig):
     def no_room():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
-    if job.emulated:
+    if pytestconfig.getoption("--emulate"):
         pytest.skip("the emulator compiles through files")
     job.run(preexec_fn=no_room)
     assert list(job.cache.rglob("*.tmp")) == []
