@@ -137,6 +137,19 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
           error);
     }
   }
+
+  // An overflow becomes NaN a layer or two later. cuDNN cannot report it, so it must pass it on.
+  bed.fill(reference.front().reads().front(), std::numeric_limits<float>::quiet_NaN());
+  for (Trial& trial : trials) {
+    const Step& first = trial.steps.front();
+    if (!first.cudnn || !trial.milliseconds) continue;
+    Replay(queue, trial.steps, bed.binding()).launch();
+    if (!std::isnan(bed.relative_error(result, expected))) {
+      log(LogLevel::debug, "{}: {} {} hides NaN", first.name, first.cudnn->plan->name(),
+          first.variant);
+      trial.milliseconds.reset();
+    }
+  }
   queue.wait_for_fault();
 }
 
