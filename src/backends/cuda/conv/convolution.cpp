@@ -74,6 +74,8 @@ std::vector<Candidate> own_candidates(Lowering& op, Convolution& conv) {
 std::int64_t Convolution::taps() const { return element_count(window); }
 
 void run_convolution(Lowering& op, Convolution conv) {
+  // The kernels take a negative offset to mean padding.
+  if (std::ranges::min(conv.x.strides) < 0) conv.x = op.dense(conv.x, conv.x.order());
   Choice choice{.result = conv.y, .candidates = own_candidates(op, conv), .shortlist = kShortlist};
   choice.flops = 2.0 * static_cast<double>((conv.transposed ? conv.x.count() * conv.outputs()
                                                             : conv.y.count() * conv.inputs()) /

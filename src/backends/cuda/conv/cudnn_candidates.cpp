@@ -23,7 +23,7 @@ std::optional<std::vector<Pointwise>> as_pointwise(const Convolution& conv) {
       if (from->kind == Kind::operand) std::swap(from, other);
       const View& view = other->view;
       if (other->kind != Kind::operand || view.dtype != conv.y.dtype || is_external(view) ||
-          view.strides[1] != 1 || std::ranges::count(view.strides, 0) > 0) {
+          view.strides[1] != 1 || std::ranges::min(view.strides) <= 0) {
         return std::nullopt;
       }
       chain.push_back({Pointwise::Kind::add, view});
