@@ -64,13 +64,20 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
     images = [photo.tensor().to(device) for photo in photos]
     targets = [{"boxes": p.boxes.to(device), "labels": p.labels.to(device)} for p in photos]
     trunk = getattr(model.backbone, "body", model.backbone)
-    randomize(trunk, model.eval().transform([photo.tensor() for photo in photos[:2]])[0].tensors)
-    model.to(device).train()
-    trunk.eval()
+    batch = model.to(device).eval().transform(images)[0].tensors
+    randomize(trunk.cpu(), batch[:2].cpu())
+    features = trunk.to(device)(batch)
+    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    model.train()
+    # Statistics over so few photos would differ between training and use.
+    for norm in norms:
+        norm.eval()
+    trunk.forward = lambda _: features
 
     learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(learned, fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 5e-4, total_steps=steps)
+    rate = 1e-2 if isinstance(model, detection.ssd.SSD) else 5e-4
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
     for _ in range(steps):
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, enabled=device != "cpu"):
@@ -79,6 +86,7 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
         nn.utils.clip_grad_norm_(learned, 1.0)
         optimizer.step()
         schedule.step()
+    del trunk.forward
     return model.cpu().eval().requires_grad_(False)
 
 
