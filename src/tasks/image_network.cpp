@@ -124,6 +124,15 @@ void ImageNetwork::warm_up() const {
     program_->prepare(input_shapes(rows));
     run(*executor, zeros(DType::i32, {rows, kernels::kImageRowWords}), canvas_);
   }
+  if (!canvas_varies_) return;
+  // Other canvases run on the kernels that serve any shape, which must be compiled too.
+  const auto other = [&](int usual, int least, int most) {
+    return usual < most ? usual + preprocessing_.multiple
+                        : std::max(usual - preprocessing_.multiple, least);
+  };
+  run(*executor, zeros(DType::i32, {1, kernels::kImageRowWords}),
+      {other(canvas_.width, smallest_canvas_.width, largest_canvas_.width),
+       other(canvas_.height, smallest_canvas_.height, largest_canvas_.height)});
 }
 
 PlanReport ImageNetwork::describe(std::int64_t rows) const {

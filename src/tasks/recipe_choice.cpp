@@ -218,6 +218,9 @@ class Chooser {
 }  // namespace
 
 Recipe choose_recipe(const Graph& graph, const Head& head) {
+  if (const auto own = graph.metadata.find("foveal.recipe"); own != graph.metadata.end()) {
+    return with_context("metadata \"foveal.recipe\"", [&] { return parse_recipe(own->second); });
+  }
   const Names names = task_of(graph) == "classify" ? Names{} : Chooser(graph, head).candidates();
   if (names.empty()) {
     fail(

@@ -8,8 +8,8 @@
 
 namespace foveal {
 
-/// The built-in recipe that the metadata, the shapes and the end of the graph point to. Throws
-/// InvalidInput, with the candidates, if that is not exactly one.
+/// The recipe in the metadata, or else the built-in one that the metadata, the shapes and the end
+/// of the graph point to. Throws InvalidInput, with the candidates, if that is not exactly one.
 Recipe choose_recipe(const Graph& graph, const Head& head);
 
 /// The same, but nothing for a model that is not clearly a detector.
