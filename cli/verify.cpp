@@ -175,10 +175,13 @@ class Verify : public Command {
     const auto option = [&] {
       return "--keep-fp32 " + shell_word(fmt::to_string(fmt::join(kept, ",")));
     };
-    for (int tried = 0; tried < kMostLayersTried && finding && !finding->layer.empty() &&
-                        std::ranges::count(kept, finding->layer) == 0;
-         ++tried) {
-      kept.push_back(finding->layer);
+    for (int tried = 0; tried < kMostLayersTried && finding && !finding->layer.empty(); ++tried) {
+      std::vector<std::string> suspects = finding->sources;
+      suspects.insert(suspects.begin(), finding->layer);
+      std::erase_if(suspects,
+                    [&](const std::string& name) { return std::ranges::count(kept, name) > 0; });
+      if (suspects.empty()) break;
+      kept.push_back(suspects.front());
       log(LogLevel::info, "trying {}", option());
       const Verifier again(Engine(engine_.model, options));
       if (judge(again, sample).agrees) return print(fmt::format("it agrees with {}\n", option()));

@@ -99,6 +99,24 @@ Finding finding_in(const NumericError& error) {
           std::string(message.substr(start, message.find(';', start + end) - start))};
 }
 
+std::vector<std::string> sources_of(const Graph& graph, const Uses& uses, int last) {
+  std::vector<std::string> sources;
+  std::vector<bool> reached(last + 1);
+  reached[last] = true;
+  for (int index = last; index >= 0; --index) {
+    const Node& node = graph.nodes[index];
+    if (!reached[index]) continue;
+    if (index < last && (node.op.starts_with("Conv") || node.is("Gemm") || node.is("MatMul"))) {
+      sources.push_back(node.name);
+      continue;
+    }
+    for (const ValueId id : node.inputs) {
+      if (id != kNoValue && uses.producer(id) >= 0) reached[uses.producer(id)] = true;
+    }
+  }
+  return sources;
+}
+
 }  // namespace
 
 Verifier::Verifier(Engine engine) : engine_(std::move(engine)) {
@@ -245,7 +263,8 @@ std::optional<Finding> Verifier::bisect(const std::vector<Tensor>& inputs) const
       node.name,
       fmt::format("the first layer that diverges is \"{}\" ({}): {}", node.name, node.op,
                   found->problem.empty() ? fmt::format("its error is {:.2g}", found->error)
-                                         : found->problem)};
+                                         : found->problem),
+      sources_of(graph, uses, good)};
 }
 
 std::optional<Finding> Verifier::first_overflow(const TensorMap& inputs) const {

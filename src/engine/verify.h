@@ -25,6 +25,8 @@ struct Finding {
   std::string layer;
   /// A sentence that names the layer and what is wrong there.
   std::string text;
+  /// The nearest convolutions and products before it. They may have rounded its input too coarsely.
+  std::vector<std::string> sources;
 };
 
 /// Compares an engine with ONNX Runtime in fp32.

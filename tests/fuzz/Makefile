@@ -20,7 +20,7 @@ all: $(TARGETS)
 $(TARGETS): $(OUT)/parsers
 	@mkdir -p $(OUT)/corpus/$@
 	cd $(OUT)/corpus/$@ && FOVEAL_FUZZ_TARGET=$@ $< . -max_total_time=$(SECONDS) -timeout=10 \
-		-malloc_limit_mb=256 -verbosity=0 -print_final_stats=1 -artifact_prefix=$(OUT)/$@-
+		-malloc_limit_mb=256 -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=$(OUT)/$@-
 
 # These sources also name functions that no parser calls, and that would bring in the whole library.
 $(OUT)/parsers: $(OBJECTS)
