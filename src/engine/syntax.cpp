@@ -59,6 +59,7 @@ std::map<std::string, Shape> parse_shapes(std::string_view text) {
     if (name.size() > 1 && name.front() == '\'' && name.back() == '\'') {
       name = name.substr(1, name.size() - 2);
     }
+    if (name.find('\'') != std::string_view::npos) fail("\"{}\" has a stray quote", entry);
     Shape shape = with_context(fmt::format("\"{}\" is not like images:1x3x640x640", entry),
                                [&] { return parse_shape(entry.substr(named ? colon + 1 : 0)); });
     if (!shapes.emplace(name, std::move(shape)).second) fail("\"{}\" has two shapes", name);

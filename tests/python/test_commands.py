@@ -40,6 +40,7 @@ def test_help_lists_every_command(cli):
         (["build", "model.onnx", "--device", "cuda:99"], ""),
         (["build", "model.onnx", "--max-batch", "1.5"], '--max-batch: "1.5" is not a whole'),
         (["build", "model.onnx", "--opt-shapes", "x:1x3x8x"], "is not like images:1x3x640x640"),
+        (["build", "model.onnx", "--opt-shapes", "x:1x3,':10:0x64"], "has a stray quote"),
         (["build", "model.onnx", "--min-shapes", "x:1x3x8x8"], "needs an opt or a max"),
         (["build", "model.onnx", "--workspace", "3 apples"], "not a size"),
         (["build", "model.onnx", "-o", "no/such/m.foveal"], "no/such/m.foveal: cannot create"),
