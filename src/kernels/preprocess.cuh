@@ -211,18 +211,3 @@ FOVEAL_DEVICE void preprocess(const Args& a) {
     }
   }
 }
-
-// NVRTC 13.0 never finishes this kernel if its operands are marked as global memory, so the entry
-// point that follows gets plain pointers.
-template <class T>
-FOVEAL_DEVICE T* plain_pointer(u64 address) {
-  return reinterpret_cast<T*>(address);
-}
-
-template <class T>
-FOVEAL_DEVICE T* plain_pointer(u64 table, u64 place) {
-  return plain_pointer<T>(plain_pointer<u64>(table)[place >> 48] + (place << 16 >> 16));
-}
-
-#define global_pointer plain_pointer
-#define external_pointer plain_pointer

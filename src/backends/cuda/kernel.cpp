@@ -10,9 +10,6 @@
 namespace foveal::cuda {
 namespace {
 
-/// The pointer table, the fault word and the step's number come before the operands.
-constexpr std::size_t kLeadingWords = 3;
-
 std::int32_t checked_int(std::string_view name, std::int64_t number) {
   if (number < INT32_MIN || number > INT32_MAX) {
     fail<Unsupported>("{} is {}, which is too large for the GPU's kernels", name, number);
@@ -23,8 +20,9 @@ std::int32_t checked_int(std::string_view name, std::int64_t number) {
 }  // namespace
 
 std::string_view device_type(DType dtype) {
-  static constexpr auto kNames = std::to_array<std::string_view>({"float", "half", "bfloat",
-      "double", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "bool"});
+  static constexpr auto kNames =
+      std::to_array<std::string_view>({"float", "half", "bfloat", "double", "i8", "i16", "i32",
+                                       "i64", "u8", "u16", "u32", "u64", "bool"});
   return kNames[static_cast<std::size_t>(dtype)];
 }
 
@@ -118,8 +116,8 @@ std::string Kernel::signature() const {
     text += operand.view.buffer->kind == Buffer::Kind::external ? 'x' : ' ';
   }
   for (const Scalar& scalar : scalars_) text.append(scalar.name) += scalar.is_float ? '.' : ' ';
-  for (const int flag : {threads_ / 32, blocks_per_sm_, int{exact_}, int{awaits_itself_},
-                         int{needs_wide_index()}}) {
+  for (const int flag :
+       {threads_ / 32, blocks_per_sm_, int{exact_}, int{awaits_itself_}, int{needs_wide_index()}}) {
     text += static_cast<char>(flag);
   }
   return text;
@@ -134,7 +132,7 @@ void Kernel::append_sizes(std::vector<std::uint64_t>& words) const {
 }
 
 std::string Kernel::source(bool specialised) const {
-  std::size_t word = kLeadingWords + operands_.size();
+  std::size_t word = 0;
   const auto number = [&](std::string_view type, std::int64_t literal) {
     return specialised ? fmt::format("{}({}LL)", type, literal)
                        : fmt::format("{}(params.word[{}])", type, word++);
@@ -145,16 +143,24 @@ std::string Kernel::source(bool specialised) const {
     return list;
   };
 
+  std::string places;
   std::string members;
   std::string values;
   for (std::size_t index = 0; index < operands_.size(); ++index) {
     const auto& [name, view, written] = operands_[index];
     const std::string_view type = device_type(view.dtype);
     members += fmt::format("  Tensor<{}, {}> {};\n", type, view.rank(), name);
-    const bool external = view.buffer->kind == Buffer::Kind::external;
-    values += fmt::format("      {{{}<{}>({}params.word[{}]), ",
-                          external ? "external_pointer" : "global_pointer", type,
-                          external ? "params.word[0], " : "", kLeadingWords + index);
+    // The compiler knows that pointers among the parameters are global. Saying so of an integer,
+    // with
+    // __cvta_global_to_generic, sends NVRTC 13.0 into an endless loop on some kernels.
+    if (view.buffer->kind == Buffer::Kind::external) {
+      places += fmt::format("  u64 place{};\n", index);
+      values +=
+          fmt::format("      {{external_pointer<{}>(params.table, params.place{}), ", type, index);
+    } else {
+      places += fmt::format("  {}* place{};\n", type, index);
+      values += fmt::format("      {{params.place{}, ", index);
+    }
     values += fmt::format("{{{}}}, ", numbers("int", view.shape));
     values += fmt::format("{{{}}}, fault}},\n", numbers("index_t", view.strides));
   }
@@ -163,7 +169,8 @@ std::string Kernel::source(bool specialised) const {
     values += fmt::format("      {}({}),\n", is_float ? "__int_as_float" : "", number("int", bits));
   }
 
-  return fmt::format(R"(using index_t = {index};
+  return fmt::format(
+      R"(using index_t = {index};
 using uindex_t = unsigned {index};
 constexpr int kThreads = {threads};
 #include "backends/cuda/device/prelude.cuh"
@@ -173,10 +180,12 @@ constexpr int kThreads = {threads};
 {code}
 #include "{file}"
 struct Params {{
-  u64 word[{words}];
-}};
+  u8* const* table;
+  u32* fault;
+  u64 step;
+{places}{words}}};
 extern "C" __global__ void __launch_bounds__(kThreads{blocks}) {entry}(const __grid_constant__ Params params) {{
-  const Fault fault{{global_pointer<u32>(params.word[1]), u32(params.word[2])}};
+  const Fault fault{{params.fault, u32(params.step)}};
   const Args a{{
 {values}      fault}};
   {await}{function}(a);
@@ -184,7 +193,8 @@ extern "C" __global__ void __launch_bounds__(kThreads{blocks}) {entry}(const __g
 )",
       fmt::arg("index", needs_wide_index() ? "long long" : "int"), fmt::arg("threads", threads_),
       fmt::arg("declarations", declarations_), fmt::arg("members", members),
-      fmt::arg("code", code_), fmt::arg("file", file_), fmt::arg("words", word),
+      fmt::arg("code", code_), fmt::arg("file", file_), fmt::arg("places", places),
+      fmt::arg("words", word > 0 ? fmt::format("  u64 word[{}];\n", word) : ""),
       fmt::arg("blocks", blocks_per_sm_ > 0 ? fmt::format(", {}", blocks_per_sm_) : ""),
       fmt::arg("entry", entry()), fmt::arg("values", values),
       fmt::arg("await", awaits_itself_ ? "" : "await_inputs();\n  "),

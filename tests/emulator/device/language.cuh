@@ -46,7 +46,6 @@ EMULATOR_VECTORS(float, float)
 extern "C" int printf(const char*, ...);
 extern "C" void* memcpy(void*, const void*, size_t);
 inline void __trap() { __builtin_trap(); }
-inline void* __cvta_global_to_generic(size_t address) { return reinterpret_cast<void*>(address); }
 
 template <class T>
 T __ldg(const T* from) {

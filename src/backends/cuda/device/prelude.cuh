@@ -75,20 +75,10 @@ struct Fault {
   }
 };
 
-/// Saying that a pointer is global gets loads that need not ask which memory it is in.
-template <class T>
-FOVEAL_DEVICE T* global_pointer(u64 address) {
-#ifdef __CUDACC_RTC__
-  return static_cast<T*>(__cvta_global_to_generic(address));
-#else
-  return reinterpret_cast<T*>(address);
-#endif
-}
-
 /// `place` holds a slot of the pointer table in its top 16 bits, and an offset in bytes below them.
 template <class T>
-FOVEAL_DEVICE T* external_pointer(u64 table, u64 place) {
-  return global_pointer<T>(global_pointer<u64>(table)[place >> 48] + (place << 16 >> 16));
+FOVEAL_DEVICE T* external_pointer(u8* const* table, u64 place) {
+  return reinterpret_cast<T*>(table[place >> 48] + (place << 16 >> 16));
 }
 
 template <int kRank>
