@@ -8,6 +8,9 @@ namespace foveal::cuda {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
+/// A step that writes this much fills the GPU alone. Running others beside it would gain little,
+/// and would keep all their buffers live together.
+constexpr std::size_t kLargeStepBytes = std::size_t{20} << 20;
 
 class StepSet {
  public:
@@ -79,12 +82,18 @@ std::vector<StepSet> order_steps(Plan& plan, const std::vector<Lifetime>& lifeti
     }
   }
 
-  const auto is_barrier = [&](int step) { return !overlap || step == count || plan.steps[step].host; };
+  std::vector<bool> is_barrier(count + 1, true);
+  for (int step = 0; step < count && overlap; ++step) {
+    is_barrier[step] = plan.steps[step].host ||
+                       std::ranges::any_of(plan.steps[step].writes(), [](const View& view) {
+                         return view.count() * size_of(view.dtype) >= kLargeStepBytes;
+                       });
+  }
   std::vector<StepSet> before(count + 1, StepSet(count));
   for (int step = 0; step <= count; ++step) {
     for (int earlier = step - 1; earlier >= 0; --earlier) {
       if (before[step].has(earlier)) continue;
-      if (!needs[step].has(earlier) && !is_barrier(step) && !is_barrier(earlier)) continue;
+      if (!needs[step].has(earlier) && !is_barrier[step] && !is_barrier[earlier]) continue;
       before[step].add(earlier);
       before[step].add_all(before[earlier]);
       if (step < count) plan.steps[step].after.push_back(earlier);
@@ -109,7 +118,8 @@ struct Block {
 
 void schedule(Plan& plan, const Optimizations& enabled) {
   const std::vector<Lifetime> lifetimes = find_accesses(plan);
-  const std::vector<StepSet> before = order_steps(plan, lifetimes, enabled.has(Optimization::overlap));
+  const std::vector<StepSet> before =
+      order_steps(plan, lifetimes, enabled.has(Optimization::overlap));
 
   std::vector<Block> blocks;
   for (const auto& [buffer, accesses] : lifetimes) {
@@ -136,7 +146,8 @@ void schedule(Plan& plan, const Optimizations& enabled) {
           block.buffer->offset, round_up(static_cast<std::int64_t>(rival->end()), kAlignment));
     }
     const auto offset_of = [](const Block* placed) { return placed->buffer->offset; };
-    by_offset.insert(std::ranges::upper_bound(by_offset, block.buffer->offset, {}, offset_of), &block);
+    by_offset.insert(std::ranges::upper_bound(by_offset, block.buffer->offset, {}, offset_of),
+                     &block);
     plan.arena_bytes = std::max(plan.arena_bytes, block.end());
   }
 }
