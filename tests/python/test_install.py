@@ -1,0 +1,55 @@
+"""The installed tree, moved, in a process that holds other libraries of the same names."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from streaming import colour_model, paint
+
+DECOYS = ["libjpeg.so.8", "libpng16.so.16", "libtiff.so.6", "libwebp.so.7", "libfmt.so.12"]
+
+LOAD_DECOYS = f"""
+import ctypes
+for name in {DECOYS}:
+    ctypes.CDLL("./" + name)
+    assert ctypes.CDLL(name).decoy() == 7, name
+"""
+DETECT = """
+import foveal
+assert "/moved/" in foveal.__file__, foveal.__file__
+found = foveal.Detector("colours.onnx", device="cpu")(["green.jpg", "green.png", "green.tiff"])
+assert [one.classes.tolist() for one in found] == [[1]] * 3
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(cli, tmp_path_factory):
+    build, folder = cli.path.parents[1], tmp_path_factory.mktemp("install")
+    if not (build / "cmake_install.cmake").exists() or not shutil.which("cmake"):
+        pytest.skip("needs cmake and a build folder")
+    subprocess.run(["cmake", "--install", build, "--prefix", folder / "staged"], check=True)
+    (folder / "staged").rename(folder / "moved")
+    (folder / "decoy.cpp").write_text('extern "C" int decoy() { return 7; }')
+    for name in DECOYS:
+        command = ["c++", "-shared", "-fPIC", f"-Wl,-soname,{name}", "decoy.cpp", "-o", name]
+        subprocess.run(command, cwd=folder, check=True)
+    colour_model(folder / "colours.onnx")
+    for suffix in ("jpg", "png", "tiff"):
+        paint(folder / f"green.{suffix}", "green")
+    return folder
+
+
+@pytest.mark.parametrize(
+    "script", [LOAD_DECOYS + DETECT, DETECT + LOAD_DECOYS], ids=["decoys_first", "foveal_first"]
+)
+def test_bundled_libraries_clash_with_no_others(folder, script):
+    environment = {**os.environ, "PYTHONPATH": str(folder / "moved" / "python")}
+    subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
+
+
+def test_the_command_needs_nothing_outside_its_tree(folder):
+    command = [folder / "moved/bin/foveal", "detect", "colours.onnx", "green.jpg", "--device=cpu"]
+    output = subprocess.check_output(command, cwd=folder, env={"HOME": str(folder)}, text=True)
+    assert '"label":"green"' in output
