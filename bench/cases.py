@@ -3,18 +3,23 @@
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import peers
 import torch
 from harness import Row, time_on_device, time_on_host, write_atomically
 from jobs import failure
+from PIL import Image, ImageOps
 from synthetic import export_onnx, random_images
 from torch import Tensor
 from yolov8 import load_ultralytics
 from zoo import NETWORKS, output_error
+
+import foveal
 
 LATENCY_TARGET_MS = 0.40
 TAIL_TARGET = 1.3
@@ -69,7 +74,7 @@ class _NetworkJob:
 @dataclass
 class PeerJob(_NetworkJob):
     names: list[str]
-    runs: dict[str, Callable[[], Tensor] | None] = field(default_factory=dict)
+    runs: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
     failures: list[Row] = field(default_factory=list)
 
     def key(self) -> Row:
@@ -80,16 +85,31 @@ class PeerJob(_NetworkJob):
         images = self.images.to(next(model.parameters()).dtype, memory_format=torch.channels_last)
         for name in self.names:
             try:
-                self.runs[name] = peers.prepare(name, model, images)
+                if (run := peers.prepare(name, model, images)) is not None:
+                    self.runs[name] = run if self.settings.tune_alone else self.finish(name, run)
             except Exception as error:  # The job's other peers still count.
                 self.failures.append({"runner": name} | failure(error))
 
+    def finish(self, name: str, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        finished = peers.finish(name, run, self.settings.device)
+        finished()
+        return finished
+
     def measure(self) -> Iterator[Row]:
         yield from self.failures
-        for name, run in self.runs.items():
-            if run is not None:
-                timed = peers.finish(name, run, self.settings.device)
-                yield {"runner": name} | self.check_and_time(timed)
+        # PyTorch remembers cuDNN's fastest algorithms for each thread, so a new one times them
+        # again, now that the card is idle.
+        with ThreadPoolExecutor(1) as thread:
+            for name, run in self.runs.items():
+                if self.settings.tune_alone:
+                    row = thread.submit(self.tune_and_time, name, run).result()
+                else:
+                    row = self.check_and_time(run)
+                yield {"runner": name} | row
+
+    @torch.no_grad()
+    def tune_and_time(self, name: str, run: Callable[[], Tensor]) -> Row:
+        return self.check_and_time(self.finish(name, run))
 
 
 @dataclass
@@ -106,8 +126,6 @@ class FovealJob(_NetworkJob):
             self.build()
 
     def build(self) -> None:
-        import foveal  # Peers can be timed where it is not installed.
-
         start = time.perf_counter()
         self.engine = foveal.Engine(str(self.path), **self.settings.engine_options(self.batch))
         self.engine.run(self.inputs)
@@ -153,9 +171,6 @@ class LatencyJob:
         return {"network": "yolov8n", "batch": 1, "runner": "latency"}
 
     def prepare(self) -> None:
-        import numpy as np
-        from PIL import Image, ImageOps
-
         model, metadata = load_ultralytics(self.weights)
         self.path = self.settings.work / "yolov8n_trained.onnx"
         example = random_images((1, 3, 640, 640))
@@ -165,8 +180,6 @@ class LatencyJob:
             self.build()
 
     def build(self) -> None:
-        import foveal
-
         self.detector = foveal.Detector(str(self.path), **self.settings.engine_options(1))
         self.found = len(self.detector([self.image])[0].boxes)
         if self.found == 0:

@@ -8,7 +8,6 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from typing import Protocol
 
@@ -40,23 +39,19 @@ def _serve(job: Job, pipe: Connection) -> None:
     torch.set_num_threads(1)
     torch.backends.cudnn.benchmark = True
 
-    @torch.no_grad()
-    def measure() -> None:
-        for row in job.measure():
-            pipe.send(row)
-
     try:
         with torch.no_grad():
             job.prepare()
-        pipe.send(None)
-        pipe.recv()
-        # PyTorch remembers cuDNN's fastest algorithms for each thread. A new thread times them
-        # again, now that no other job disturbs the card.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(measure).result()
+            pipe.send(None)
+            pipe.recv()
+            for row in job.measure():
+                pipe.send(row)
     except Exception as error:  # One job's failure must not cost the others their results.
         pipe.send(failure(error))
     pipe.send(None)
+    # Giving up a CUDA context takes a while, and would disturb the next job's timing.
+    with contextlib.suppress(EOFError):
+        pipe.recv()
 
 
 class _Worker:
@@ -94,14 +89,22 @@ class _Worker:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()
-        self.process.join()
 
 
-def run_jobs(jobs: Sequence[Job], report: Callable[..., None], prepare_seconds: float) -> None:
-    """Calls `report(**row)` for each result. A job that fails gives a row with a "failed" key."""
+def run_jobs(
+    jobs: Sequence[Job],
+    report: Callable[..., None],
+    prepare_seconds: float,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> None:
+    """Calls `report(**row)` for each result. A job that fails gives a row with a "failed" key.
+
+    `meanwhile` runs while the jobs' processes start up.
+    """
     start = time.monotonic()
     workers = [_Worker(job, report) for job in jobs]
     try:
+        meanwhile()
         for worker in workers:
             worker.finish_phase(start + prepare_seconds)
         print(f"prepared {len(jobs)} jobs in {time.monotonic() - start:.0f} s", file=sys.stderr)
@@ -110,7 +113,7 @@ def run_jobs(jobs: Sequence[Job], report: Callable[..., None], prepare_seconds: 
                 with contextlib.suppress(ConnectionError):  # finish_phase() says how it ended.
                     worker.pipe.send("measure")
                 worker.finish_phase(time.monotonic() + _MEASURE_SECONDS)
-            worker.stop()
+        print(f"done after {time.monotonic() - start:.0f} s", file=sys.stderr)
     finally:
         for worker in workers:
             worker.stop()

@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--effort", default="normal", help="foveal's build effort")
     add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimisations")
     add("--fp32-io", action="store_true", help="give foveal an fp32 model and fp32 tensors")
-    add("--tune-alone", action="store_true", help="build each engine on an idle card")
+    add("--tune-alone", action="store_true", help="tune foveal and cuDNN on an idle card")
     add("--no-profile", action="store_true", help="skip the per-step profiles")
     add("--no-latency", action="store_true", help="skip the latency of one photo")
     add("--weights", type=Path, default=corpus() / "models/detect/yolov8n_int8.onnx")
@@ -54,11 +54,9 @@ def plan_jobs(arguments: argparse.Namespace) -> list[Job]:
         profile=not arguments.no_profile,
         tune_alone=arguments.tune_alone,
     )
-    # max-autotune compiles for far longer than the rest, so it gets a process to itself.
-    groups = [
-        [peer for peer in PEERS if peer in arguments.peers and (peer == "autotune") == slow]
-        for slow in (False, True)
-    ]
+    # Each peer that compiles gets a process to itself.
+    kinds = (("eager", "graph", "fused"), ("compile",), ("autotune",))
+    groups = [[peer for peer in kind if peer in arguments.peers] for kind in kinds]
     jobs: list[Job] = []
     if not arguments.no_latency:
         if arguments.weights.exists() and arguments.photo.exists():
@@ -120,18 +118,21 @@ def main() -> int:
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
 
     report = Report(arguments.out / "networks.json")
-    if arguments.device == "cuda":
-        report.machine |= measure_ceilings()
-        torch.cuda.empty_cache()
+
+    def find_floors() -> None:
+        if arguments.device == "cuda":
+            report.machine |= measure_ceilings()
+            torch.cuda.empty_cache()
+        for network, batch in cases:
+            least = floor(network, batch, report.machine)
+            report.add(network=network, batch=batch, runner="floor", **least)
 
     def record(**row: object) -> None:
         report.add(**row)
         print(json.dumps(row), file=sys.stderr)
 
-    run_jobs(jobs, record, arguments.timeout)
-    for network, batch in cases:
-        least = floor(network, batch, report.machine)
-        report.add(network=network, batch=batch, runner="floor", **least)
+    report.machine["tuned"] = "alone" if arguments.tune_alone else "side by side"
+    run_jobs(jobs, record, arguments.timeout, meanwhile=find_floors)
 
     problems = [row for row in report.rows if "failed" in row or not agrees(row)]
     if problems:

@@ -80,5 +80,5 @@ def prepare(peer: str, model: Any, images: Tensor) -> Callable[[], Tensor] | Non
 
 
 def finish(peer: str, run: Callable[[], Tensor], device: str) -> Callable[[], Tensor]:
-    """The call to time. cuDNN picks its algorithms here, so the card should be otherwise idle."""
+    """The call to time. cuDNN picks its algorithms here, unless this thread has them already."""
     return run if peer == "eager" or device == "cpu" else capture(run)
