@@ -82,7 +82,8 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
         optimizer.zero_grad()
         with torch.autocast("cuda", torch.bfloat16, enabled=device != "cpu"):
             losses = model(images, targets)
-        sum(losses.values()).backward()
+        total: Any = sum(losses.values())
+        total.backward()
         nn.utils.clip_grad_norm_(learned, 1.0)
         optimizer.step()
         schedule.step()
