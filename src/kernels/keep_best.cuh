@@ -28,59 +28,55 @@ struct Candidates {
       scale.has_objectness = true;
       scale.objectness = static_cast<float>(a.objectness.get({{image, row, 0}}));
     }
-    constexpr int kAhead = 16;
+    const auto score = [&](int column) {
+      return class_score(rule, scale, static_cast<float>(a.scores.get({{image, row, column}})));
+    };
+    constexpr int kAhead = kClasses < 16 ? kClasses : 16;
 #pragma unroll 1
     for (int first = 0; first < kClasses; first += kAhead) {
-      float scores[kAhead];
+      u32 passed = 0;
 #pragma unroll
       for (int i = 0; i < kAhead; ++i) {
-        const auto number = a.scores.get({{image, row, lesser(first + i, kClasses - 1)}});
-        scores[i] = class_score(rule, scale, static_cast<float>(number));
+        passed |= u32{passes(rule, score(lesser(first + i, kClasses - 1)), min_score)} << i;
       }
-#pragma unroll
-      for (int i = 0; i < kAhead; ++i) {
+      for_each_bit(passed, [&](int i) {
         const int column = first + i;
-        if (column < kClasses && column != rule.background && passes(rule, scores[i], min_score)) {
-          take(make_key(rank_of(scores[i]), row * kClasses + column));
-        }
-      }
+        if (column >= kClasses || column == rule.background) return;
+        take(make_key(rank_of(score(column)), row * kClasses + column));
+      });
     }
   }
 
   template <class Take>
+  FOVEAL_DEVICE void visit_row(int row, Take& take) const {
+    const auto rank = static_cast<u32>(ranks()[row]);
+    if (!decoding().multi_label) return take(make_key(rank, row));
+    const int column = columns()[row];
+    if (column < 0) return visit_classes(row, take);
+    take(make_key(rank, row * kClasses + column));
+  }
+
+  /// Loads run ahead and leave only a mask, and the few rows in it are read again from the cache.
+  /// That keeps the code short, which counts when one block runs it once.
+  template <class Take>
   FOVEAL_DEVICE void visit(Key floor, Take take) const {
-    // Enough loads in flight to cover 8400 rows in one trip to the cache.
+    // Enough to cover 8400 rows in one trip to memory.
     constexpr int kAhead = 5;
-    using Four = Pack<int, 4>;
-    const bool multi_label = decoding().multi_label;
     const int packs = a.ranks.size[2] / 4;
     const u32 least = greater(rank_in(floor), 1U);
+#pragma unroll 1
     for (int first = static_cast<int>(threadIdx.x); first < packs; first += kAhead * kThreads) {
-      Four rank[kAhead];
-      Four column[kAhead] = {};
+      u32 passed = 0;
 #pragma unroll
       for (int turn = 0; turn < kAhead; ++turn) {
-        const int pack = lesser(first + turn * kThreads, packs - 1);
-        rank[turn] = reinterpret_cast<const Four*>(ranks())[pack];
-        if (multi_label) column[turn] = reinterpret_cast<const Four*>(columns())[pack];
-      }
-      u32 several = 0;
+        const int pack = first + turn * kThreads;
+        const auto four = reinterpret_cast<const Pack<u32, 4>*>(ranks())[lesser(pack, packs - 1)];
 #pragma unroll
-      for (int i = 0; i < kAhead * 4; ++i) {
-        const int pack = first + i / 4 * kThreads;
-        const auto best = static_cast<u32>(rank[i / 4].at[i % 4]);
-        const int best_column = column[i / 4].at[i % 4];
-        if (best < least || pack >= packs) continue;
-        if (best_column < 0) {
-          several |= 1U << i;
-        } else {
-          take(make_key(best, (pack * 4 + i % 4) * (multi_label ? kClasses : 1) + best_column));
-        }
+        for (int i = 0; i < 4; ++i)
+          passed |= u32{pack < packs && four.at[i] >= least} << (turn * 4 + i);
       }
-      for (; several != 0; several &= several - 1) {
-        const int i = __ffs(static_cast<int>(several)) - 1;
-        visit_classes((first + i / 4 * kThreads) * 4 + i % 4, take);
-      }
+      for_each_bit(passed,
+                   [&](int bit) { visit_row((first + bit / 4 * kThreads) * 4 + bit % 4, take); });
     }
   }
 

@@ -12,6 +12,12 @@ namespace foveal::kernels {
 
 constexpr int kWarps = kThreads / 32;
 
+template <class Take>
+FOVEAL_DEVICE void for_each_bit(u32 bits, Take take) {
+#pragma unroll 1
+  for (; bits != 0; bits &= bits - 1) take(__ffs(static_cast<int>(bits)) - 1);
+}
+
 struct Contest {
   Corners boxes[kThreads];
   int groups[kThreads];
@@ -46,10 +52,9 @@ FOVEAL_DEVICE void compare_pairs(const Problem& problem, Contest& shared, int co
     }
     if (word == band) near &= (1U << own % 32) - 1;
     u32 beaten = 0;
-    for (; near != 0; near &= near - 1) {
-      const int bit = __ffs(static_cast<int>(near)) - 1;
+    for_each_bit(near, [&](int bit) {
       beaten |= u32{problem.suppresses(shared.boxes[word * 32 + bit], box)} << bit;
-    }
+    });
     shared.beaten_by[square][own % 32] = beaten;
   }
 }

@@ -4,6 +4,9 @@
 #include <cmath>
 #include <cstdint>
 
+// toml++ asserts, or with NDEBUG assumes, things about input that it goes on to refuse properly.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
 #define TOML_ENABLE_FORMATTERS 0
 #define TOML_MAX_NESTED_VALUES 32
 #include <toml++/toml.h>

@@ -116,7 +116,7 @@ def test_nan_never_passes_as_nothing_found(tmp_path, device, column):
 def test_boxes_can_stay_on_the_device(tmp_path, device):
     head = yolov8_head([[32, 32, 16, 16, 0, 0.9, 0], [8, 8, 4, 4, 0.5, 0, 0]])
     found = detector(head_model(tmp_path / "m.onnx", head), device)
-    image, boxes, result = found.detect_on_device(white())
+    result, image, boxes = found.detect_on_device(white())
     assert_found(result, [24, 24, 40, 40, 0.9, 1], [6, 6, 10, 10, 0.5, 0])
     np.testing.assert_array_equal(foveal.copy_to(boxes, "cpu"), result.boxes)
     np.testing.assert_array_equal(found(image).boxes, result.boxes)

@@ -116,6 +116,7 @@ def test_an_engine_file_carries_recipe_and_labels(tmp_path, model):
         ("[input]\ncolor = 'rgb'", 'unknown key "input.color"'),
         ("conf = '0.5'", 'conf is "0.5"; expected a number'),
         ("conf = 0,5", "line 2"),
+        ("[=x]", "line 2"),
         ("max_det = 1.5", "expected a whole number"),
         ("input.fit = 'crop'", "expected one of stretch, letterbox"),
         ("input.mean = [1, 2]", "expected 1 or 3"),

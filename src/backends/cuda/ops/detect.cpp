@@ -89,7 +89,7 @@ Kernel keep_best(Lowering& lowering, const Scores& scores, std::string_view func
       .writes("earlier", lowering.scratch(DType::i32, contenders))
       .constant("kOwnIds", own_ids ? 1 : 0)
       .constant("kAnchored", anchored ? 1 : 0)
-      .block(kKeepThreads)
+      .block(kKeepThreads, 1)
       .grid(images);
 }
 
