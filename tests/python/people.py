@@ -32,7 +32,9 @@ def save_model(path, nodes, shape, outputs, **constants):
         [numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()],
     )
     path.parent.mkdir(parents=True, exist_ok=True)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8), path
+    )
     return path
 
 
@@ -51,7 +53,9 @@ def linear_model(path, weights, bias, ending=()):
         *(helper.make_node(op, [f"y{i}"], [f"y{i + 1}"]) for i, op in enumerate(ending)),
     ]
     outputs = {f"y{len(ending)}": ["n", len(bias)]}
-    return save_model(path, nodes, ["n", 3, 8, 8], outputs, w=np.float32(weights), b=np.float32(bias))
+    return save_model(
+        path, nodes, ["n", 3, 8, 8], outputs, w=np.float32(weights), b=np.float32(bias)
+    )
 
 
 @functools.cache
