@@ -46,6 +46,7 @@ def test_a_folder_is_walked_in_order_and_strays_are_counted(detect, tmp_path):
     assert "slowest stage: " in result.stderr
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("batch", [1, 7])
 def test_results_keep_their_order_around_bad_inputs(detect, tmp_path, device, batch):
     want = []

@@ -249,6 +249,7 @@ def test_a_full_stdout_is_an_error(detect, cli, tmp_path):
     assert result.stderr.endswith(b"standard output: cannot write: No space left on device\n")
 
 
+@pytest.mark.emulated
 def test_exhausted_gpu_memory_is_one_error_and_no_result(detect, tmp_path, cuda):
     many(tmp_path / "in", 5)
     result = detect("in", "-o", "out", "--memory-limit", "1K", device=cuda, status=2)
