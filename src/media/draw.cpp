@@ -90,7 +90,7 @@ class Painter {
     }
   }
 
-  /// Each takes the first place around its box that the labels before it have left free.
+  /// Each takes the first place at its box that the labels before it have left free.
   void labels(std::span<const Annotation> annotations) const {
     std::vector<std::string> texts;
     std::vector<Box> places;
@@ -106,7 +106,7 @@ class Painter {
  private:
   float padding() const { return std::round(text_size_ * 0.35F); }
 
-  /// Above the box, inside its top, inside its bottom or below it.
+  /// Above the box or inside its top. Further away, it would seem to belong to another box.
   Box place(const std::string& text, const Box& labelled, std::span<const Box> taken) const {
     const float height = std::round(text_size_ * 1.45F);
     const float width =
@@ -118,7 +118,7 @@ class Painter {
     const auto at = [&](float top) { return Box{left, top, left + width, top + height}; };
     const Box above = at(box.y1 + half - height);
     const Box inside = at(box.y1 - half);
-    for (const Box& spot : {above, inside, at(box.y2 + half - height), at(box.y2 - half)}) {
+    for (const Box& spot : {above, inside}) {
       const auto overlaps = [&](const Box& other) {
         return spot.x1 < other.x2 && other.x1 < spot.x2 && spot.y1 + line_ < other.y2 &&
                other.y1 + line_ < spot.y2;
