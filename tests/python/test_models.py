@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from agreement import assert_agrees, assert_same_detections, reference
+from agreement import TWIN_MARGIN, assert_agrees, assert_same_detections, reference
 from onnx import helper, numpy_helper
 from operator_cases import Builder, floats, reals, run, weights
 
@@ -110,10 +110,23 @@ CORPUS = {
 
 
 def candidates(decode, outputs):
-    """Every box and class over the threshold. NMS would only hide some of them."""
+    """Every box and class over the threshold."""
     boxes, scores = decode(*(output[0].astype(np.float32) for output in outputs))
     rows, classes = np.nonzero(scores > THRESHOLD)
     return boxes[rows], scores[rows, classes], classes
+
+
+def assert_detections_have_twins(side, other):
+    """What NMS keeps of one side is among the other's candidates, where it may have lost a tie."""
+    boxes, scores, classes = side
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
+    kept = cv2.dnn.NMSBoxesBatched(rectangles.tolist(), scores.tolist(), classes.tolist(), 0, 0.45)
+    distances = np.abs(boxes[kept, None] - other[0]).sum(axis=2)
+    nearest = np.where(classes[kept, None] == other[2], distances, np.inf).argmin(axis=1)
+    # A detection at the very threshold may have no twin, and must not be paired with a stranger.
+    clear = scores[kept] >= THRESHOLD + TWIN_MARGIN
+    twins = tuple(column[nearest[clear]] for column in other)
+    assert_same_detections(twins, tuple(column[kept[clear]] for column in side), THRESHOLD)
 
 
 def dequantised(model):
@@ -155,7 +168,9 @@ def test_corpus_model(name, precision, cuda, corpus):
         if decode:
             wanted = candidates(decode, want.values())
             assert wanted[1].max() > 0.5
-            assert_same_detections(candidates(decode, map(got.get, want)), wanted, THRESHOLD)
+            found = candidates(decode, map(got.get, want))
+            assert_detections_have_twins(wanted, found)
+            assert_detections_have_twins(found, wanted)
         if decode is end_to_end:
             # Rows whose scores almost tie may change places.
             got, want = got["output0"][..., 4], want["output0"][..., 4]

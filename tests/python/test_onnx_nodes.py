@@ -28,6 +28,9 @@ DISPUTED = {
     # It is computed with fp16 at every step, which moves it by two units in the last place.
     "test_attention_4d_causal_fp16",
 }
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    # Until 1.24 these aligned the corners of an output whose size was not yet rounded down.
+    DISPUTED |= {f"test_resize_downsample_scales_{m}_align_corners" for m in ("linear", "cubic")}
 ON_THE_EMULATOR = {"cumsum", "gathernd", "onehot", "scatternd", "tile"}
 
 

@@ -145,6 +145,7 @@ SAMPLING = [
             ("cubic", "reflection", 0), ("cubic", "border", 1),
         ]
     ),
+    case("GridSample", ODD, floats(2, 5, 7, 2), mode="nearest", opset=20),
     case("AffineGrid", floats(2, 2, 3), [2, 3, 5, 7], opset=20),
 ]  # fmt: skip
 

@@ -50,7 +50,7 @@ FOVEAL_DEVICE void grid_sample(const Args& a) {
       const int at = first[axis] + rest % kWidth;
       rest /= kWidth;
       place[axis + 1] = padded_index(at, a.x.size[axis + 1]);
-      inside &= kPadding != kZeros || place[axis + 1] == at;
+      inside &= kPadding != kZeros || is_inside(at, a.x.size[axis + 1]);
       const float distance = (source[axis] - first[axis]) - (at - first[axis]);
       if (kMode == kLinear) weight *= 1 - fabsf(distance);
       if (kMode == kCubic) weight *= cubic_weight(distance, -0.75F);

@@ -44,6 +44,12 @@ FOVEAL_DEVICE int clamp_index(int position, int size) {
   return larger(0, smaller(position, size - 1));
 }
 
+/// Use this rather than comparing a position with its clamp_index(): for sm_90, CUDA 13.0's ptxas
+/// folds that comparison into VIMNMX.RELU's predicate, which then gives the wrong answer.
+FOVEAL_DEVICE bool is_inside(int position, int size) {
+  return static_cast<u32>(position) < static_cast<u32>(size);
+}
+
 /// The remainder that is never negative.
 FOVEAL_DEVICE int wrap_index(int position, int period) {
   const int rest = position % period;

@@ -14,7 +14,7 @@ FOVEAL_DEVICE void pad(const Args& a) {
   for (int axis = 0; axis < decltype(a.y)::rank; ++axis) {
     const int at = out[axis] - before(a, axis);
     const int size = a.x.size[axis];
-    inside &= at >= 0 && at < size;
+    inside &= is_inside(at, size);
     place[axis] = kMode == kConstant ? at
                   : kMode == kEdge   ? clamp_index(at, size)
                   : kMode == kWrap   ? wrap_index(at, size)

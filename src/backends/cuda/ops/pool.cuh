@@ -25,7 +25,7 @@ FOVEAL_DEVICE Tap tap_of(const Args& a, const Index<kRank>& out, int number) {
         out[axis] * step(axis) - before(a, axis) + number % window(axis) * dilation(axis);
     number /= window(axis);
     tap.place[axis] = clamp_index(at, size);
-    tap.inside &= at == tap.place[axis];
+    tap.inside &= is_inside(at, size);
     tap.inside_padding &= at < size + after(a, axis);
   }
   return tap;

@@ -62,7 +62,7 @@ FOVEAL_DEVICE void filter(const Args& a, Index<kRank> place, int axis, float sou
   for (int at = below + 1 - a.radius; at <= below + a.radius; ++at) {
     const float distance = (at - source) * a.squeeze;
     place[axis] = clamp_index(at, a.x.size[axis]);
-    if (kExcludesOutside && place[axis] != at) continue;
+    if (kExcludesOutside && !is_inside(at, a.x.size[axis])) continue;
     const float weight =
         kMode == kCubic ? cubic_weight(distance, a.slope) : fmaxf(1 - fabsf(distance), 0.0F);
     add_weighted(a, place, weight, total);
