@@ -34,7 +34,7 @@ def draw(results: Row) -> bytes:
             panel.bar_label(bar, [label], padding=3)
         panel.set_yticks(range(len(ours)), list(ours))
         panel.set(title=f"batch {batch}", xticks=[])
-        panel.invert_yaxis()
+        panel.set_ylim(len(ours) - 0.5, -0.5)
         panel.margins(x=0.3)
         panel.spines[["top", "right", "bottom"]].set_visible(False)
     card = results["machine"]["card"]

@@ -135,6 +135,8 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 def table(rows: Sequence[Row]) -> str:
     """A Markdown table with a column for each key."""
+    if not rows:
+        return ""
     columns = list(dict.fromkeys(key for row in rows for key in row))
     cells = [columns] + [[_cell(row.get(column)) for column in columns] for row in rows]
     widths = [max(len(line[i]) for line in cells) for i in range(len(columns))]
