@@ -164,8 +164,8 @@ Owned<OrtSessionOptions> make_options(const SessionOptions& wanted) {
   Owned<OrtSessionOptions> owned(options, api.ReleaseSessionOptions);
   check(api.SetSessionLogSeverityLevel(options, ORT_LOGGING_LEVEL_FATAL));
   check(api.SetIntraOpNumThreads(options, static_cast<int>(wanted.threads)));
-  // Workers spin between a run's operators, but leave the cores to decoding between runs.
-  check(api.AddSessionConfigEntry(options, "session.force_spinning_stop", "1"));
+  // A worker that spins takes its core from decoding and from the session's other runs.
+  check(api.AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
   if (!wanted.fixed_shapes) check(api.DisableMemPattern(options));
   if (!wanted.long_lived) {
     check(api.DisableCpuMemArena(options));

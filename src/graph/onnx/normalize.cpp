@@ -14,8 +14,8 @@ namespace foveal {
 namespace {
 
 constexpr int kOldestOpset = 9;
-/// libonnx may know fewer. Those up to this one only add operators, types and attributes, which
-/// its schemas refuse; a later one might change what an operator means.
+/// libonnx may know fewer. Those up to this one only add operators, types, ranks and attributes,
+/// which are refused; a later one might change what an operator means.
 constexpr int kNewestOpset = 29;
 /// ONNX Runtime's own operators, which have no schema here.
 constexpr std::string_view kRuntimeDomain = "com.microsoft";
@@ -157,6 +157,11 @@ class Normalizer {
       schema->Verify(node);
     } catch (const std::runtime_error& error) {
       fail("{}", tidy_message(error.what()));
+    }
+    const auto& formals = schema->inputs();
+    if (formals.empty() || formals.back().GetOption() != onnx::OpSchema::Variadic) return;
+    for (auto i = static_cast<int>(formals.size()) - 1; i < node.input_size(); ++i) {
+      if (node.input(i).empty()) fail("input {} is missing", i);
     }
   }
 

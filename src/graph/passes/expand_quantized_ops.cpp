@@ -1,6 +1,5 @@
-#include <algorithm>
-
 #include "core/convert.h"
+#include "core/error.h"
 #include "graph/passes/quantization.h"
 
 namespace foveal {
@@ -21,6 +20,12 @@ class Expansion {
   }
 
  private:
+  /// No schema has checked the inputs of ONNX Runtime's operators.
+  ValueId required(std::size_t index) const {
+    if (node_.input(index) == kNoValue) fail("{}: input {} is missing", node_.label(), index);
+    return node_.inputs[index];
+  }
+
   void runtime_op() {
     const std::string& op = node_.op;
     if (op == "QGemm") return gemm();
@@ -60,15 +65,15 @@ class Expansion {
   }
 
   ValueId activation(std::size_t first) {
-    std::vector inputs{node_.input(first), node_.input(first + 1), node_.input(first + 2)};
+    std::vector inputs{required(first), required(first + 1), node_.input(first + 2)};
     std::erase(inputs, kNoValue);
     return editor_.add("DequantizeLinear", inputs);
   }
 
   /// With a `rank`, scales run along the first axis, and otherwise along the last.
   ValueId weights(std::size_t first, std::size_t rank) {
-    const ValueId integers = node_.input(first);
-    if (editor_.producer(integers) != nullptr && editor_.scalar(node_.input(first + 1))) {
+    const ValueId integers = required(first);
+    if (editor_.producer(integers) != nullptr && editor_.scalar(required(first + 1))) {
       return activation(first);
     }
     const auto shaped = [&](std::size_t index) {
@@ -85,28 +90,21 @@ class Expansion {
   void finish(ValueId result, std::size_t scale) {
     ValueId zero_point = node_.input(scale + 1);
     if (zero_point == kNoValue) {
-      const DType dtype = editor_.graph()[node_.input(0)].dtype.value_or(DType::u8);
+      const DType dtype = editor_.graph()[required(0)].dtype.value_or(DType::u8);
       zero_point = editor_.constant(zeros(dtype, {}));
     }
     editor_.graph()[node_.outputs[0]].dtype = editor_.graph()[zero_point].dtype;
-    editor_.become("QuantizeLinear", {result, node_.input(scale), zero_point});
+    editor_.become("QuantizeLinear", {result, required(scale), zero_point});
   }
 
   Editor& editor_;
   const Node& node_;
 };
 
-/// No schema has checked the inputs of ONNX Runtime's operators.
-bool has_first_operand(const Node& node) {
-  return node.input(0) != kNoValue && node.input(1) != kNoValue;
-}
-
 }  // namespace
 
 void expand_quantized_ops(Graph& graph) {
-  Editor::run(graph, [](Editor& editor, Node& node) {
-    if (has_first_operand(node)) Expansion(editor, node).run();
-  });
+  Editor::run(graph, [](Editor& editor, Node& node) { Expansion(editor, node).run(); });
 }
 
 }  // namespace foveal

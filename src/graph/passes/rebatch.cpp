@@ -162,6 +162,7 @@ class Rebatcher {
         continue;
       }
       const Shape shape = shape_of(node.inputs[i]);
+      if (own >= std::ssize(shape)) return 0;
       if (placed == placements_.end()) {
         if (shape[own] != size && !(free.broadcasts && shape[own] == 1)) return 0;
         continue;

@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/onnx_io.h"
 #include "graph/rules/rules.h"
 
 namespace foveal::rules {
@@ -148,6 +149,22 @@ std::optional<Shape> softmax(const Node& node, Operands inputs) {
   return shape;
 }
 
+void with_statistics(const Node& node, Operands inputs, std::span<Value> outputs) {
+  std::optional<Shape> shape = inputs[0]->shape;
+  if (shape)
+    std::fill(shape->begin() + normalize_axis(node.get_int("axis", -1), shape->size()),
+              shape->end(), 1);
+  for (Value& output : outputs.subspan(1)) {
+    output = {.dtype = dtype_from_onnx(node.get_int("stash_type", onnx_type(DType::f32))),
+              .shape = shape};
+  }
+}
+
+/// libonnx has another default for `onesided` than the specification.
+std::optional<Shape> spectrogram(const Node& /*node*/, Operands /*inputs*/) {
+  return Shape{-1, -1, -1, 2};
+}
+
 }  // namespace
 
 void add_layers(Table& table) {
@@ -155,6 +172,8 @@ void add_layers(Table& table) {
   table.add({"Conv"}, {conv});
   table.add({"Gemm"}, {gemm});
   table.add({"GroupNormalization", "MeanVarianceNormalization"}, {same_shape});
+  table.add({"LayerNormalization"}, {same_shape, {}, with_statistics});
+  table.add({"STFT"}, {spectrogram});
   table.add({"Resize", "Upsample"}, {resize});
   table.add({"Softmax"}, {softmax});
 }

@@ -40,6 +40,47 @@ std::optional<Shape> gather(const Node& node, Operands inputs) {
   return shape;
 }
 
+std::optional<Shape> gather_nd(const Node& node, Operands inputs) {
+  const Value* indices = operand(inputs, 1);
+  if (!inputs[0]->shape || indices == nullptr || !indices->shape) return std::nullopt;
+  const Shape& data = *inputs[0]->shape;
+  Shape shape = *indices->shape;
+  const std::int64_t shared = node.get_int("batch_dims", 0);
+  if (shared < 0 || shared >= std::min(std::ssize(data), std::ssize(shape)) ||
+      shape.back() > std::ssize(data) - shared) {
+    fail("its indices and batch_dims do not fit its data");
+  }
+  const std::int64_t indexed = shape.back();
+  if (indexed < 0) return std::nullopt;
+  shape.pop_back();
+  shape.insert(shape.end(), data.begin() + shared + indexed, data.end());
+  return shape;
+}
+
+std::optional<Shape> scatter_elements(const Node& /*node*/, Operands inputs) {
+  const std::optional<Shape>& shape = inputs[0]->shape;
+  for (const Value* input : inputs) {
+    if (shape && input != nullptr && input->shape && input->shape->size() != shape->size())
+      fail("its inputs differ in rank");
+  }
+  return shape;
+}
+
+std::optional<Shape> one_hot(const Node& node, Operands inputs) {
+  std::optional<Shape> shape = inputs[0]->shape;
+  const Ints depth = constant_ints(inputs, 1).value_or(Ints{kUnknownSize});
+  if (depth.size() != 1) fail("its depth is not one number");
+  if (shape)
+    shape->insert(shape->begin() + normalize_axis(node.get_int("axis", -1), shape->size() + 1),
+                  checked_size(depth[0]));
+  return shape;
+}
+
+void with_third_type(const Node& /*node*/, Operands inputs, std::span<Value> outputs) {
+  const Value* third = operand(inputs, 2);
+  outputs[0].dtype = third == nullptr ? std::nullopt : third->dtype;
+}
+
 std::optional<Shape> top_k(const Node& node, Operands inputs) {
   std::optional<Shape> shape = inputs[0]->shape;
   if (!shape) return shape;
@@ -75,7 +116,10 @@ void add_selection(Table& table) {
   table.add({"Gather"}, {gather});
   table.add({"NonMaxSuppression"}, {selected_boxes, DType::i64});
   table.add({"NonZero"}, {non_zero, DType::i64});
-  table.add({"Scatter", "ScatterElements", "ScatterND"}, {same_shape});
+  table.add({"GatherND"}, {gather_nd});
+  table.add({"OneHot"}, {one_hot, {}, with_third_type});
+  table.add({"Scatter", "ScatterElements"}, {scatter_elements});
+  table.add({"ScatterND"}, {same_shape});
   table.add({"Slice"}, {slice});
   table.add({"TopK"}, {top_k, {}, with_indices});
 }

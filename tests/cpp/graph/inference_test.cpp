@@ -71,6 +71,11 @@ TEST(Inference, GivesTheShapesThatOnnxRuntimeComputes) {
       {9, "(float[4,5] x) => (float[] y) { y = Slice<starts=[1], ends=[-1], axes=[1]>(x) }"},
       {9, "(float[4,5] x) => (float[] y, int64[] z) { y, z = TopK<k=2, axis=0>(x) }"},
       {12, "(float[4,1] x, float[5] v) => (bool[] y) { y = LessOrEqual(x, v) }"},
+      {17,
+       "(float[2,3,4] x, float[3,4] w) => (float[] y, float[] m) { y, m = "
+       "LayerNormalization<axis=1>(x, w) }"},
+      {18,
+       "(float[2,3] x) => (float[] y) <int64[2] p={1,2}, int64[1] a={-1}> { y = Pad(x, p, , a) }"},
       {13, "(float[2,3,4,4] x) => (float[] y) { y = MeanVarianceNormalization(x) }"},
       {13, "(float[3,2] x, float[4,3] w) => (float[] y) { y = Gemm<transA=1, transB=1>(x, w) }"}};
   for (const auto& [opset, text] : cases) {
@@ -95,6 +100,11 @@ TEST(Inference, NamesTheNodeAndTheShapesThatDoNotFit) {
       {"(float[1,3,2,2] x, float[2,3,5,5] w) => (float[] y) { y = Conv(x, w) }",
        "smaller than the kernel"},
       {"(float[2,3] x, float[4,5] w) => (float[] y) { y = MatMul(x, w) }", "[2,3], [4,5]"},
+      {"(float[2,3] x, int64[2,1] w) => (float[] y) { y = GatherND<batch_dims=-2>(x, w) }",
+       "batch_dims"},
+      {"(int64[3] x, float[0] w, float[2] w1) => (float[] y) { y = OneHot(x, w, w1) }", "depth"},
+      {"(float[1,5] x, int64 w, float w1) => (float[] y) { y = ScatterElements(x, w, w1) }",
+       "differ in rank"},
       {"(float[2] x, int64[2] w) => (float[] y) { y = Mul(x, w) }", "mix float32 and int64"},
       {"() => (int64[] y) <int64 a={1}, int64 b={0}> { y = Div(a, b) }", "cannot divide 1 by 0"},
       {"(float[3] w) => (float[] y) <int64 i={3}> { y = Gather(w, i) }", "index 3 is out of range"},
