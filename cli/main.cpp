@@ -19,7 +19,7 @@ std::string usage() {
   std::string text = "Runs ONNX vision models on an NVIDIA GPU or the CPU.\n\n";
   text += "Usage: foveal COMMAND [ARGUMENTS]\n\n";
   for (const CommandInfo& info : commands()) {
-    text += fmt::format("  {:<9}{}\n", info.name, info.summary);
+    text += fmt::format("  {:<10} {}\n", info.name, info.summary);
   }
   return text + "\n`foveal COMMAND --help` lists a command's arguments.\n";
 }
