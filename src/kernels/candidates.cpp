@@ -1,7 +1,10 @@
 #include "kernels/candidates.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <limits>
+#include <numeric>
 #include <tuple>
 
 #include "core/error.h"
@@ -28,6 +31,40 @@ RowScale scale_of(const Decoding& rule, const Scores& scores, int row) {
   return scale;
 }
 
+// Loops of this fixed length are what -O2 vectorises.
+constexpr int kLanes = 8;
+
+/// Once either is NaN the result is.
+float higher(float peak, float next) { return (next > peak) | std::isnan(next) ? next : peak; }
+
+void raise_chunk(const float* __restrict numbers, float* __restrict peaks) {
+  for (int i = 0; i < kLanes; ++i) peaks[i] = higher(peaks[i], numbers[i]);
+}
+
+/// Each row's largest number. Nearly every row is ruled out by that alone.
+std::vector<float> row_peaks(const Scores& scores) {
+  const Columns& numbers = scores.classes;
+  std::vector<float> peaks(scores.rows, std::numeric_limits<float>::lowest());
+  int row = 0;
+  for (; numbers.row_step == 1 && row + kLanes <= scores.rows; row += kLanes) {
+    for (int column = 0; column < scores.columns; ++column) {
+      raise_chunk(numbers.data + row + column * numbers.column_step, &peaks[row]);
+    }
+  }
+  for (; row < scores.rows; ++row) {
+    std::array<float, kLanes> lanes{};
+    lanes.fill(peaks[row]);
+    int column = 0;
+    for (; numbers.column_step == 1 && column + kLanes <= scores.columns; column += kLanes) {
+      raise_chunk(numbers.data + row * numbers.row_step + column, lanes.data());
+    }
+    float peak = std::accumulate(lanes.begin(), lanes.end(), peaks[row], higher);
+    for (; column < scores.columns; ++column) peak = higher(peak, numbers.at(row, column));
+    peaks[row] = peak;
+  }
+  return peaks;
+}
+
 bool comes_before(const Candidate& a, const Candidate& b) {
   return std::tie(b.score, a.row, a.column) < std::tie(a.score, b.row, b.column);
 }
@@ -43,16 +80,17 @@ std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& score
     std::ranges::nth_element(found, found.begin() + rule.max_candidates, comes_before);
     found.resize(cap);
   };
+  const std::vector<float> peaks = row_peaks(scores);
   for (int row = 0; row < scores.rows; ++row) {
+    const RowScale scale = scale_of(rule, scores, row);
+    const float most = class_score(rule, scale, peaks[row]);
+    if (std::isnan(most)) fail<NumericError>("the scores of box {} hold a NaN", row);
+    if (!passes(rule, most, threshold)) continue;
     Best best;
     for (int column = 0; column < scores.columns; ++column) {
       best.add(rule, scores.classes.at(row, column), column);
     }
-    const RowScale scale = scale_of(rule, scores, row);
     const float score = class_score(rule, scale, best.number);
-    if (best.saw_nan || std::isnan(score)) {
-      fail<NumericError>("the scores of box {} hold a NaN", row);
-    }
     if (best.column < 0 || !passes(rule, score, threshold)) continue;
     if (!rule.multi_label) {
       found.push_back({score, row, best.column});

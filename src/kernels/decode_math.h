@@ -182,11 +182,9 @@ struct Best {
   float number = -3.402823466e38F;
   int column = -1;
   float runner_up = -3.402823466e38F;
-  bool saw_nan = false;
 
   /// Columns come in rising order.
   FOVEAL_SHARED void add(const Decoding& rule, float next, int at) {
-    saw_nan |= next != next;
     if (rule.background >= 0 && at == rule.background) return;
     runner_up = greater(runner_up, lesser(number, next));
     if (next > number) {

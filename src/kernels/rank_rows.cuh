@@ -47,7 +47,7 @@ FOVEAL_DEVICE void read_share(const Scores& scores, index_t row, int member, Tak
   }
 }
 
-/// Every lane of the team gets the row's best; `saw_nan` stays each lane's own.
+/// Every lane of the team gets the row's best.
 FOVEAL_DEVICE void merge_team(Best& best) {
 #pragma unroll
   for (int distance = kTeam / 2; distance > 0; distance /= 2) {
@@ -99,7 +99,7 @@ FOVEAL_DEVICE void rank_rows(const A& a) {
   float largest = -infinity();
   read_share(a.scores, start, member, [&](float number, int column) {
     best.add(rule, number, column);
-    largest = greater(largest, number);
+    largest = max_nan(largest, number);
   });
   merge_team(best);
   if (rule.activation == Activation::softmax) {
@@ -111,7 +111,7 @@ FOVEAL_DEVICE void rank_rows(const A& a) {
   }
 
   const float score = class_score(rule, scale, best.number);
-  if (wanted && (best.saw_nan || score != score)) a.ranks.fault.raise(Fault::not_a_number);
+  if (wanted && (largest != largest || score != score)) a.ranks.fault.raise(Fault::not_a_number);
   if (member != 0 || slot >= a.ranks.size[2]) return;
   const bool passed = slot < rows && best.column >= 0 && passes(rule, score, threshold);
   const bool several =

@@ -1,7 +1,9 @@
 #include "tasks/labels.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <utility>
@@ -57,6 +59,10 @@ std::string unquoted(std::string_view text) {
   return name;
 }
 
+std::string without_trailing_separators(std::string_view text) {
+  return unquoted(text.substr(0, text.find_last_not_of(kSeparators) + 1));
+}
+
 /// The cells of one line, at the first kind of separator that it has.
 Labels split(std::string_view line) {
   Labels cells;
@@ -72,8 +78,13 @@ Labels split(std::string_view line) {
     start = at + 1;
   }
   cells.push_back(unquoted(line.substr(start)));
-  std::erase(cells, "");
   return cells;
+}
+
+Labels names_on(std::string_view line) {
+  Labels names = split(line);
+  std::erase(names, "");
+  return names;
 }
 
 struct Numbered {
@@ -92,23 +103,14 @@ std::optional<Numbered> as_numbered(std::string_view line) {
   rest.remove_prefix(quote);
   const std::size_t start = rest.find_first_not_of(" :,;\t|");
   if (start == 0 || start == std::string_view::npos) return std::nullopt;
-  result.name = unquoted(rest.substr(start));
+  result.name = without_trailing_separators(rest.substr(start));
   return result;
 }
 
-/// Nothing unless the lines, after a heading if there is one, start with ids from 0 or 1.
-std::optional<Labels> from_numbered_lines(std::span<const Line> lines) {
-  const bool has_heading = lines.size() > 2 && !as_numbered(lines[0].text);
-  if (has_heading) lines = lines.subspan(1);
-  std::vector<Numbered> entries;
-  for (const Line& line : lines) {
-    std::optional<Numbered> entry = as_numbered(line.text);
-    if (!entry) return std::nullopt;
-    entries.push_back(std::move(*entry));
-  }
-  // Names such as "20 km/h" start with numbers too.
-  const std::size_t first = std::ranges::min(entries, {}, &Numbered::id).id;
-  if (first > 1) return std::nullopt;
+/// `entries` came from `lines`, and their ids start at 0 or 1.
+Labels in_order(std::vector<Numbered> entries, std::span<const Line> lines) {
+  const std::size_t first =
+      std::min<std::size_t>(std::ranges::min(entries, {}, &Numbered::id).id, 1);
   Labels labels(entries.size());
   for (std::size_t i = 0; i < entries.size(); ++i) {
     const std::size_t slot = entries[i].id - first;
@@ -123,14 +125,60 @@ std::optional<Labels> from_numbered_lines(std::span<const Line> lines) {
   return labels;
 }
 
+/// Nothing unless the lines, after a heading if there is one, start with ids from 0 or 1.
+std::optional<Labels> from_numbered_lines(std::span<const Line> lines) {
+  const bool has_heading = lines.size() > 2 && !as_numbered(lines[0].text);
+  if (has_heading) lines = lines.subspan(1);
+  std::vector<Numbered> entries;
+  for (const Line& line : lines) {
+    std::optional<Numbered> entry = as_numbered(line.text);
+    if (!entry) return std::nullopt;
+    entries.push_back(std::move(*entry));
+  }
+  // Names such as "20 km/h" start with numbers too.
+  if (std::ranges::min(entries, {}, &Numbered::id).id > 1) return std::nullopt;
+  return in_order(std::move(entries), lines);
+}
+
+/// Nothing unless one of the first lines heads a table with a column of names.
+std::optional<Labels> from_table(std::span<const Line> lines) {
+  constexpr std::size_t kTitleLines = 4;
+  for (std::size_t top = 0; top + 1 < lines.size() && top < kTitleLines; ++top) {
+    Labels heading = split(lines[top].text);
+    for (std::string& cell : heading) {
+      std::ranges::transform(cell, cell.begin(),
+                             [](unsigned char letter) { return std::tolower(letter); });
+    }
+    const auto column = [&](std::initializer_list<std::string_view> titles) {
+      return static_cast<std::size_t>(std::ranges::find_first_of(heading, titles) -
+                                      heading.begin());
+    };
+    const std::size_t name = column({"name", "label", "class_name", "display_name"});
+    const std::size_t id = column({"id", "index", "class_id", "class"});
+    if (name == heading.size() || id == heading.size()) continue;
+
+    std::vector<Numbered> entries;
+    for (const Line& line : lines.subspan(top + 1)) {
+      const Labels cells = split(line.text);
+      const bool whole = cells.size() > std::max(name, id) && !cells[name].empty();
+      const std::optional<Numbered> entry = whole ? as_numbered(cells[id] + " name") : std::nullopt;
+      if (!entry) fail("line {}: expected a whole number for the id, and a name", line.number);
+      entries.push_back({entry->id, cells[name]});
+    }
+    return in_order(std::move(entries), lines.subspan(top + 1));
+  }
+  return std::nullopt;
+}
+
 Labels from_lines(std::span<const Line> lines) {
   if (lines.empty()) return {};
+  if (std::optional<Labels> table = from_table(lines)) return std::move(*table);
   if (std::optional<Labels> numbered = from_numbered_lines(lines)) return std::move(*numbered);
-  if (lines.size() == 1) return split(lines[0].text);
+  if (lines.size() == 1) return names_on(lines[0].text);
   Labels labels;
   labels.reserve(lines.size());
   for (const Line& line : lines) {
-    labels.push_back(unquoted(line.text.substr(0, line.text.find_last_not_of(kSeparators) + 1)));
+    labels.push_back(without_trailing_separators(line.text));
   }
   return labels;
 }
@@ -156,7 +204,7 @@ Labels from_yaml(std::span<const Line> lines) {
   }
   if (flow.empty()) return from_lines(items);
   if (flow.starts_with('[') && flow.find_first_of("'\"") == std::string::npos) {
-    return split(std::string_view(flow).substr(1, flow.size() - 2));
+    return names_on(std::string_view(flow).substr(1, flow.size() - 2));
   }
   return from_literal(parse_literal(flow));
 }

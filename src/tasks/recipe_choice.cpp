@@ -86,15 +86,15 @@ class Chooser {
            (nms != nullptr && nms->number != 0);
   }
 
-  /// torchvision's models normalise and resize the picture themselves, before any convolution.
+  /// torchvision's models start by taking the mean from the picture, and resize it themselves.
   bool prepares_its_own_input() const {
     std::vector<bool> reached(graph_.values.size());
     reached[graph_.inputs[head_.input.index]] = true;
     for (const Node& node : graph_.nodes) {
       const auto is_reached = [&](ValueId id) { return id != kNoValue && reached[id]; };
       if (node.is("Shape") || std::ranges::none_of(node.inputs, is_reached)) continue;
-      if (is_any(&node, {"Conv", "ConvInteger", "QLinearConv"})) return false;
-      if (is_any(&node, {"Sub", "Div", "Resize"})) return true;
+      if (is_any(&node, {"Conv", "ConvInteger", "QLinearConv", "Add", "Mul", "Div"})) return false;
+      if (is_any(&node, {"Sub", "Resize"})) return true;
       for (const ValueId id : node.outputs) {
         if (id != kNoValue) reached[id] = true;
       }

@@ -40,6 +40,8 @@ def detect(tmp_path, cli, model):
         "ant\nhoney bee\n猫\n".encode("utf-16"),
         'ant;"honey bee";猫;\n'.encode(),
         "id,name\n0,ant\n2,猫\n1,honey bee\n".encode(),
+        "Classes\nName;note;ID\nant;;0;\nhoney bee;seen;1\n猫;;2".encode(),
+        "0,ant,\n1,honey bee,\n2,猫,".encode(),
         "1 ant\n2 honey bee\n3 猫\n".encode(),
         json.dumps(LABELS).encode(),
         json.dumps({"id2label": dict(enumerate(LABELS)), "unused": [None, True, 1e-5]}).encode(),
