@@ -79,24 +79,23 @@ def measure(report: Report, model: Any, images: list[Pixels], arguments: Any) ->
     peer_whole = in_turn(peer_from_photo, images)
     options = {"device": "cuda", "precision": "fp16", "strict": True, "effort": arguments.effort}
 
+    def compare(form: str, case: str, ours: float, theirs: float) -> None:
+        report.add(form=form, case=case, foveal_ms=ours, pytorch_ms=theirs, ratio=theirs / ours)
+
     for form in arguments.forms:
         path = export(model, MODELS / f"faster_rcnn_{form}.onnx", zoo_form=form == "zoo")
         inputs = [{"images": image} for image in (planes if form == "zoo" else scaled)]
         engine = foveal.Engine(path, **options)
         run = functools.partial(engine.run, output_device="cpu")
         network = in_turn(run, inputs)
+        compare(form, "network", network, peer_network)
         detector = foveal.Detector(path, conf=0.5, **options)
-        whole = in_turn(detector, images)
-        for case, ours, theirs in (
-            ("network", network, peer_network),
-            ("photo", whole, peer_whole),
-        ):
-            report.add(form=form, case=case, foveal_ms=ours, pytorch_ms=theirs, ratio=theirs / ours)
+        compare(form, "photo", in_turn(detector, images), peer_whole)
         times = times_on_new_sizes(detector, images[0], arguments.sizes)
         report.add(form=form, case="new size, median", foveal_ms=statistics.median(times))
         report.add(form=form, case="new size, slowest", foveal_ms=max(times))
+        report.add(form=form, case="new size, first", foveal_ms=times[0])
         if arguments.trace:
-            print(form, "new sizes, ms:", *(round(each) for each in times))
             write_trace(functools.partial(run, inputs[0]), arguments.out / f"trace_{form}.txt")
 
 

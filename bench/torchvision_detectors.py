@@ -51,9 +51,10 @@ def labelled_photos(corpus: Path, names: Sequence[str]) -> list[Photo]:
     return photos
 
 
-def untrained(architecture: str) -> Any:
+def untrained(architecture: str, **options: int) -> Any:
     torch.manual_seed(0)
-    return ARCHITECTURES[architecture](weights=None, weights_backbone=None, num_classes=81)
+    make = ARCHITECTURES[architecture]
+    return make(weights=None, weights_backbone=None, num_classes=81, **options)
 
 
 def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> Any:
@@ -65,7 +66,7 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
     targets = [{"boxes": p.boxes.to(device), "labels": p.labels.to(device)} for p in photos]
     trunk = getattr(model.backbone, "body", model.backbone)
     batch = model.to(device).eval().transform(images)[0].tensors
-    randomize(trunk.cpu(), batch[:2].cpu())
+    randomize(trunk.cpu(), batch[:2, :, :384, :384].cpu())
     features = trunk.to(device)(batch)
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     model.train()

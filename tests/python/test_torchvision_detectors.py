@@ -1,8 +1,8 @@
 """Whole detectors whose graphs choose, suppress and pool their own boxes."""
 
 import collections
-import functools
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +15,7 @@ torch = pytest.importorskip("torch")
 detection = pytest.importorskip("torchvision.models.detection")
 
 from synthetic import random_images, randomize  # noqa: E402
+from torchvision.models import resnet18  # noqa: E402
 from torchvision_detectors import export, fit, labelled_photos, untrained, zoo_input  # noqa: E402
 
 # Landscape and portrait, with a few large objects each.
@@ -69,32 +70,49 @@ def expected(path, pixels, zoo_form):
     else:
         image, scale = pixels.transpose(2, 0, 1).astype(np.float32) / 255, 1
     want = reference(path, {"images": np.ascontiguousarray(image)})
-    return want["boxes"] / scale, want["scores"], want["labels"]
+    return want["boxes"] / scale, want["scores"], want["labels"] - zoo_form
 
 
-@pytest.mark.parametrize(
-    ("architecture", "zoo_form"),
-    [("faster_rcnn", False), ("faster_rcnn", True), ("retinanet", False), ("ssdlite", False)],
-)
-def test_a_fitted_detector_agrees_with_the_reference(photos, cli, tmp_path, architecture, zoo_form):
-    model = fit(untrained(architecture), photos, "cuda")
+def narrow_faster_rcnn():
+    """The zoo's recipe resizes to 800 pixels, at which the reference needs a lighter network."""
+    torch.manual_seed(0)
+    levels = {f"layer{i + 1}": str(i) for i in range(4)}
+    backbone = detection.backbone_utils.BackboneWithFPN(resnet18(), levels, [64, 128, 256, 512], 64)
+    return detection.FasterRCNN(backbone, num_classes=81)
+
+
+MODELS = {
+    "faster_rcnn": lambda: untrained("faster_rcnn", min_size=320, max_size=540),
+    "retinanet": lambda: untrained("retinanet", min_size=320, max_size=540),
+    "ssdlite": lambda: untrained("ssdlite"),
+    "zoo_form": narrow_faster_rcnn,
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_fitted_detector_agrees_with_the_reference(photos, cli, tmp_path, name):
+    zoo_form = name == "zoo_form"
+    model = fit(MODELS[name](), photos, "cuda", steps=150)
     path = export(model, tmp_path / "model.onnx", zoo_form=zoo_form)
     full_hd = np.array(Image.fromarray(photos[0].pixels).resize((1920, 1080)))
     images = [photo.pixels for photo in photos] + [full_hd]
-    wanted = [expected(path, pixels, zoo_form) for pixels in images]
-    for photo, (_, scores, _) in zip(photos, wanted, strict=False):
-        assert (scores > THRESHOLD + 0.1).sum() >= len(photo.labels) / 2, "the fit failed"
 
-    make = functools.partial(foveal.Detector, path, device="cuda", effort="quick", strict=True)
-    for precision in ("fp32", "fp16"):
-        detector = make(precision=precision, conf=THRESHOLD)
-        for pixels, (boxes, scores, labels) in zip(images, wanted, strict=True):
-            assert_same_detections(detector(pixels), (boxes, scores, labels - zoo_form), THRESHOLD)
+    def detect(precision):
+        options = {"device": "cuda", "effort": "quick", "strict": True, "conf": THRESHOLD}
+        detector = foveal.Detector(path, precision=precision, **options)
+        return [detector(pixels) for pixels in images]
+
+    with ThreadPoolExecutor() as pool:
+        found = pool.map(detect, ["fp32", "fp16"])
+        wanted = list(pool.map(lambda pixels: expected(path, pixels, zoo_form), images))
+    for results in found:
+        for got, want in zip(results, wanted, strict=True):
+            assert_same_detections(got, want, THRESHOLD)
+    for photo, (_, scores, _) in zip(photos, wanted):
+        assert (scores > THRESHOLD + 0.1).sum() >= len(photo.labels) / 2, "the fit failed"
 
     Image.fromarray(images[1]).save(tmp_path / "portrait.png")
     flags = ["--device", "cuda", "--effort", "quick", "--strict", "--conf", THRESHOLD]
     run = cli("detect", path, tmp_path / "portrait.png", *flags)
     assert run.returncode == 0, run.stderr
-    boxes, scores, labels = wanted[1]
-    got = json.loads(run.stdout)["detections"]
-    assert_same_detections(got, (boxes, scores, labels - zoo_form), THRESHOLD)
+    assert_same_detections(json.loads(run.stdout)["detections"], wanted[1], THRESHOLD)
