@@ -8,6 +8,7 @@ project(foveal VERSION 0.1.0 LANGUAGES CXX)
 
 option(FOVEAL_BUILD_TESTS "Build the C++ tests" OFF)
 option(FOVEAL_BUILD_PYTHON "Build the Python module" OFF)
+option(FOVEAL_UNITY_BUILD "In release builds, compile the files of a folder together" ON)
 option(FOVEAL_FETCH_DEPENDENCIES "Fetch the libraries in cmake/dependencies.txt" ON)
 set(FOVEAL_DEPENDENCY_DIR ${PROJECT_BINARY_DIR}/dependencies CACHE PATH "Where to fetch them to")
 
@@ -34,4 +35,5 @@ if(FOVEAL_BUILD_TESTS)
 endif()
 
 include(cmake/precompiled_headers.cmake)
+include(cmake/unity_build.cmake)
 include(cmake/install.cmake)

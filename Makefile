@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 PRESET ?= release
-JOBS ?= $(shell nproc)
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
 # More dependency groups of pyproject.toml for the tests, such as WITH="torch ray".
 WITH ?=
 PYTEST_FLAGS ?=

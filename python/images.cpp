@@ -12,7 +12,7 @@
 namespace foveal::python {
 namespace {
 
-using Decoder = std::function<Image()>;
+using Decode = std::function<Image()>;
 
 bool is_path(nb::handle value) {
   return nb::isinstance<nb::str>(value) || nb::hasattr(value, "__fspath__");
@@ -29,7 +29,7 @@ bool is_array(nb::handle value) {
          PyObject_CheckBuffer(value.ptr()) != 0;
 }
 
-Decoder decoder_of(nb::handle value) {
+Decode decoder_of(nb::handle value) {
   if (is_path(value)) {
     return [path = nb::cast<std::filesystem::path>(value)] { return read_image(path); };
   }
@@ -141,7 +141,7 @@ Images::Images(nb::handle images, std::string_view channel_order) {
 
   single_ = is_path(images) || is_encoded(images) || !nb::isinstance<nb::iterable>(images);
   const auto name = [](std::size_t index) { return fmt::format("image {}", index); };
-  std::vector<std::pair<std::size_t, Decoder>> decoders;
+  std::vector<std::pair<std::size_t, Decode>> decoders;
   const auto add = [&](nb::handle value) {
     const std::size_t index = images_.size();
     if (is_path(value) || is_encoded(value)) {

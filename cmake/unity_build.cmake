@@ -1,0 +1,56 @@
+# Compiles a folder's files together, so that the templates they share are instantiated and
+# optimised once. That shortens a clean release build.
+
+# The names that a file declares in the first column, which is where clang-format leaves everything
+# at namespace scope.
+function(foveal_declared_names file result)
+  file(READ ${file} text)
+  string(REGEX MATCHALL "\n[A-Za-z][^][\n(={;]*" declarations "${text}")
+  set(names)
+  foreach(declaration IN LISTS declarations)
+    if(declaration MATCHES "^\n(namespace|template|static_assert|using .*::)")
+      continue()
+    elseif(declaration MATCHES "^\n(struct|class|enum class) ([A-Za-z0-9_]+)"
+        OR declaration MATCHES "([ &*\n])([A-Za-z0-9_]+) *$")
+      list(APPEND names ${CMAKE_MATCH_2})
+    endif()
+  endforeach()
+  set(${result} ${names} PARENT_SCOPE)
+endfunction()
+
+# Each file joins the first of its folder's units that has room and none of its names, so files
+# keep their private names to themselves.
+function(foveal_unity_build target)
+  set(most_files 12)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(files ${target} SOURCES)
+  foreach(file IN LISTS files)
+    if(NOT IS_ABSOLUTE ${file})
+      continue()
+    endif()
+    foveal_declared_names(${file} names)
+    cmake_path(GET file PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    foreach(number RANGE 99)
+      string(MAKE_C_IDENTIFIER ${folder}_${number} unit)
+      set(unused ${names})
+      list(REMOVE_ITEM unused "" ${${unit}_names})
+      list(LENGTH ${unit}_files count)
+      if("${unused}" STREQUAL "${names}" AND count LESS most_files)
+        break()
+      endif()
+    endforeach()
+    list(APPEND ${unit}_names ${names})
+    list(APPEND ${unit}_files ${file})
+    set_source_files_properties(${file} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${unit})
+  endforeach()
+endfunction()
+
+if(FOVEAL_UNITY_BUILD AND CMAKE_BUILD_TYPE STREQUAL "Release")
+  foreach(target IN ITEMS foveal foveal_cli foveal_python)
+    if(TARGET ${target})
+      foveal_unity_build(${target})
+    endif()
+  endforeach()
+endif()
