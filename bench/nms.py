@@ -21,14 +21,17 @@ OUTPUTS = ["num_det", "detection_boxes", "detection_scores", "detection_classes"
 def scene() -> tuple[torch.Tensor, torch.Tensor]:
     """Each object is found by several rows, over a faint background, as in a real head."""
     torch.manual_seed(0)
-    corner = torch.rand(IMAGES, ROWS, 2) * 500
-    boxes = torch.cat([corner, corner + 20 + torch.rand(IMAGES, ROWS, 2) * 120], dim=2)
-    scores = torch.sigmoid(torch.randn(IMAGES, ROWS, CLASSES) * 2 - 11.5).clamp(max=0.2)
-    for image in range(IMAGES):
-        for rows in torch.randperm(ROWS)[: OBJECTS * ROWS_AN_OBJECT].view(OBJECTS, -1):
-            boxes[image, rows] = boxes[image, rows[0]] + torch.randn(len(rows), 4) * 4
-            scores[image, rows, torch.randint(CLASSES, ())] = 0.3 + torch.rand(len(rows)) * 0.65
-    return boxes.half().cuda(), scores.half().cuda()
+    with torch.device("cuda"):
+        corner = torch.rand(IMAGES, ROWS, 2) * 500
+        boxes = torch.cat([corner, corner + 20 + torch.rand(IMAGES, ROWS, 2) * 120], dim=2)
+        scores = torch.sigmoid(torch.randn(IMAGES, ROWS, CLASSES) * 2 - 11.5).clamp(max=0.2)
+        shape = (IMAGES, OBJECTS, ROWS_AN_OBJECT)
+        image = torch.arange(IMAGES)[:, None, None]
+        rows = torch.rand(IMAGES, ROWS).argsort()[:, : OBJECTS * ROWS_AN_OBJECT].reshape(shape)
+        boxes[image, rows] = boxes[image, rows[..., :1]] + torch.randn(*shape, 4) * 4
+        classes = torch.randint(CLASSES, (IMAGES, OBJECTS, 1))
+        scores[image, rows, classes] = 0.3 + torch.rand(shape) * 0.65
+    return boxes.half(), scores.half()
 
 
 def write_model(path: Path, threshold: float) -> None:
@@ -71,7 +74,7 @@ def main() -> int:
     for threshold in (0.25, 0.001):
         path = folder / "models" / f"nms_{threshold}.onnx"
         write_model(path, threshold)
-        context = foveal.Engine(path, device="cuda").create_context()
+        context = foveal.Engine(path, device="cuda", effort="quick").create_context()
         queue = functools.partial(
             context.run, feeds, stream=torch.cuda.current_stream().cuda_stream
         )
@@ -86,18 +89,18 @@ def main() -> int:
             torch.equal(own[:count].float(), other)
             for own, count, other in zip(kept, counts.flatten().tolist(), want, strict=True)
         )
-        ours = time_on_device(queue).median
-        theirs = time_on_device(functools.partial(peer, boxes, scores, threshold)).median
+        ours = time_on_device(queue, 0.15).median
+        theirs = time_on_device(functools.partial(peer, boxes, scores, threshold), 0.1).median
         report.add(
             threshold=str(threshold),
             candidates=int((scores >= threshold).sum()) // IMAGES,
             node_ms=ours,
-            call_ms=time_on_host(call, 0.3).median,
+            call_ms=time_on_host(call, 0.1).median,
             torchvision_ms=theirs,
             ratio=theirs / ours,
             agrees=agrees,
         )
-    report.show()
+        report.show(report.rows[-1:])
     return 0 if all(row["agrees"] for row in report.rows) else 1
 
 
