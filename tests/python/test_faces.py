@@ -141,9 +141,10 @@ def test_images_in_one_batch_do_not_mix(pipeline, photos):
 
 
 def test_two_hundred_faces(pipeline, photos, found):
+    # With less margin, YuNet itself also sees faces in the seams.
     tiles = []
     for name in ("obama_1", "biden_2"):
-        tiles.append(square_crop(photos[name], found[name][0].box, 1.5, 400)[0])
+        tiles.append(square_crop(photos[name], found[name][0].box, 1.8, 400)[0])
     tiles = [cv2.resize(tile, (80, 80), interpolation=cv2.INTER_AREA) for tile in tiles]
     faces = pipeline(np.tile(np.hstack(tiles), (10, 10, 1)))
     cells = [tuple(((face.box[:2] + face.box[2:]) // 160).astype(int)) for face in faces]
