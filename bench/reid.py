@@ -83,15 +83,16 @@ def main() -> int:
     expected = peer(model, "cpu", tuned=False)(boxes, frame)
     torch.backends.cudnn.benchmark = True
     deployed = for_device(model, device)
-    embedder = foveal.Embedder(path, device=device, effort=arguments.effort)
-    runners = {
-        "foveal": embedder.get_features,
-        "OpenCV loop, PyTorch eager": peer(deployed, device, tuned=False),
-        "the same with one upload and a CUDA graph": peer(deployed, device, tuned=True),
+    options = {"device": device, "effort": arguments.effort}
+    runners: dict[str, Callable[[], Callable[[Floats, Frame], Floats]]] = {
+        "foveal": lambda: foveal.Embedder(path, **options).get_features,
+        "OpenCV loop, PyTorch eager": lambda: peer(deployed, device, tuned=False),
+        "the same with one upload and a CUDA graph": lambda: peer(deployed, device, tuned=True),
     }
 
     report = Report(arguments.out / "reid.json")
-    for name, run in runners.items():
+    for name, make in runners.items():
+        run = make()
         cosine = float((run(boxes, frame) * expected).sum(axis=1).min())
         timing = time_on_host(functools.partial(run, boxes, frame), seconds=0.5)
         ratio = timing.median / report.rows[0]["ms"] if report.rows else 1.0
