@@ -96,6 +96,14 @@ void add_weighted(const std::uint8_t* __restrict line, int weight, std::size_t c
   }
 }
 
+void round_sums(const int* __restrict sums, std::size_t count, std::uint8_t* __restrict out) {
+  for (std::size_t start = 0; start < count; start += kChunk) {
+    for (std::size_t i = 0; i < kChunk; ++i) {
+      out[start + i] = static_cast<std::uint8_t>(antialias_round(sums[start + i]));
+    }
+  }
+}
+
 /// Pillow's first pass, for any line of one image.
 class AcrossFilter {
  public:
@@ -158,7 +166,7 @@ void resize_antialiased(const ImageRow& row, const LineSink& sink) {
       }
       add_weighted(source, window.weight(down, tap), length, sums.data());
     }
-    std::ranges::transform(sums, line.begin(), antialias_round);
+    round_sums(sums.data(), length, line.data());
     sink(row.target.y + y, line.data(), line_bytes(row));
   }
 }
