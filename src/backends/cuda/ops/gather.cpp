@@ -42,7 +42,12 @@ void arrange(Indexing& indexing, const Order& order, int first) {
     std::ranges::copy(order, axes.begin());
     view = view.permuted(axes);
   }
-  const int rank = first + coalesce_axes(views, first, indexing.rank());
+  int rank = first + coalesce_axes(views, first, indexing.rank());
+  // A selection of one row keeps its axis, so that it needs no kernel of its own.
+  if (rank == 1 && indexing.rank() > 1) {
+    for (View& view : views) view = with_axis(view, 0);
+    ++rank;
+  }
   indexing = {views[0], without_repeats(views[1], 0, rank), without_repeats(views[2], first, rank)};
 }
 
