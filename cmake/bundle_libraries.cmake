@@ -1,4 +1,4 @@
-# Run by `cmake --install`: copies what `library` needs, and `onnxruntime`, into lib/foveal.
+# Run by `cmake --install`: copies what the `built` files need, and `onnxruntime`, into lib/foveal.
 #
 # A process holds one library of each soname, whoever loaded it first, and torchvision for one brings
 # an older libjpeg.so.8. So each copy is renamed, and with it every reference from the copies and from
@@ -25,9 +25,9 @@ function(bundle path name soname)
 endfunction()
 
 file(GET_RUNTIME_DEPENDENCIES
-  LIBRARIES ${library}
+  LIBRARIES ${built}
   RESOLVED_DEPENDENCIES_VAR needed
-  PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+))\\.so")
+  PRE_EXCLUDE_REGEXES "^(ld-linux.*|lib(foveal|c|m|dl|rt|pthread|gcc_s|stdc\\+\\+))\\.so")
 list(FILTER needed EXCLUDE REGEX ${system_library})
 
 set(replacements)
