@@ -1,5 +1,7 @@
 """Operators whose results have a size that depends on the data, and If and Loop."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from agreement import assert_agrees, reference
 import foveal
 
 pytestmark = pytest.mark.emulated
+on_gpu = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 
 
 class Case:
@@ -271,16 +274,23 @@ def test_an_operator_without_a_kernel_runs_on_the_cpu(case):
         unique.check(x=floats(*x))
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+@on_gpu
 def test_strict_refuses_the_cpu_by_name(case):
     with pytest.raises(foveal.Unsupported, match="Unique"):
         case(UNIQUE).check(x=floats(3, 1, 3, 2, 1, 1))
 
 
-@pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_independent_sizes_share_a_wait_and_compile_nothing(case, rng, request, monkeypatch, capfd):
+@pytest.fixture
+def driver_calls(request, monkeypatch, capfd):
+    """Returns the names of the driver's events since it was last called."""
     if not request.config.getoption("--emulate"):
         pytest.skip("only the emulator counts the driver's calls")
+    monkeypatch.setenv("FOVEAL_EMULATOR_TRACE", "1")
+    return lambda: re.findall(r"emulator: (.*\S)", capfd.readouterr().err)
+
+
+@on_gpu
+def test_independent_sizes_share_a_wait(case, driver_calls, rng):
     branches = "\n".join(
         f"""least{i} = Constant<value = float {{0.{i}}}>() over{i} = Greater(x, least{i})
         some{i} = Compress(x, over{i}) found{i} = NonZero(some{i})"""
@@ -290,12 +300,33 @@ def test_independent_sizes_share_a_wait_and_compile_nothing(case, rng, request, 
     search = case(
         f"(float[500] x) => (int64[1, n] y) {{ {branches} y = Concat<axis = 1>({joined}) }}"
     )
-    search.check(x=rng.random(500, "f4"))
+    for _ in range(2):
+        driver_calls()
+        search.check(x=rng.random(500, "f4"))
+    # Two rounds of sizes, and the result.
+    assert driver_calls().count("wait") == 3
 
-    monkeypatch.setenv("FOVEAL_EMULATOR_TRACE", "1")
-    for count in (1, 2, 8, 33, 499):
-        search.check(x=(np.arange(500) < count).astype("f4"))
-        events = capfd.readouterr().err
-        # Two rounds of sizes, and the result.
-        assert events.count("emulator: wait") == 3
-        assert "emulator: load" not in events
+
+@on_gpu
+def test_a_new_count_compiles_nothing(case, driver_calls, rng):
+    select = case("""(float[1100, 4] boxes, float[1100] scores, bool[1100] wanted)
+        => (float[n, 4] shifted, float[n] best, float[n, 4] shares, float[1100, 4] placed) {
+      zero = Constant<value = int64[1] {0}>()
+      found = NonZero(wanted)
+      rows = Squeeze(found, zero)
+      kept = Gather(boxes, rows)
+      best = Gather(scores, rows)
+      top = ReduceMax<keepdims = 0>(kept)
+      shifted = Add(kept, top)
+      shares = Softmax(kept)
+      column = Transpose(found)
+      shape = Shape(kept)
+      places = Expand(column, shape)
+      placed = ScatterElements(boxes, places, shifted)
+    }""")
+    feeds = {"boxes": random_boxes(rng, 1100), "scores": rng.random(1100, "f4")}
+    select.check(**feeds, wanted=np.arange(1100) < 7)
+    driver_calls()
+    for count in (1, 2, 8, 33, 256, 1099):
+        select.check(**feeds, wanted=np.arange(1100) < count)
+        assert [call for call in driver_calls() if call.startswith("load")] == [], count
