@@ -36,7 +36,7 @@ constexpr const char* kFlags =
     "-std=c++20 -Og -gdwarf-4 -g1 -w -pipe -shared -fPIC -nostdlib -mf16c -msse4.1 "
     "-fvisibility=hidden "
     "-fno-exceptions -fno-rtti -fno-asynchronous-unwind-tables -fno-strict-aliasing -fwrapv "
-    "-fno-math-errno -ffp-contract=off -fsanitize=alignment,bounds "
+    "-fno-threadsafe-statics -fno-math-errno -ffp-contract=off -fsanitize=alignment,bounds "
     "-fsanitize-undefined-trap-on-error -fno-use-linker-plugin -xc++";
 
 constexpr const char* kExport = R"(
