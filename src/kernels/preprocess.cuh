@@ -205,8 +205,12 @@ FOVEAL_DEVICE void preprocess(const Args& a) {
       const int word = first + thread;
       const int y = tile.top + word / kWordsAcross;
       const int at = tile.left * kChannels + word % kWordsAcross * kWord;
-      if (word < kTileHeight * kWordsAcross && y < height && at < width * kChannels) {
-        *reinterpret_cast<Pack<Out, kWord>*>(canvas + y * a.out.stride[1] + at) = staged[word];
+      if (word >= kTileHeight * kWordsAcross || y >= height || at >= width * kChannels) continue;
+      Out* const to = canvas + y * a.out.stride[1] + at;
+      if (a.aligned != 0) {
+        *reinterpret_cast<Pack<Out, kWord>*>(to) = staged[word];
+      } else {
+        for (int i = 0; i < kWord && at + i < width * kChannels; ++i) to[i] = staged[word].at[i];
       }
     }
   }

@@ -31,7 +31,7 @@ void lower_preprocess(Lowering& lowering) {
   const Shape& size = out.shape;
   const auto lanes = static_cast<int>(16 / size_of(out.dtype));
   const std::optional<View> lines = out.reshaped({size[0], size[1], size[2] * size[3]});
-  const bool wide = lines && size[2] * size[3] % lanes == 0 && lines->is_vectorizable(2, lanes);
+  const bool staged = lines && lines->strides[2] == 1;
   lowering.launch(
       Kernel("kernels/preprocess.cuh", "preprocess")
           .reads("table", table)
@@ -39,7 +39,9 @@ void lower_preprocess(Lowering& lowering) {
           .type("Out", out.dtype)
           .constant("kFilter", static_cast<int>(op.filter))
           .constant("kColours", static_cast<int>(op.colours))
-          .constant("kLanes", wide ? lanes : 0)
+          .constant("kLanes", staged ? lanes : 0)
+          // Not a constant, or an image of a new width could have to wait for a kernel.
+          .value("aligned", staged && lines->is_vectorizable(2, lanes) ? 1 : 0)
           .constant("kTileWidth", kTileWidth)
           .constant("kTileHeight", kTileHeight)
           .real("gain0", op.gain[0])
