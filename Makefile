@@ -19,7 +19,9 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 groups = $(patsubst %,$(VENV)/%.installed,$(1))
 sources = $(shell find $(wildcard bench cli examples include python src tests) -name build -prune -o \
 	-name '$(1)' -print)
-configure = $(BIN)/cmake --preset $(1) --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
+# A wheel built in the same folder leaves SKBUILD in the cache, which changes the installed layout.
+configure = $(BIN)/cmake --preset $(1) --log-level=WARNING -U SKBUILD \
+	-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 pytest = FOVEAL_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_FLAGS)
 
 .PHONY: build command demo test test-cpp test-gpu lint tidy format clean
@@ -35,7 +37,7 @@ command: $(call groups,build)
 
 demo: $(DEMO_MODEL) $(DEMO_PHOTO) $(call groups,$(GPU)) command
 	rm -rf build/demo/out
-	$(BUILD)/bin/foveal detect $(DEMO_MODEL) $(DEMO_PHOTO) --conf 0.7 -o build/demo/out --draw
+	$(BUILD)/bin/foveal detect $(DEMO_MODEL) $(DEMO_PHOTO) --conf 0.75 -o build/demo/out --draw
 	@echo "The picture is $$(find build/demo/out -name '*.png' -o -name '*.jpg')"
 
 test: $(call groups,test $(GPU) $(WITH)) build
