@@ -27,7 +27,9 @@ std::string metadata_text(const Metadata& metadata) {
   Rows rows;
   for (const auto& [key, value] : metadata) {
     rows.push_back(
-        {key, value.size() > kLongestValue ? value.substr(0, kLongestValue) + "..." : value});
+        {key, value.size() > kLongestValue
+                  ? fmt::format("{}...", std::string_view(value).substr(0, kLongestValue))
+                  : value});
   }
   return section("Metadata", rows);
 }

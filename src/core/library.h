@@ -47,5 +47,7 @@ const std::filesystem::path& own_folder();
 #define FOVEAL_STRINGIFY_(name) #name
 /// A member that points to the library function `name`, in a struct whose first member is
 /// `Library library`. A header's renaming (cuMemAlloc to cuMemAlloc_v2) applies to the lookup too.
+// NOLINTBEGIN(bugprone-macro-parentheses): `name` is declared, not evaluated.
 #define FOVEAL_IMPORT(name) \
   decltype(&::name) name = library.get<decltype(::name)>(FOVEAL_STRINGIFY_(name))
+// NOLINTEND(bugprone-macro-parentheses)

@@ -90,6 +90,7 @@ Tensor parse_npy(std::string_view bytes) {
   Tensor tensor(dtype, std::move(shape));
   char* elements = static_cast<char*>(tensor.data());
   if (field(header, "fortran_order").starts_with("True")) {
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): bytes, of a size checked above.
     copy_from_column_major(data.data(), tensor);
   } else {
     std::ranges::copy(data, elements);

@@ -19,7 +19,7 @@ struct Runner::State {
   std::vector<std::unique_ptr<Executor>> idle;
   std::vector<Shape> first_row;
 
-  bool is_first_row(std::vector<Shape> row) {
+  bool is_first_row(const std::vector<Shape>& row) {
     const std::scoped_lock lock(mutex);
     if (first_row.empty()) first_row = row;
     return first_row == row;

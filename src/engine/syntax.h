@@ -18,7 +18,7 @@ template <class T>
 T parse_number(std::string_view text) {
   T value{};
   const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, value);
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
   if (parsed.ec == std::errc{} && parsed.ptr == end && std::isfinite(static_cast<double>(value))) {
     return value;
   }

@@ -109,6 +109,7 @@ struct Window {
     return distance < 1 ? 1 - distance : 0;
   }
   FOVEAL_SHARED int weight(const Axis& axis, int tap) const {
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): Pillow's own rounding.
     return axis.holds(first + tap) ? static_cast<int>(height(tap) / total * (1 << 22) + 0.5) : 0;
   }
 };
@@ -117,8 +118,10 @@ FOVEAL_SHARED Window antialias_window(const Axis& axis, int index) {
   const double scale = static_cast<double>(axis.source_size) / axis.target_size;
   const double reach = greater(scale, 1.0);
   const double centre = (index + 0.5) * scale;
+  // NOLINTBEGIN(bugprone-incorrect-roundings): Pillow's own rounding.
   const int first = greater(static_cast<int>(centre - reach + 0.5), 0);
   const int end = lesser(static_cast<int>(centre + reach + 0.5), axis.source_size);
+  // NOLINTEND(bugprone-incorrect-roundings)
   Window window{first, end - first, centre, 1.0 / reach, 0};
   for (int tap = 0; tap < window.count; ++tap) window.total += window.height(tap);
   return window;

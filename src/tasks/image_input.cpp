@@ -93,6 +93,7 @@ class Prologue {
   ValueId shape_from(ValueId tensor, const Shape& axes, const Shape& sizes) {
     const ValueId shape = add("Shape", {tensor});
     std::vector<ValueId> parts;
+    parts.reserve(axes.size());
     for (std::size_t i = 0; i < axes.size(); ++i) {
       parts.push_back(sizes[i] >= 0 ? list({sizes[i]}) : add("Gather", {shape, list({axes[i]})}));
     }

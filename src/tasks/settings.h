@@ -61,7 +61,9 @@ class Settings {
 
 template <class T, class U>
 void set_if(T& member, std::optional<U> value) {
-  if (value) member = static_cast<T>(std::move(*value));
+  if (!value) return;
+  U given = std::move(*value);
+  member = static_cast<T>(std::move(given));
 }
 
 /// `text` in quotes, as TOML spells it.

@@ -44,7 +44,7 @@ LARGE = {
 
 
 def check_layer(folder, layer, device, precision, effort):
-    """Conv, SiLU and a residual, between layers that keep its tensors in the engine's own layout."""
+    """Conv, SiLU and a residual, between layers that keep its tensors in the engine's layout."""
     shape, outputs, window, attributes = layer
     random = np.random.default_rng(0)
     inputs = shape[1] // attributes.get("group", 1)

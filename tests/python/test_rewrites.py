@@ -5,10 +5,10 @@ import json
 import numpy as np
 import onnx
 import pytest
+from agreement import assert_agrees, reference
 from onnx import TensorProto, helper, numpy_helper
 
 import foveal
-from agreement import assert_agrees, reference
 
 PADDED = {"pads": [1, 1, 1, 1]}
 

@@ -13,8 +13,8 @@ class CudaBackend final : public Backend {
   explicit CudaBackend(const Options& options)
       : options_(options),
         gpu_(Gpu::open(options.device.index)),
-        // cuDNN's version is part of each saved cuDNN plan instead: asking for it loads the library,
-        // which an engine that foveal's own kernels serve never needs.
+        // cuDNN's version is part of each saved cuDNN plan instead: asking for it loads the
+        // library, which an engine that foveal's own kernels serve never needs.
         fingerprint_(fmt::format("{} sm_{} x{} nvrtc {}", gpu_.name(), gpu_.target().sm,
                                  gpu_.target().multiprocessors, nvrtc_version())),
         memory_(std::make_shared<DeviceMemory>(gpu_, options)) {}
@@ -75,7 +75,8 @@ Tensor copy_to(const Tensor& tensor, Device device) {
   }
   if (tensor.size() > 0) {
     // On the default stream, so that it follows what the caller queued there.
-    FOVEAL_CU(cuMemcpyAsync, address_of(copy.data()), address_of(tensor.data()), tensor.bytes(), nullptr);
+    FOVEAL_CU(cuMemcpyAsync, address_of(copy.data()), address_of(tensor.data()), tensor.bytes(),
+              nullptr);
     FOVEAL_CU(cuStreamSynchronize, nullptr);
   }
   return copy;

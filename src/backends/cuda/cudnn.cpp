@@ -81,6 +81,7 @@ class Descriptor {
 
   Descriptor& link(cudnnBackendAttributeName_t name, const std::vector<Descriptor>& others) {
     std::vector<cudnnBackendDescriptor_t> raws;
+    raws.reserve(others.size());
     for (const Descriptor& other : others) raws.push_back(linked_.emplace_back(other).raw());
     return set_all(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, raws);
   }

@@ -22,8 +22,9 @@ Driver load() {
   int version = 0;
   if (library.get<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&version) != CUDA_SUCCESS ||
       version < 13000) {
-    fail<DeviceError>("the NVIDIA driver supports CUDA {}.{}; install driver 580 or later for CUDA 13",
-                      version / 1000, version % 1000 / 10);
+    fail<DeviceError>(
+        "the NVIDIA driver supports CUDA {}.{}; install driver 580 or later for CUDA 13",
+        version / 1000, version % 1000 / 10);
   }
   Driver api{library};
   if (const CUresult result = api.cuInit(0); result != CUDA_SUCCESS) {

@@ -217,7 +217,8 @@ class CudaExecutor final : public Executor {
     } else {
       result = request.outputs_on_device ? device_tensor(dtype, shape) : Tensor(dtype, shape);
     }
-    run.slots[request.inputs.size() + index] = is_direct(result) ? result : device_tensor(dtype, shape);
+    run.slots[request.inputs.size() + index] =
+        is_direct(result) ? result : device_tensor(dtype, shape);
   }
 
   Run bind(Instance& instance, const RunRequest& request) {
@@ -235,7 +236,8 @@ class CudaExecutor final : public Executor {
       if (!is_direct(input)) transfer(input, run.slots[index]);
     }
     for (std::size_t index = 0; index < plan.outputs.size(); ++index) {
-      if (const auto& view = plan.outputs[index]) add_result(request, index, view->dtype, view->shape, run);
+      if (const auto& view = plan.outputs[index])
+        add_result(request, index, view->dtype, view->shape, run);
     }
 
     const auto pointer_of = [](const Tensor& tensor) { return address_of(tensor.data()); };
@@ -256,7 +258,8 @@ class CudaExecutor final : public Executor {
       if (planned.kind == Buffer::Kind::external) {
         view.buffer = borrowed_buffer(run.slots[planned.slot].data(), planned.bytes);
       } else if (planned.kind == Buffer::Kind::arena) {
-        view.buffer = borrowed_buffer(pointer_to(address_of(arena_.get()) + planned.offset), planned.bytes);
+        view.buffer =
+            borrowed_buffer(pointer_to(address_of(arena_.get()) + planned.offset), planned.bytes);
       }
     }
     if (!eager_) eager_ = make_eager_runner(queue_);

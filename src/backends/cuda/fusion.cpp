@@ -30,7 +30,8 @@ std::vector<Group> fuse(const Graph& graph, const Uses& uses, const std::vector<
     const std::vector<int>& readers = uses.consumers(id);
     if (uses.is_output(id) || readers.empty()) return nullptr;
     const int index = chain_of[readers[0]];
-    if (index < 0 || std::ranges::any_of(readers, [&](int node) { return chain_of[node] != index; })) {
+    if (index < 0 ||
+        std::ranges::any_of(readers, [&](int node) { return chain_of[node] != index; })) {
       return nullptr;
     }
     Group& group = groups[index];

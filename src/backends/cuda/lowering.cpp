@@ -51,7 +51,8 @@ std::vector<std::int64_t> Lowering::ints(std::string_view attribute, std::size_t
 
 View Lowering::upload(const Tensor& tensor, std::optional<DType> dtype) {
   const DType stored = dtype.value_or(tensor.dtype());
-  return upload(Packed{tensor, "", stored, tensor.shape(), [=] { return convert(tensor, stored); }});
+  return upload(
+      Packed{tensor, "", stored, tensor.shape(), [=] { return convert(tensor, stored); }});
 }
 
 void Lowering::copy(const View& from, const View& to) {

@@ -100,19 +100,20 @@ Storage choose_storage(const Graph& graph, const Options& options) {
   for (const Node& node : graph.nodes) {
     // What a kept layer makes stays in fp32 up to and through the next product, or it would only
     // overflow there.
-    const bool asked =
-        named(node.name) || any_value(node.outputs, [&](ValueId id) { return named(graph[id].name); });
+    const bool asked = named(node.name) ||
+                       any_value(node.outputs, [&](ValueId id) { return named(graph[id].name); });
     const bool inherited = any_value(node.inputs, [&](ValueId id) { return kept[id]; });
     storage.precisions.push_back(asked || inherited ? Precision::fp32 : precision);
 
     const bool lossless = only_moves(node) && !any_value(node.inputs, [&](ValueId id) {
-      return storage.types[id] == DType::f32;
-    });
+                            return storage.types[id] == DType::f32;
+                          });
     for (const ValueId id : node.outputs) {
       if (id == kNoValue) continue;
       kept[id] = asked || (inherited && !multiplies(node));
       huge[id] = may_be_huge(node, huge);
-      const bool narrow = (roles.feature[id] || node.is("Conv")) && !roles.coordinate[id] && !huge[id];
+      const bool narrow =
+          (roles.feature[id] || node.is("Conv")) && !roles.coordinate[id] && !huge[id];
       if (precision == Precision::fp16 && storage.types[id] == DType::f32 && !kept[id] &&
           (narrow || lossless)) {
         storage.types[id] = DType::f16;

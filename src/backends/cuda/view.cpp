@@ -192,8 +192,7 @@ void coalesce(std::vector<View>& views) {
   std::size_t kept = 0;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] == 1) continue;
-    const bool merges = kept > 0 &&
-                        views[0].shape[kept - 1] * shape[axis] <= INT32_MAX &&
+    const bool merges = kept > 0 && views[0].shape[kept - 1] * shape[axis] <= INT32_MAX &&
                         std::ranges::all_of(views, [&](const View& view) {
                           return view.strides[kept - 1] == view.strides[axis] * shape[axis];
                         });

@@ -7,6 +7,7 @@ void expand_batch_norm(Graph& graph) {
   Editor::run(graph, [&](Editor& editor, Node& node) {
     const std::optional<Affine> affine = batch_norm_affine(graph, node);
     if (!affine) return;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): new values move the original.
     const Value input = graph[node.inputs[0]];
     if (!input.dtype || !input.shape || input.shape->size() < 2) return;
     Shape shape(input.shape->size(), 1);

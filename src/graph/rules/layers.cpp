@@ -87,7 +87,7 @@ std::optional<Shape> gemm(const Node& node, Operands inputs) {
   const Shape a = matrix(0, "transA");
   const Shape b = matrix(1, "transB");
   if (differ(a[1], b[0])) fail("the inner sizes {} and {} differ", a[1], b[0]);
-  const Shape shape{a[0], b[1]};
+  Shape shape{a[0], b[1]};
   const Value* addend = operand(inputs, 2);
   if (addend != nullptr && addend->is_static() && is_known(shape) &&
       broadcast_shapes(shape, *addend->shape) != shape) {

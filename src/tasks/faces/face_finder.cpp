@@ -77,6 +77,7 @@ std::optional<HeadOutputs> scrfd_outputs(const Graph& graph) {
 
 [[noreturn]] void refuse_outputs(const Graph& graph, std::string_view expected) {
   std::vector<std::string> outputs;
+  outputs.reserve(graph.outputs.size());
   for (const ValueId id : graph.outputs) {
     outputs.push_back(graph[id].name + shape_text(graph[id].shape.value_or(Shape{})));
   }

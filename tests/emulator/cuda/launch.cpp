@@ -98,6 +98,7 @@ std::string source_lines(const CUfunc_st& function, const void* code) {
   const std::string command =
       fmt::format("addr2line -is -e '{}' {:x}", file.path(),
                   static_cast<const char*>(code) - static_cast<const char*>(place.dli_fbase));
+  // NOLINTNEXTLINE(bugprone-command-processor): the only argument is the emulator's own file.
   const std::unique_ptr<FILE, int (*)(FILE*)> pipe(popen(command.c_str(), "r"), pclose);
   std::string lines(1024, '\0');
   lines.resize(pipe ? std::fread(lines.data(), 1, lines.size(), pipe.get()) : 0);

@@ -77,9 +77,10 @@ void run_convolution(Lowering& op, Convolution conv) {
   // The kernels take a negative offset to mean padding.
   if (std::ranges::min(conv.x.strides) < 0) conv.x = op.dense(conv.x, conv.x.order());
   Choice choice{.result = conv.y, .candidates = own_candidates(op, conv), .shortlist = kShortlist};
-  choice.flops = 2.0 * static_cast<double>((conv.transposed ? conv.x.count() * conv.outputs()
-                                                            : conv.y.count() * conv.inputs()) /
-                                           conv.groups * conv.taps());
+  const auto pairs =
+      conv.transposed ? conv.x.count() * conv.outputs() : conv.y.count() * conv.inputs();
+  const auto products = pairs / conv.groups * conv.taps();
+  choice.flops = 2.0 * static_cast<double>(products);
   if (choice.candidates.empty()) choice.candidates.push_back(general_candidate(op, conv));
   if (op.target().specialised) {
     choice.key = tuning_key(conv, op.precision());

@@ -1,15 +1,21 @@
 // The functions that an Expression calls, named after ONNX's operators.
 #pragma once
 
-#define FOVEAL_UNARY(name, result) \
-  template <class T>               \
-  FOVEAL_DEVICE auto name(T x) const { return result; }
-#define FOVEAL_BINARY(name, result) \
-  template <class T, class U>       \
-  FOVEAL_DEVICE auto name(T x, U y) const { return result; }
-#define FOVEAL_TERNARY(name, result)   \
-  template <class T, class U, class V> \
-  FOVEAL_DEVICE auto name(T x, U y, V z) const { return result; }
+#define FOVEAL_UNARY(name, result)     \
+  template <class T>                   \
+  FOVEAL_DEVICE auto name(T x) const { \
+    return result;                     \
+  }
+#define FOVEAL_BINARY(name, result)         \
+  template <class T, class U>               \
+  FOVEAL_DEVICE auto name(T x, U y) const { \
+    return result;                          \
+  }
+#define FOVEAL_TERNARY(name, result)             \
+  template <class T, class U, class V>           \
+  FOVEAL_DEVICE auto name(T x, U y, V z) const { \
+    return result;                               \
+  }
 
 /// With kCoarse the result is rounded to fp16, so the GPU's approximate instructions serve.
 template <bool kCoarse>
@@ -71,7 +77,7 @@ struct Math {
   FOVEAL_BINARY(Celu, x < T(0) ? y * expm1(x / y) : x)
   FOVEAL_TERNARY(Selu, z* Elu(x, y))
   FOVEAL_BINARY(ThresholdedRelu, x <= y ? T(0) : x)
-  FOVEAL_TERNARY(Shrink, x < -z ? T(x + y) : x > z ? T(x - y) : T(x - x))
+  FOVEAL_TERNARY(Shrink, x<-z ? T(x + y) : x> z ? T(x - y) : T(x - x))
   FOVEAL_TERNARY(HardSigmoid, Min(Max(T(x* y + z), T(0)), T(1)))
   FOVEAL_UNARY(HardSwish, x* HardSigmoid(x, T(1) / 6, T(0.5)))
   FOVEAL_UNARY(Softplus, Max(x, T(0)) + log1p(exp(-Abs(x))))
@@ -84,7 +90,8 @@ struct Math {
 
   template <class T>
   FOVEAL_DEVICE T Sigmoid(T x) const {
-    if constexpr (is_same<T, float>) return __fdividef(1.0F, 1.0F + (kCoarse ? __expf(-x) : exp(-x)));
+    if constexpr (is_same<T, float>)
+      return __fdividef(1.0F, 1.0F + (kCoarse ? __expf(-x) : exp(-x)));
     return T(1) / (T(1) + exp(-x));
   }
 

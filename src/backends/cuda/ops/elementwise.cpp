@@ -43,12 +43,15 @@ const std::map<std::string_view, Form>& forms() {
         {"IsInf", {{}, {"detect_negative", "detect_positive"}}},
     };
     for (const std::string_view name :
-         {"Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Reciprocal", "Sqrt", "Exp", "Log", "Erf",
-          "Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Tanh", "Asinh", "Acosh",
-          "Atanh", "IsNaN", "Not", "BitwiseNot", "Add", "Sub", "Mul", "Div", "Pow", "Equal", "Less",
-          "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr",
-          "BitwiseXor", "Where", "Relu", "PRelu", "Sigmoid", "HardSwish", "Softplus", "Softsign",
-          "Mish", "Min", "Max", "Sum", "Mean"}) {
+         {"Abs",        "Neg",        "Sign",  "Floor",       "Ceil",      "Round",
+          "Reciprocal", "Sqrt",       "Exp",   "Log",         "Erf",       "Sin",
+          "Cos",        "Tan",        "Asin",  "Acos",        "Atan",      "Sinh",
+          "Cosh",       "Tanh",       "Asinh", "Acosh",       "Atanh",     "IsNaN",
+          "Not",        "BitwiseNot", "Add",   "Sub",         "Mul",       "Div",
+          "Pow",        "Equal",      "Less",  "LessOrEqual", "Greater",   "GreaterOrEqual",
+          "And",        "Or",         "Xor",   "BitwiseAnd",  "BitwiseOr", "BitwiseXor",
+          "Where",      "Relu",       "PRelu", "Sigmoid",     "HardSwish", "Softplus",
+          "Softsign",   "Mish",       "Min",   "Max",         "Sum",       "Mean"}) {
       all[name];
     }
     return all;
@@ -164,10 +167,14 @@ const bool kRegistered = [] {
   }
   const RegisterOperators others{
       {"CastLike", {"saturate", "round_mode"}, lower_cast_like},
-      {"BatchNormalization", {"epsilon", "momentum", "training_mode"}, lower_batch_norm,
+      {"BatchNormalization",
+       {"epsilon", "momentum", "training_mode"},
+       lower_batch_norm,
        "training mode"},
       {"DequantizeLinear", {"axis", "block_size", "output_dtype"}, lower_dequantize, "blocks"},
-      {"QuantizeLinear", {"axis", "block_size", "output_dtype", "saturate"}, lower_quantize,
+      {"QuantizeLinear",
+       {"axis", "block_size", "output_dtype", "saturate"},
+       lower_quantize,
        "blocks"},
   };
   return true;

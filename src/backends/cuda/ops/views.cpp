@@ -31,8 +31,8 @@ void lower_slice(Lowering& op) {
   const std::vector<std::int64_t> axes = op.ints("axes", 3);
   const std::vector<std::int64_t> steps = op.ints("steps", 4);
   for (std::size_t index = 0; index < starts.size(); ++index) {
-    const int axis = normalize_axis(axes.empty() ? static_cast<std::int64_t>(index) : axes.at(index),
-                                    view.rank());
+    const int axis = normalize_axis(
+        axes.empty() ? static_cast<std::int64_t>(index) : axes.at(index), view.rank());
     const std::int64_t size = view.shape[axis];
     const std::int64_t start = starts[index] < 0 ? starts[index] + size : starts[index];
     view = view.sliced(axis, std::clamp<std::int64_t>(start, 0, size - 1), op.output_shape(0)[axis],

@@ -69,7 +69,9 @@ class Recorder final : public Lowering {
       if (!exceptions_.eager[index]) nodes.push_back(index);
     }
     const auto on_host = [&](int index) { return exceptions_.on_host.contains(index); };
-    const auto same_shape = [&](ValueId a, ValueId b) { return graph_[a].shape == graph_[b].shape; };
+    const auto same_shape = [&](ValueId a, ValueId b) {
+      return graph_[a].shape == graph_[b].shape;
+    };
     for (Group& group : fuse(graph_, uses_, nodes, target_.optimizations, on_host, same_shape)) {
       group_ = std::move(group);
       try {
@@ -134,7 +136,9 @@ class Recorder final : public Lowering {
     return node().inputs[index];
   }
 
-  ValueId output_id(std::size_t index) const { return graph_.nodes[group_.last()].outputs.at(index); }
+  ValueId output_id(std::size_t index) const {
+    return graph_.nodes[group_.last()].outputs.at(index);
+  }
 
   View view_of(ValueId id) {
     if (const Tensor* tensor = graph_.constant(id)) return Lowering::upload(*tensor);
@@ -188,7 +192,8 @@ class Recorder final : public Lowering {
     HostCall call{.node = &node()};
     for (const ValueId id : node().inputs) {
       std::optional<View>& view = call.inputs.emplace_back();
-      if (id != kNoValue && graph_.constant(id) == nullptr) copy(view_of(id), view.emplace(staging(id)));
+      if (id != kNoValue && graph_.constant(id) == nullptr)
+        copy(view_of(id), view.emplace(staging(id)));
     }
     for (const ValueId id : node().outputs) {
       std::optional<View>& view = call.outputs.emplace_back();
@@ -222,7 +227,8 @@ class Recorder final : public Lowering {
       tail.nodes.push_back(index);
       for (const auto* ids : {&graph_.nodes[index].inputs, &graph_.nodes[index].captures}) {
         for (const ValueId id : *ids) {
-          if (id == kNoValue || graph_.constant(id) != nullptr || is_late(id) || listed[id]) continue;
+          if (id == kNoValue || graph_.constant(id) != nullptr || is_late(id) || listed[id])
+            continue;
           listed[id] = true;
           tail.inputs.push_back(id);
           plan_.tail_inputs.push_back(view_of(id));
@@ -250,7 +256,7 @@ class Recorder final : public Lowering {
 
 }  // namespace
 
-Plan lower(std::shared_ptr<const Graph> graph, Toolbox& tools, bool specialised) {
+Plan lower(const std::shared_ptr<const Graph>& graph, Toolbox& tools, bool specialised) {
   const Uses uses(*graph);
   const Storage storage = choose_storage(*graph, tools.options());
   Target target = tools.target();

@@ -50,7 +50,7 @@ Placement::Placement(const Graph& graph, const Uses& uses, const Storage& storag
       captured_(std::move(captured)),
       concat_in_place_(concat_in_place),
       placed_(graph.values.size()),
- outputs_(graph.outputs.size()) {}
+      outputs_(graph.outputs.size()) {}
 
 View Placement::external(const Value& value, int slot) {
   auto buffer = std::make_shared<Buffer>();
@@ -61,7 +61,8 @@ View Placement::external(const Value& value, int slot) {
 
 View Placement::output(std::size_t index) {
   std::optional<View>& view = outputs_[index];
-  if (!view) view = external(graph_[graph_.outputs[index]], static_cast<int>(graph_.inputs.size() + index));
+  if (!view)
+    view = external(graph_[graph_.outputs[index]], static_cast<int>(graph_.inputs.size() + index));
   return *view;
 }
 

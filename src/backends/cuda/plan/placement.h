@@ -13,8 +13,8 @@ namespace foveal::cuda {
 class Placement {
  public:
   /// `captured` marks the nodes that run on the GPU in a captured segment.
-  Placement(const Graph& graph, const Uses& uses, const Storage& storage, std::vector<bool> captured,
-            bool concat_in_place);
+  Placement(const Graph& graph, const Uses& uses, const Storage& storage,
+            std::vector<bool> captured, bool concat_in_place);
 
   /// The caller's memory for graph input or output number `slot`, counting inputs first.
   static View external(const Value& value, int slot);

@@ -44,8 +44,9 @@ std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
   std::vector<Step> steps;
   if (cudnn) {
     const auto bytes = static_cast<std::int64_t>(cudnn->workspace_bytes());
-    steps.emplace_back(blank).cudnn = CudnnCall{
-        candidate.cudnn, std::move(cudnn), View::over(std::make_shared<Buffer>(), DType::u8, {bytes}, {0})};
+    steps.emplace_back(blank).cudnn =
+        CudnnCall{candidate.cudnn, std::move(cudnn),
+                  View::over(std::make_shared<Buffer>(), DType::u8, {bytes}, {0})};
   }
   for (const Kernel& kernel : candidate.kernels) steps.emplace_back(blank).kernel = kernel;
   steps.front().flops = step.flops;
@@ -70,9 +71,11 @@ PlanReport describe(const Plan& plan) {
   PlanReport report{.cpu_fallbacks = plan.cpu_fallbacks, .activation_bytes = plan.arena_bytes};
   std::set<const Buffer*> weights;
   for (const Step& step : plan.steps) {
-    StepReport& row = report.steps.emplace_back(StepReport{
-        .name = step.name, .ops = step.ops, .segment = step.host ? "host" : "captured",
-        .flops = step.flops});
+    StepReport& row =
+        report.steps.emplace_back(StepReport{.name = step.name,
+                                             .ops = step.ops,
+                                             .segment = step.host ? "host" : "captured",
+                                             .flops = step.flops});
     row.implementation = step.kernel  ? std::string(step.kernel->function())
                          : step.cudnn ? step.cudnn->plan->name()
                                       : "ONNX Runtime";

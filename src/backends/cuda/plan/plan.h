@@ -66,7 +66,7 @@ struct Plan {
 };
 
 /// Lowers a specialised graph to steps, with its choices still open. Touches no GPU.
-Plan lower(std::shared_ptr<const Graph> graph, Toolbox& tools, bool specialised);
+Plan lower(const std::shared_ptr<const Graph>& graph, Toolbox& tools, bool specialised);
 
 /// The steps that stand for a choice's candidate. `cudnn` is its plan, if it uses one.
 std::vector<Step> steps_for(const Step& step, const Candidate& candidate,

@@ -35,7 +35,8 @@ Replay::Replay(Queue& queue, std::span<const Step> steps, const Binding& binding
   for (std::size_t begin = 0, end = 0; begin < steps.size(); begin = end) {
     end = begin + 1;
     while (!steps[begin].host && end < steps.size() && !steps[end].host) ++end;
-    segments_.push_back({begin, end, captures && !steps[begin].host ? capture(begin, end) : nullptr});
+    segments_.push_back(
+        {begin, end, captures && !steps[begin].host ? capture(begin, end) : nullptr});
   }
 }
 
@@ -57,8 +58,8 @@ Handle<CUgraphExec> Replay::capture(std::size_t begin, std::size_t end) {
         nodes.insert(nodes.end(), last_nodes[other].begin(), last_nodes[other].end());
         early &= steps_[other].kernel.has_value();
       }
-      FOVEAL_CU(cuStreamUpdateCaptureDependencies, stream.get(), nodes.data(), nullptr, nodes.size(),
-                CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+      FOVEAL_CU(cuStreamUpdateCaptureDependencies, stream.get(), nodes.data(), nullptr,
+                nodes.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
       launch_step(steps_[index], stream.get(), early && !nodes.empty());
 
       CUstreamCaptureStatus status{};
@@ -76,7 +77,8 @@ Handle<CUgraphExec> Replay::capture(std::size_t begin, std::size_t end) {
     // A capture ends only once the stream has joined every branch.
     std::vector<CUgraphNode> ends;
     for (std::size_t index = binding_.serial ? end - 1 : begin; index < end; ++index) {
-      if (!followed[index]) ends.insert(ends.end(), last_nodes[index].begin(), last_nodes[index].end());
+      if (!followed[index])
+        ends.insert(ends.end(), last_nodes[index].begin(), last_nodes[index].end());
     }
     FOVEAL_CU(cuStreamUpdateCaptureDependencies, stream.get(), ends.data(), nullptr, ends.size(),
               CU_STREAM_SET_CAPTURE_DEPENDENCIES);

@@ -13,8 +13,8 @@ namespace foveal::cuda {
 /// Loads each step's kernel and uploads its constants, in parallel. A `trial` stores no kernel.
 void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, bool trial);
 
-/// Loaded steps bound to an arena and a pointer table, with each stretch between host steps captured
-/// as a CUDA graph. Used inside a Queue::Session; the steps outlive it.
+/// Loaded steps bound to an arena and a pointer table, with each stretch between host steps
+/// captured as a CUDA graph. Used inside a Queue::Session; the steps outlive it.
 class Replay {
  public:
   struct Binding {

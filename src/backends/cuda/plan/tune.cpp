@@ -42,6 +42,7 @@ class Tuner {
         questions_.try_emplace(step.choice->key, Question{&step, store_key(*step.choice)});
     }
     std::vector<Question*> open;
+    open.reserve(questions_.size());
     for (auto& entry : questions_) open.push_back(&entry.second);
     parallel_for(open.size(), [&](std::size_t index) { recall(*open[index]); });
     std::erase_if(open, [](const Question* question) { return !question->winner.empty(); });
@@ -62,6 +63,7 @@ class Tuner {
     plan.tuned = true;
     // While the trials still hold the winners' code and weights.
     std::vector<Step*> steps;
+    steps.reserve(plan.steps.size());
     for (Step& step : plan.steps) steps.push_back(&step);
     load_steps(steps, *tools_, true, false);
   }

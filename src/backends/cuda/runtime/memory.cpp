@@ -64,12 +64,14 @@ std::shared_ptr<void> DeviceMemory::allocate(std::size_t bytes, CUstream stream)
   if (pointer == nullptr) {
     constexpr double kMebibyte = 1 << 20;
     fail<DeviceError>(
-        "out of GPU memory: {:.1f} MiB more is needed with {:.1f} MiB in use{}; try a smaller batch",
+        "out of GPU memory: {:.1f} MiB more is needed with {:.1f} MiB in use{}; try a smaller "
+        "batch",
         static_cast<double>(bytes) / kMebibyte, static_cast<double>(usage().used_bytes) / kMebibyte,
         limit_ ? fmt::format(" and a limit of {:.1f} MiB", static_cast<double>(*limit_) / kMebibyte)
                : "");
   }
-  return {pointer, [self = shared_from_this(), bytes](void* block) { self->release(block, bytes); }};
+  return {pointer,
+          [self = shared_from_this(), bytes](void* block) { self->release(block, bytes); }};
 }
 
 void DeviceMemory::release(void* pointer, std::size_t bytes) noexcept {

@@ -77,7 +77,8 @@ std::byte* Queue::stage(std::size_t bytes) {
     if (slabs_[slab_].free) FOVEAL_CU(cuEventSynchronize, slabs_[slab_].free.get());
   }
   Slab& slab = slabs_[slab_];
-  if (!slab.memory) slab = {tools_->gpu().allocate_pinned(kSlabBytes), tools_->gpu().create_event()};
+  if (!slab.memory)
+    slab = {tools_->gpu().allocate_pinned(kSlabBytes), tools_->gpu().create_event()};
   std::byte* place = static_cast<std::byte*>(slab.memory.get()) + slab_used_;
   slab_used_ += (bytes + 255) / 256 * 256;
   return place;
@@ -117,7 +118,8 @@ void Queue::launch(const Kernel& kernel, std::uint32_t step) {
     Buffer& buffer = *operand.view.buffer;
     if (buffer.kind == Buffer::Kind::constant) tools_->make_resident(buffer);
   }
-  launch(kernel, *tools_->function(kernel, false), {.stream = stream_, .step = step, .early = true});
+  launch(kernel, *tools_->function(kernel, false),
+         {.stream = stream_, .step = step, .early = true});
 }
 
 void Queue::launch(const Kernel& kernel, const Function& function, const LaunchSite& site) {

@@ -25,7 +25,8 @@ struct Function {
 class Toolbox {
  public:
   /// Without `memory` there is no GPU, and plans can only be described.
-  Toolbox(Options options, std::shared_ptr<DeviceMemory> memory, std::shared_ptr<TuningStore> store);
+  Toolbox(Options options, std::shared_ptr<DeviceMemory> memory,
+          std::shared_ptr<TuningStore> store);
 
   const Options& options() const { return options_; }
   Precision precision() const { return options_.precision.value_or(Precision::fp16); }
