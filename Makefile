@@ -24,7 +24,7 @@ configure = $(BIN)/cmake --preset $(1) --log-level=WARNING -U SKBUILD \
 	-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 pytest = FOVEAL_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_FLAGS)
 
-.PHONY: build command demo test test-cpp test-gpu lint tidy format clean
+.PHONY: build command demo test test-cpp test-gpu sanitize-gpu lint tidy format clean
 .NOTPARALLEL:
 
 build: $(call groups,build)
@@ -58,6 +58,14 @@ test-gpu: $(call groups,test cuda torch $(WITH)) build
 	$(BIN)/ctest --preset $(PRESET) -j $(JOBS)
 	$(pytest) --gpu
 endif
+
+# Needs NVIDIA's compute-sanitizer. The first run tunes, so that the checks see the tuned kernels.
+SANITIZE_MODEL ?= $(DEMO_MODEL)
+detect_on_gpu = $(BUILD)/bin/foveal detect $(SANITIZE_MODEL) $(DEMO_PHOTO) --device cuda
+sanitize-gpu: $(SANITIZE_MODEL) $(DEMO_PHOTO) $(call groups,$(GPU)) command
+	$(detect_on_gpu)
+	compute-sanitizer --error-exitcode 1 --tool memcheck $(detect_on_gpu)
+	compute-sanitizer --error-exitcode 1 --tool racecheck $(detect_on_gpu)
 
 lint: $(call groups,lint)
 	@$(BIN)/clang-format --dry-run --Werror $(call sources,*.cpp) $(call sources,*.h) $(call sources,*.cuh)

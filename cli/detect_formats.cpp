@@ -12,6 +12,8 @@
 
 #include "core/text.h"
 
+#include "core/log.h"
+
 namespace foveal::cli {
 namespace {
 
@@ -85,7 +87,13 @@ std::string tsv_text(const Detections& detections) {
 CocoWriter::CocoWriter(std::span<const std::string> labels,
                        std::function<void(std::string_view)> write)
     : write_(std::move(write)),
-      coco_classes_(labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush") {}
+      coco_classes_(labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush") {
+  if (labels.empty()) {
+    log(LogLevel::warning,
+        "the model has no class names, so category_id is the class; pass --labels for COCO's own "
+        "ids");
+  }
+}
 
 void CocoWriter::add(std::string_view lines) {
   std::string text;

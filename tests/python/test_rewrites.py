@@ -106,3 +106,26 @@ def test_the_result_stays(tmp_path, cuda, name):
     feeds = {"x": np.random.default_rng(1).normal(0, 1, (2, 16, 5, 7)).astype(np.float32)}
     engine = foveal.Engine(path, device=cuda, effort="quick", strict=True)
     assert_agrees(engine.run(feeds), reference(path, feeds), "fp16")
+
+
+def test_a_constant_of_higher_rank_is_no_activation(tmp_path, cli):
+    layers = [
+        conv("x", "a", 8, 16),
+        conv("x", "b", 8, 16),
+        (helper.make_node("Mul", ["a", "k"], ["a1"]), {"k": (1,) * 5}),
+    ]
+    layers += [op("Relu", ["a1"], "a2"), op("Mul", ["b", "k"], "b1"), op("Relu", ["b1"], "b2")]
+    layers += [op("Transpose", ["b2"], "b3", perm=[0, 1, 2, 4, 3])]
+    layers += [
+        op("MatMul", ["a2", "b3"], "both"),
+        op("Einsum", ["both"], "y", equation="abcde->bcde"),
+    ]
+    assert count_convolutions(cli, save(tmp_path, layers)) == 2
+
+
+def test_a_transposed_layer_is_tuned_apart_from_its_plain_twin(tmp_path, cuda):
+    layers = [conv(source, name, 16, 16, 3, **PADDED) for source, name in ("xa", "ab", "bc", "cy")]
+    layers[2][0].op_type = "ConvTranspose"
+    path = save(tmp_path, layers)
+    feeds = {"x": np.random.default_rng(1).normal(0, 1, (2, 16, 5, 7)).astype(np.float32)}
+    assert_agrees(foveal.Engine(path, device=cuda).run(feeds), reference(path, feeds), "fp16")

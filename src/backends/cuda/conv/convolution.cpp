@@ -22,6 +22,8 @@ std::string tuning_key(const Convolution& conv, Precision precision) {
       fmt::format("conv {} {} {} {} {} {} {} {} {} {}", describe(conv.x), describe(conv.y),
                   conv.window, conv.strides, conv.dilations, conv.pads_before, conv.pads_after,
                   conv.groups, conv.bias.has_value(), static_cast<int>(precision));
+  if (conv.transposed) key += " transposed";
+  if (conv.variable_weights) key += describe(*conv.variable_weights);
   for (const Expression::Term& term : conv.epilogue.terms) {
     key += term.kind == Expression::Term::Kind::operand
                ? describe(term.view)

@@ -31,6 +31,13 @@ const Choice& choice_of(const Step& step) {
   return *step.choice;
 }
 
+/// Null if there is none.
+const Candidate* candidate_named(const Choice& choice, const std::string& name) {
+  const auto found = std::ranges::find(choice.candidates, name, &Candidate::name);
+  if (found != choice.candidates.end()) return &*found;
+  return name == choice.reference.name ? &choice.reference : nullptr;
+}
+
 class Tuner {
  public:
   explicit Tuner(const std::shared_ptr<Toolbox>& tools)
@@ -55,8 +62,9 @@ class Tuner {
         continue;
       }
       const Question& question = questions_.at(step.choice->key);
-      const auto winner =
-          std::ranges::find(step.choice->candidates, question.winner, &Candidate::name);
+      const Candidate* winner = candidate_named(*step.choice, question.winner);
+      if (winner == nullptr)
+        fail<Error>("step \"{}\" has no kernel {}", step.name, question.winner);
       std::ranges::move(steps_for(step, *winner, question.cudnn), std::back_inserter(settled));
     }
     plan.steps = std::move(settled);
@@ -86,8 +94,8 @@ class Tuner {
     const std::optional<std::string> stored = tools_->store().find(question.store_key);
     if (!stored) return;
     const std::string name = stored->substr(0, stored->find('\n'));
-    const auto candidate = std::ranges::find(choice.candidates, name, &Candidate::name);
-    if (candidate == choice.candidates.end()) return;
+    const Candidate* candidate = candidate_named(choice, name);
+    if (candidate == nullptr) return;
     try {
       if (candidate->cudnn) {
         question.cudnn =
@@ -171,8 +179,8 @@ class Tuner {
       return trial.milliseconds.value_or(1e30) + (trial.steps[0].cudnn ? kCudnnHandicapMs : 0);
     };
     const Trial& best = *std::ranges::min_element(question.trials, {}, cost);
-    if (!best.milliseconds) fail<DeviceError>("no kernel gave the right result");
-    const Step& first = best.steps.front();
+    // None may agree where the epilogue has steps, such as Sign, that magnify any rounding.
+    const Step& first = (best.milliseconds ? best.steps : question.reference).front();
     question.winner = first.variant;
     question.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
     tools_->store().put(question.store_key,

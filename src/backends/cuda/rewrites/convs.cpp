@@ -84,7 +84,7 @@ std::optional<Activation> activation_of(const Graph& graph, const Uses& uses, Va
     const bool meets_another = std::ranges::any_of(node.inputs, [&](ValueId input) {
       const Tensor* constant = graph.constant(input);
       return input != kNoValue && std::ranges::count(inside, input) == 0 &&
-             (constant == nullptr || constant->size() != 1);
+             (constant == nullptr || constant->size() != 1 || constant->shape().size() > 4);
     });
     if (meets_another && uses.only_consumer(activation.result) == index) return std::nullopt;
     if (meets_another) continue;
