@@ -17,7 +17,8 @@ from safetensors.numpy import load_file
 
 REPOSITORY = "facebook/detr-resnet-50"
 BACKBONE = "model.backbone.conv_encoder.model"
-SIDE, STRIDE = 800, 32
+# A 3:2 photo at the size that DETR was trained on. Other shapes are stretched to it.
+ROWS, COLUMNS, STRIDE = 800, 1184, 32
 WIDTH, HEADS, LAYERS, QUERIES = 256, 8, 6, 100
 
 
@@ -90,18 +91,22 @@ def resnet(g: Graph, x: str) -> str:
     return x
 
 
-def cell_positions(cells: int) -> NDArray[np.float32]:
-    """The sine embedding of each cell's row and column, as [cells * cells, WIDTH]."""
-    turns = np.arange(1, cells + 1) / (cells + 1e-6) * 2 * np.pi
-    angles = turns[:, None] / 10000 ** (np.arange(WIDTH // 4) / (WIDTH // 4))
-    line = np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(cells, -1)
-    return np.hstack([np.repeat(line, cells, axis=0), np.tile(line, (cells, 1))], dtype=np.float32)
+def cell_positions(rows: int, columns: int) -> NDArray[np.float32]:
+    """The sine embedding of each cell's row and column, as [rows * columns, WIDTH]."""
+
+    def line(cells: int) -> NDArray[np.float64]:
+        turns = np.arange(1, cells + 1) / (cells + 1e-6) * 2 * np.pi
+        angles = turns[:, None] / 10000 ** (np.arange(WIDTH // 4) / (WIDTH // 4))
+        return np.stack([np.sin(angles), np.cos(angles)], axis=2).reshape(cells, -1)
+
+    parts = [np.repeat(line(rows), columns, axis=0), np.tile(line(columns), (rows, 1))]
+    return np.hstack(parts, dtype=np.float32)
 
 
 def detr(g: Graph) -> None:
     x = g.op("Conv", resnet(g, "pixel_values"), *g.parameters("model.input_projection"))
     x = g.op("Transpose", g.op("Reshape", x, np.array([0, WIDTH, -1])), perm=[0, 2, 1])
-    positions = g.constant(cell_positions(SIDE // STRIDE))
+    positions = g.constant(cell_positions(ROWS // STRIDE, COLUMNS // STRIDE))
     for layer in (f"model.encoder.layers.{i}" for i in range(LAYERS)):
         placed = g.op("Add", x, positions)
         x = g.feed_forward(g.attention(x, f"{layer}.self_attn", placed, placed, x), layer)
@@ -136,7 +141,7 @@ def main() -> None:
     def tensor(name: str, *shape: int) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
 
-    inputs = [tensor("pixel_values", 3, SIDE, SIDE)]
+    inputs = [tensor("pixel_values", 3, ROWS, COLUMNS)]
     outputs = [tensor("logits", QUERIES, len(names) + 1), tensor("pred_boxes", QUERIES, 4)]
     graph = helper.make_graph(g.nodes, "detr", inputs, outputs, g.constants)
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
