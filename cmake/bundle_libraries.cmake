@@ -4,7 +4,7 @@
 # an older libjpeg.so.8. So each copy is renamed, and with it every reference from the copies and from
 # `programs`, which are paths in the installed tree.
 
-cmake_policy(VERSION 3.25)
+cmake_policy(VERSION 3.25...4.4)
 
 set(root $ENV{DESTDIR}${CMAKE_INSTALL_PREFIX})
 set(system_library "^/(usr/)?lib")
