@@ -81,6 +81,7 @@ class PeerJob(_NetworkJob):
         return {"network": self.network, "batch": self.batch, "runner": "+".join(self.names)}
 
     def prepare(self) -> None:
+        peers.set_up_compiler(self.settings.work / f"{self.network}_b{self.batch}_{self.names[0]}")
         model = peers.for_device(self.load(), self.settings.device)
         images = self.images.to(next(model.parameters()).dtype, memory_format=torch.channels_last)
         for name in self.names:

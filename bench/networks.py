@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--batches", nargs="+", type=int, default=[1, 32])
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="none, if left empty")
     add("--out", type=Path, default=Path("build/bench"), help="for results and profiles")
-    add("--work", type=Path, default=Path("build/bench/models"), help="for the ONNX files")
+    add("--work", type=Path, default=Path("build/bench/models"), help="for ONNX files and caches")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script out")
     add("--seconds", type=float, default=0.3, help="to time each case for")
     add("--timeout", type=float, default=1200, help="seconds to wait for the compilers")

@@ -2,7 +2,9 @@
 
 import copy
 import operator
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +14,16 @@ from torch.fx.experimental.optimization import fuse
 
 PEERS = ("eager", "graph", "fused", "compile", "autotune")
 _COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
+
+
+def set_up_compiler(cache: Path) -> None:
+    """Keeps torch.compile's work in `cache`. Processes that share one lose each other's timings."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.resolve())
+    # The compile workers of PyTorch 2.11 use its own ptxas. Unless this process does too, it misses
+    # their results and compiles each of max-autotune's candidates again, one at a time.
+    ptxas = Path(torch.__file__).parent / "bin/ptxas"
+    if ptxas.exists():
+        os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
 
 
 def for_device(model: nn.Module, device: str) -> Any:
