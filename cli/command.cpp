@@ -65,7 +65,7 @@ void Flags::engine_options(Options& options) {
   custom("--keep-fp32", "LAYER,...", "Layers that stay in fp32", append_list(options.keep_fp32))
       .repeats = true;
   std::string names = "all";
-  for (const OptimizationInfo& info : all_optimizations()) names += fmt::format(", {}", info.name);
+  for (const std::string_view name : optimization_names()) names += fmt::format(", {}", name);
   custom("--disable", "NAME,...", "Optimisations to switch off: " + names,
          append_list(options.disable))
       .repeats = true;

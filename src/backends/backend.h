@@ -20,6 +20,8 @@ class TuningStore {
   virtual ~TuningStore() = default;
   virtual std::optional<std::string> find(const std::string& key) = 0;
   virtual void put(const std::string& key, const std::string& value) = 0;
+  /// While the result lives, other builds that share the store wait before they time kernels.
+  virtual std::shared_ptr<void> take_turn_to_time() { return nullptr; }
 };
 
 struct StepReport {

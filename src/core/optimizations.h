@@ -10,6 +10,7 @@
 namespace foveal {
 
 /// What `--disable` can switch off, to find the cause of a wrong or slow result.
+/// docs/performance.md says what each does.
 enum class Optimization : std::uint8_t {
   fold_scales,
   rebatch,
@@ -17,7 +18,11 @@ enum class Optimization : std::uint8_t {
   fuse_elementwise,
   fuse_epilogue,
   fuse_layers,
+  pair_convs,
+  fuse_upsample,
+  skip_concat,
   concat_in_place,
+  split_batch,
   reuse_memory,
   own_conv,
   hopper,
@@ -25,15 +30,11 @@ enum class Optimization : std::uint8_t {
   cuda_graph,
   overlap,
   early_launch,
-};
-
-struct OptimizationInfo {
-  std::string_view name;
-  std::string_view summary;
+  exact_scales,
 };
 
 /// In the order of Optimization.
-std::span<const OptimizationInfo> all_optimizations();
+std::span<const std::string_view> optimization_names();
 
 class Optimizations {
  public:

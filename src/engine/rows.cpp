@@ -6,8 +6,8 @@
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "engine/row_tracker.h"
 #include "graph/inference.h"
+#include "graph/row_tracker.h"
 
 namespace foveal {
 namespace {

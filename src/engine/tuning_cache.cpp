@@ -144,11 +144,20 @@ Tuning TuningCache::entries() const {
 }
 
 std::shared_ptr<void> TuningCache::lock_build(const std::string& key) const {
+  // A lock file cannot be removed safely, so keys share a bounded set of them.
+  return lock_file(content_hash(key).substr(0, 2), "another build of the same model");
+}
+
+std::shared_ptr<void> TuningCache::take_turn_to_time() {
+  return lock_file("timing", "another build to finish timing its kernels");
+}
+
+std::shared_ptr<void> TuningCache::lock_file(const std::string& name,
+                                             std::string_view holder) const {
   if (folder_.empty()) return nullptr;
   std::error_code ignored;
   fs::create_directories(folder_, ignored);
-  // A lock file cannot be removed safely, so keys share a bounded set of them.
-  const fs::path path = folder_ / (content_hash(key).substr(0, 2) + ".lock");
+  const fs::path path = folder_ / (name + ".lock");
   const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor < 0) return nullptr;
   std::shared_ptr<void> held(nullptr, [descriptor](void*) { ::close(descriptor); });
@@ -156,7 +165,7 @@ std::shared_ptr<void> TuningCache::lock_build(const std::string& key) const {
     return ::flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   };
   if (busy()) {
-    log(LogLevel::info, "waiting for another build of the same model");
+    log(LogLevel::info, "waiting for {}", holder);
     const auto deadline = std::chrono::steady_clock::now() + kLongestWait;
     while (busy() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(50ms);
   }

@@ -24,6 +24,7 @@ class TuningCache : public TuningStore {
 
   std::optional<std::string> find(const std::string& key) override;
   void put(const std::string& key, const std::string& value) override;
+  std::shared_ptr<void> take_turn_to_time() override;
 
   /// Everything that was loaded, found or put.
   Tuning entries() const;
@@ -32,6 +33,7 @@ class TuningCache : public TuningStore {
   std::shared_ptr<void> lock_build(const std::string& key) const;
 
  private:
+  std::shared_ptr<void> lock_file(const std::string& name, std::string_view holder) const;
   std::filesystem::path path_of(const std::string& key) const;
 
   std::filesystem::path folder_;

@@ -17,6 +17,8 @@ struct NativeOp {
   /// Fills `outputs`, which have the inferred types and shapes, on the host.
   void (*run)(const Node& node, std::span<const Tensor* const> inputs,
               std::span<const Tensor> outputs);
+  /// Each index of the outputs' first axis depends only on that index of the computed inputs.
+  bool per_image = false;
 };
 
 /// Registers an operator when the library loads: `const RegisterNativeOp kName({...});`.

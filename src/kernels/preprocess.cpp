@@ -135,7 +135,7 @@ void run(const Node& node, std::span<const Tensor* const> inputs, std::span<cons
   draw(op, *inputs[0], canvas_size(inputs[1]->shape()), outputs[0]);
 }
 
-const RegisterNativeOp kPreprocess({"Preprocess", infer, run});
+const RegisterNativeOp kPreprocess({"Preprocess", infer, run, true});
 
 }  // namespace
 

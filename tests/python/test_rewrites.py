@@ -1,27 +1,12 @@
 """The rewrites for the GPU keep the result, and happen only where they are sound."""
 
-import json
-
 import numpy as np
-import onnx
 import pytest
 from agreement import assert_agrees, reference
-from onnx import TensorProto, helper, numpy_helper
+from layers import PADDED, conv, noise, op, plan_of, save
+from onnx import helper
 
 import foveal
-
-PADDED = {"pads": [1, 1, 1, 1]}
-
-
-def conv(source, name, outputs, inputs, window=1, bias=True, **attributes):
-    shapes = {f"{name}.w": (outputs, inputs, window, window)} | (
-        {f"{name}.b": outputs} if bias else {}
-    )
-    return helper.make_node("Conv", [source, *shapes], [name], name, **attributes), shapes
-
-
-def op(kind, sources, name, **attributes):
-    return helper.make_node(kind, sources, [name], name, **attributes), {}
 
 
 def siblings(second):
@@ -64,30 +49,9 @@ CASES = {
 }
 
 
-def save(folder, layers):
-    random = np.random.default_rng(0)
-    constants = [
-        numpy_helper.from_array(random.normal(0, 0.3, shape).astype(np.float32), name)
-        for _, shapes in layers
-        for name, shape in shapes.items()
-    ]
-    graph = helper.make_graph(
-        [node for node, _ in layers],
-        "rewrite",
-        [helper.make_tensor_value_info("x", TensorProto.FLOAT, [2, 16, 5, 7])],
-        [helper.make_tensor_value_info("y", TensorProto.FLOAT, [2, "c", "h", "w"])],
-        constants,
-    )
-    path = folder / "rewrite.onnx"
-    onnx.save(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
-    )
-    return path
-
-
 def count_convolutions(cli, path, *flags):
-    shown = json.loads(cli("inspect", path, "--json", *flags).stdout)
-    return len({step["name"] for step in shown["plan"]["steps"] if step["ops"].startswith("Conv")})
+    steps = plan_of(cli, path, "--disable", "pair-convs", *flags)["steps"]
+    return len({step["name"] for step in steps if step["ops"].startswith("Conv")})
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -103,7 +67,7 @@ def test_it_happens_where_it_is_sound_and_can_be_switched_off(tmp_path, cli, nam
 @pytest.mark.parametrize("name", CASES)
 def test_the_result_stays(tmp_path, cuda, name):
     path = save(tmp_path, CASES[name][0])
-    feeds = {"x": np.random.default_rng(1).normal(0, 1, (2, 16, 5, 7)).astype(np.float32)}
+    feeds = noise()
     engine = foveal.Engine(path, device=cuda, effort="quick", strict=True)
     assert_agrees(engine.run(feeds), reference(path, feeds), "fp16")
 
@@ -127,5 +91,75 @@ def test_a_transposed_layer_is_tuned_apart_from_its_plain_twin(tmp_path, cuda):
     layers = [conv(source, name, 16, 16, 3, **PADDED) for source, name in ("xa", "ab", "bc", "cy")]
     layers[2][0].op_type = "ConvTranspose"
     path = save(tmp_path, layers)
-    feeds = {"x": np.random.default_rng(1).normal(0, 1, (2, 16, 5, 7)).astype(np.float32)}
+    feeds = noise()
     assert_agrees(foveal.Engine(path, device=cuda).run(feeds), reference(path, feeds), "fp16")
+
+
+def error_of(path, device, feeds, **options):
+    got = foveal.Engine(path, device=device, strict=True, **options).run(feeds)["y"]
+    want = reference(path, feeds)["y"]
+    return np.linalg.norm(got - want) / np.linalg.norm(want)
+
+
+@pytest.mark.parametrize("effort", [pytest.param("quick", marks=pytest.mark.emulated), "normal"])
+@pytest.mark.parametrize("scales", [1, 24])
+def test_quantised_weights_are_not_rounded_again(tmp_path, cuda, capfd, scales, effort):
+    random = np.random.default_rng(0)
+    levels = random.integers(-127, 128, (24, 16, 3, 3))
+    # Filters that sum to zero on a bright, even image leave only the rounding of their weights.
+    levels[:, :, 2] = -levels[:, :, :2].sum(axis=2)
+    weights = (levels * random.uniform(0.001, 0.01, (scales, 1, 1, 1))).astype(np.float32)
+    first, constants = conv("x", "a", 24, 16, 3)
+    layers = [
+        (first, constants | {"a.w": weights}),
+        op("Relu", ["a"], "b"),
+        conv("b", "y", 8, 24, 3),
+    ]
+    path = save(tmp_path, layers)
+    feeds = {"x": np.full((2, 16, 5, 7), 200, np.float32)}
+    assert error_of(path, cuda, feeds, effort=effort) < 2e-3
+    assert error_of(path, cuda, feeds, effort="quick", disable=["exact-scales"]) > 5e-2
+    assert "warning" not in capfd.readouterr().err
+
+
+@pytest.mark.emulated
+def test_a_first_layer_keeps_all_of_its_weights(tmp_path, cuda):
+    weights = np.random.default_rng(0).normal(0, 1, (16, 3, 3, 3)).astype(np.float32)
+    weights -= weights.mean(axis=(2, 3), keepdims=True)
+    layers = [conv("x", "a", 16, 3, 3), op("Relu", ["a"], "b"), conv("b", "y", 8, 16, 3)]
+    layers[0][1]["a.w"] = weights
+    feeds = {"x": np.full((2, 3, 5, 7), 200, np.float32)}
+    assert error_of(save(tmp_path, layers, (2, 3, 5, 7)), cuda, feeds, effort="quick") < 2e-3
+
+
+@pytest.mark.emulated
+def test_a_photos_pixels_are_not_rounded(tmp_path, cuda):
+    # Each filter takes a pixel from its neighbour, which is one level brighter.
+    weights = np.zeros((8, 3, 1, 2), np.float32)
+    weights[:, 0, 0] = [-1, 1]
+    difference = helper.make_node("Conv", ["x", "w"], ["a"])
+    path = save(
+        tmp_path, [(difference, {"w": weights}), op("Flatten", ["a"], "y")], (1, 3, 8, 32), 2
+    )
+    recipe = tmp_path / "unit.toml"
+    recipe.write_text(f"[input]\nscale = {1 / 255}\nmean = 0\nstd = 1\n")
+    ramp = np.broadcast_to(np.arange(200, 232, dtype=np.uint8)[:, None], (8, 32, 3)).copy()
+
+    def unevenness(**options):
+        embedder = foveal.Embedder(path, recipe=recipe, device=cuda, effort="quick", **options)
+        vector = embedder(ramp).vectors[0]
+        return np.ptp(vector) / vector.mean()
+
+    assert unevenness() < 2e-3
+    assert unevenness(disable=["exact-scales"]) > 2e-2
+
+
+@pytest.mark.emulated
+def test_a_layer_that_cancels_a_large_constant_stays_in_fp32(tmp_path, cuda):
+    random = np.random.default_rng(0)
+    weights = random.normal(0, 1, (16, 16, 1, 1)).astype(np.float32)
+    layers = [conv("x", "a", 16, 16), op("Abs", ["a"], "b"), conv("b", "c", 16, 16)]
+    layers += [op("Relu", ["c"], "d"), conv("d", "y", 8, 16, 3)]
+    layers[0][1]["a.b"] = np.full(16, 1000, np.float32)
+    layers[2][1].update({"c.w": weights, "c.b": -1000 * weights.sum(axis=(1, 2, 3))})
+    assert error_of(save(tmp_path, layers), cuda, noise(), effort="quick") < 2e-3

@@ -11,6 +11,7 @@
 namespace foveal::cuda {
 
 class CudnnPlan;
+struct Convolution;
 struct CudnnProblem;
 
 /// One way to compute a step: a cuDNN plan, if any, and then kernels.
@@ -33,6 +34,8 @@ struct Choice {
   /// How many of them Effort::normal times, besides those that use cuDNN.
   std::size_t shortlist = 0;
   double flops = 0;
+  /// What the candidates compute, if they are to be timed.
+  std::shared_ptr<const Convolution> convolution;
 };
 
 }  // namespace foveal::cuda

@@ -190,7 +190,7 @@ Descriptor graph_of(const CudnnProblem& problem, const CudnnHandle& handle) {
   std::int64_t next_id = 3;
   for (const auto& [kind, operand] : problem.epilogue) {
     // In the order of Pointwise::Kind.
-    constexpr std::array kModes{CUDNN_POINTWISE_ADD, CUDNN_POINTWISE_RELU_FWD,
+    constexpr std::array kModes{CUDNN_POINTWISE_ADD, CUDNN_POINTWISE_MUL, CUDNN_POINTWISE_RELU_FWD,
                                 CUDNN_POINTWISE_SIGMOID_FWD, CUDNN_POINTWISE_SWISH_FWD};
     const Descriptor function =
         Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)

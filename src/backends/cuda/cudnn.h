@@ -14,10 +14,11 @@ namespace foveal::cuda {
 /// A convolution and what follows it, in the terms of cuDNN's graph API. No view is external.
 struct CudnnProblem {
   struct Pointwise {
-    enum class Kind : std::uint8_t { add, relu, sigmoid, silu };
+    enum class Kind : std::uint8_t { add, multiply, relu, sigmoid, silu };
 
     Kind kind = Kind::add;
-    /// For add, with the result's rank: a bias has size 1 on all axes but the channels.
+    /// For add and multiply, with the result's rank: a bias has size 1 on all axes but the
+    /// channels.
     std::optional<View> operand;
   };
 

@@ -39,8 +39,6 @@ struct Driver {
   FOVEAL_IMPORT(cuMemFreeAsync);
   FOVEAL_IMPORT(cuMemcpyAsync);
   FOVEAL_IMPORT(cuMemsetD8Async);
-  FOVEAL_IMPORT(cuMemsetD16Async);
-  FOVEAL_IMPORT(cuPointerGetAttributes);
 
   FOVEAL_IMPORT(cuStreamCreate);
   FOVEAL_IMPORT(cuStreamDestroy);

@@ -1,7 +1,6 @@
 #include "backends/cuda/expression.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -13,6 +12,9 @@ namespace {
 
 using Kind = Expression::Term::Kind;
 
+/// More would not fit a kernel's parameters.
+constexpr std::size_t kMostTerms = 256;
+
 DType computed(DType stored) {
   return stored == DType::f16 || stored == DType::bf16 ? DType::f32 : stored;
 }
@@ -20,17 +22,6 @@ DType computed(DType stored) {
 int append(std::vector<Expression::Term>& terms, Expression::Term term) {
   terms.push_back(std::move(term));
   return static_cast<int>(terms.size()) - 1;
-}
-
-/// Kernel keeps names by reference.
-std::string_view operand_name(std::size_t term) {
-  static const auto names = [] {
-    std::array<std::string, 256> all;
-    for (std::size_t index = 0; index < all.size(); ++index) all[index] = fmt::format("e{}", index);
-    return all;
-  }();
-  if (term >= names.size()) fail<Unsupported>("an elementwise operator has too many inputs");
-  return names[term];
 }
 
 /// The operand that costs most to read: the one with the most distinct bytes.
@@ -54,6 +45,16 @@ int widest_pack(const View& view, int axis) {
   int lanes = size_of(view.dtype) <= 2 ? 8 : 4;
   while (!view.is_vectorizable(axis, lanes)) lanes /= 2;
   return lanes;
+}
+
+/// The text of the operand's index, given the result's as `index`.
+std::string index_into(const Expression::Term& term, const Shape& shape) {
+  if (!term.repeated) return "index";
+  std::string list;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    list += fmt::format("int(u32(index[{}]) / {}), ", axis, shape[axis] / term.view.shape[axis]);
+  }
+  return "{" + list + "}";
 }
 
 }  // namespace
@@ -102,28 +103,50 @@ void Expression::map_views(const std::function<View(const View&)>& change) {
   }
 }
 
+bool Expression::has_repeated_operand() const {
+  return std::ranges::any_of(terms, &Term::repeated);
+}
+
+int Expression::streamed_operand(int lane_axis, int lanes) const {
+  const auto found = std::ranges::find_if(terms, [&](const Term& term) {
+    const View& view = term.view;
+    return term.kind == Kind::operand && view.dtype == DType::f16 && lanes > 1 &&
+           view.buffer->kind != Buffer::Kind::constant && view.is_vectorizable(lane_axis, lanes);
+  });
+  return found == terms.end() ? -1 : static_cast<int>(found - terms.begin());
+}
+
 Order Expression::preferred_order(const Shape& shape) const {
   const View* largest = largest_operand(*this, shape);
   return largest != nullptr ? largest->order() : row_major(shape.size());
 }
 
-void attach(Kernel& kernel, const Expression& expression, std::size_t rank, int lanes,
-            bool coarse) {
+void attach(Kernel& kernel, const Expression& expression, const Shape& shape, int lanes,
+            bool coarse, std::string_view scope) {
+  if (expression.terms.size() > kMostTerms) {
+    fail<Unsupported>("an elementwise operator has too many inputs");
+  }
+  const int last = static_cast<int>(shape.size()) - 1;
+  const int streamed = expression.streamed_operand(last, lanes);
+  std::string fetched = "{}";
   std::string loads;
   std::string body;
-  for (std::size_t index = 0; index < expression.terms.size(); ++index) {
+  for (int index = 0; index < std::ssize(expression.terms); ++index) {
     const Expression::Term& term = expression.terms[index];
     const std::string_view type = device_type(term.type);
-    const std::string_view name = operand_name(index);
+    const std::string name = fmt::format("{}e{}", scope, index);
     std::string value = "v[lane]";
-    if (term.kind == Kind::operand) {
-      const int last = static_cast<int>(rank) - 1;
+    if (index == streamed) {
+      kernel.reads(name, term.view);
+      fetched = fmt::format("read_pack<kCount>(a.{}, {})", name, index_into(term, shape));
+      value = "streamed.at[lane]";
+    } else if (term.kind == Kind::operand) {
       const std::string_view reading = term.view.is_vectorizable(last, lanes) ? "packed"
                                        : term.view.strides[last] == 0         ? "uniform"
                                                                               : "strided";
       kernel.reads(name, term.view);
-      loads += fmt::format("  {0} {1}[kCount];\n  read_lanes<Reading::{2}>(a.{1}, index, {1});\n",
-                           type, name, reading);
+      loads += fmt::format("  {0} {1}[kCount];\n  read_lanes<Reading::{2}>(a.{1}, {3}, {1});\n",
+                           type, name, reading, index_into(term, shape));
       value = fmt::format("{}[lane]", name);
     } else if (term.kind == Kind::literal) {
       if (is_float(term.type)) {
@@ -138,17 +161,30 @@ void attach(Kernel& kernel, const Expression& expression, std::size_t rank, int 
     body += fmt::format("    [[maybe_unused]] const auto t{} = static_cast<{}>({});\n", index, type,
                         value);
   }
-  kernel.code(fmt::format(R"(#include "backends/cuda/device/arithmetic.cuh"
+  const std::string functions = fmt::format(
+      R"(template <int kCount>
+FOVEAL_DEVICE Pack<half, kCount> fetch_operand(const Args& a, const Index<{rank}>& index) {{
+  return {fetched};
+}}
 template <int kCount, class V>
-FOVEAL_DEVICE void evaluate(const Args& a, const Index<{}>& index, V (&v)[kCount]) {{
-  [[maybe_unused]] const Math<{}> math{{a.fault}};
-{}#pragma unroll
+FOVEAL_DEVICE void evaluate(const Args& a, const Index<{rank}>& index, V (&v)[kCount],
+                            const Pack<half, kCount>& streamed) {{
+  [[maybe_unused]] const Math<{coarse}> math{{a.fault}};
+{loads}#pragma unroll
   for (int lane = 0; lane < kCount; ++lane) {{
-{}    v[lane] = static_cast<V>(t{});
+{body}    v[lane] = static_cast<V>(t{result});
   }}
 }}
+template <int kCount, class V>
+FOVEAL_DEVICE void evaluate(const Args& a, const Index<{rank}>& index, V (&v)[kCount]) {{
+  {scope}::evaluate(a, index, v, {scope}::fetch_operand<kCount>(a, index));
+}}
 )",
-                          rank, coarse, loads, body, expression.terms.size() - 1));
+      fmt::arg("rank", shape.size()), fmt::arg("fetched", fetched), fmt::arg("coarse", coarse),
+      fmt::arg("loads", loads), fmt::arg("body", body),
+      fmt::arg("result", expression.terms.size() - 1), fmt::arg("scope", scope));
+  kernel.code("#include \"backends/cuda/device/arithmetic.cuh\"\n");
+  kernel.code(scope.empty() ? functions : fmt::format("namespace {} {{\n{}}}\n", scope, functions));
 }
 
 Kernel elementwise_kernel(Expression expression, const View& result, const Target& target) {
@@ -199,7 +235,7 @@ Kernel elementwise_kernel(Expression expression, const View& result, const Targe
   const DType type = expression.terms.back().type;
   kernel.writes("y", y).constant("kLanes", lanes).constant("kRun", std::max(run, 1));
   kernel.constant("kAbreast", abreast);
-  attach(kernel.type("Result", type), expression, y.rank(), lanes, y.dtype == DType::f16);
+  attach(kernel.type("Result", type), expression, y.shape, lanes, y.dtype == DType::f16);
   kernel.cover(y.count() / lanes / std::max(run, 1));
   return kernel;
 }

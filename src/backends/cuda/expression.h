@@ -27,6 +27,9 @@ struct Expression {
     /// What it is computed in: never f16 or bf16.
     DType type = DType::f32;
     View view;
+    /// The view's sizes only divide the result's, and each element stands for a block of it. Only a
+    /// convolution's own kernels can read such an operand.
+    bool repeated = false;
     double number = 0;
     /// A function in device/arithmetic.cuh.
     std::string op;
@@ -50,6 +53,9 @@ struct Expression {
 
   /// Applies `change` to each operand's view.
   void map_views(const std::function<View(const View&)>& change);
+  bool has_repeated_operand() const;
+  /// The first computed fp16 operand that is read in packs, such as a residual, or -1.
+  int streamed_operand(int lane_axis, int lanes) const;
   /// The order of the largest operand that has `shape`, which is the best order for the result.
   Order preferred_order(const Shape& shape) const;
 };
@@ -59,13 +65,18 @@ bool is_elementwise(const Node& node);
 
 /// Adds the expression's operands, whose views must have the result's shape, to `kernel`, with
 ///
-///     template <int kCount, class V> void evaluate(const Args&, const Index<rank>&, V
-///     (&v)[kCount])
+///     void evaluate(const Args&, const Index<rank>&, V (&v)[kCount])
 ///
 /// which replaces each `v[i]`, the anchor, by the result `i` steps along the last axis from the
 /// index. kCount must divide `lanes` and that axis's index. `coarse` allows errors as large as
 /// fp16's own.
-void attach(Kernel& kernel, const Expression& expression, std::size_t rank, int lanes, bool coarse);
+///
+/// To hide the wait for the streamed operand, a kernel can call `fetch_operand<kCount>(a, index)`
+/// early and pass its result as a fourth argument.
+///
+/// All of these go in namespace `scope`, if one is given.
+void attach(Kernel& kernel, const Expression& expression, const Shape& shape, int lanes,
+            bool coarse, std::string_view scope = {});
 
 /// A kernel that writes an expression with no anchor to `result`.
 Kernel elementwise_kernel(Expression expression, const View& result, const Target& target);

@@ -10,11 +10,7 @@ namespace foveal::cuda {
 namespace {
 
 bool accepts_epilogue(const Node& node) {
-  try {
-    return find_operator(node).accepts_epilogue;
-  } catch (const Unsupported&) {
-    return false;  // Lowering it reports why.
-  }
+  return has_lowering(node) && find_operator(node).accepts_epilogue;
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ std::string_view device_type(DType dtype) {
 
 Kernel& Kernel::reads(std::string_view name, View view) {
   for (const std::int64_t size : view.shape) checked_int("a dimension", size);
-  operands_.push_back({name, std::move(view)});
+  operands_.push_back({std::string(name), std::move(view)});
   return *this;
 }
 
@@ -38,12 +38,12 @@ Kernel& Kernel::writes(std::string_view name, View view) {
 }
 
 Kernel& Kernel::value(std::string_view name, std::int64_t number) {
-  scalars_.push_back({name, checked_int(name, number)});
+  scalars_.push_back({std::string(name), checked_int(name, number)});
   return *this;
 }
 
 Kernel& Kernel::real(std::string_view name, float number) {
-  scalars_.push_back({name, std::bit_cast<std::int32_t>(number), true});
+  scalars_.push_back({std::string(name), std::bit_cast<std::int32_t>(number), true});
   return *this;
 }
 
@@ -151,8 +151,7 @@ std::string Kernel::source(bool specialised) const {
     const std::string_view type = device_type(view.dtype);
     members += fmt::format("  Tensor<{}, {}> {};\n", type, view.rank(), name);
     // The compiler knows that pointers among the parameters are global. Saying so of an integer,
-    // with
-    // __cvta_global_to_generic, sends NVRTC 13.0 into an endless loop on some kernels.
+    // with __cvta_global_to_generic, sends NVRTC 13.0 into an endless loop on some kernels.
     if (view.buffer->kind == Buffer::Kind::external) {
       places += fmt::format("  u64 place{};\n", index);
       values +=
@@ -176,18 +175,20 @@ constexpr int kThreads = {threads};
 #include "backends/cuda/device/prelude.cuh"
 {declarations}struct Args {{
 {members}  Fault fault;
+  bool releases_early;
 }};
 {code}
 #include "{file}"
 struct Params {{
   u8* const* table;
   u32* fault;
-  u64 step;
+  u32 step;
+  u32 releases_early;
 {places}{words}}};
 extern "C" __global__ void __launch_bounds__(kThreads{blocks}) {entry}(const __grid_constant__ Params params) {{
-  const Fault fault{{params.fault, u32(params.step)}};
+  const Fault fault{{params.fault, params.step}};
   const Args a{{
-{values}      fault}};
+{values}      fault, params.releases_early != 0}};
   {await}{function}(a);
 }}
 )",
@@ -197,7 +198,7 @@ extern "C" __global__ void __launch_bounds__(kThreads{blocks}) {entry}(const __g
       fmt::arg("words", word > 0 ? fmt::format("  u64 word[{}];\n", word) : ""),
       fmt::arg("blocks", blocks_per_sm_ > 0 ? fmt::format(", {}", blocks_per_sm_) : ""),
       fmt::arg("entry", entry()), fmt::arg("values", values),
-      fmt::arg("await", awaits_itself_ ? "" : "await_inputs();\n  "),
+      fmt::arg("await", awaits_itself_ ? "" : "await_inputs(a.releases_early);\n  "),
       fmt::arg("function", function_));
 }
 

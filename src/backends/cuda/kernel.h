@@ -18,11 +18,9 @@ namespace foveal::cuda {
 /// otherwise they arrive at launch, and one compiled kernel serves every shape. Constants, types
 /// and ranks are always compiled in, so they should depend on the node but not on the size of the
 /// image.
-///
-/// Names are string literals, or otherwise outlive the kernel.
 class Kernel {
  public:
-  /// `file` is a path under src/.
+  /// `file` is a path under src/. Both outlive the kernel.
   Kernel(std::string_view file, std::string_view function) : file_(file), function_(function) {}
 
   Kernel& reads(std::string_view name, View view);
@@ -53,12 +51,12 @@ class Kernel {
   Kernel& awaits_inputs_itself();
 
   struct Operand {
-    std::string_view name;
+    std::string name;
     View view;
     bool written = false;
   };
   struct Scalar {
-    std::string_view name;
+    std::string name;
     std::int32_t bits = 0;
     bool is_float = false;
   };

@@ -95,6 +95,15 @@ const Operator& find_operator(const Node& node) {
   return found->second;
 }
 
+bool has_lowering(const Node& node) {
+  try {
+    find_operator(node);
+    return true;
+  } catch (const Unsupported&) {
+    return false;
+  }
+}
+
 std::vector<const Operator*> all_operators() {
   std::vector<const Operator*> operators;
   for (const auto& entry : registry()) operators.push_back(&entry.second);

@@ -120,6 +120,8 @@ struct RegisterOperators {
 
 /// Throws Unsupported if there is none, or it does not know one of the node's attributes.
 const Operator& find_operator(const Node& node);
+/// find_operator() would find one.
+bool has_lowering(const Node& node);
 /// By name.
 std::vector<const Operator*> all_operators();
 

@@ -22,7 +22,7 @@ CudaProgram::CudaProgram(Graph graph, std::shared_ptr<Toolbox> tools)
 
 Plan CudaProgram::lower_for(std::span<const Shape> input_shapes, bool specialised) const {
   Graph graph = specialize(graph_, input_shapes, cpu::evaluate);
-  return lower(std::make_shared<const Graph>(std::move(graph)), *tools_, specialised);
+  return lower(std::move(graph), *tools_, specialised);
 }
 
 std::optional<CudaProgram::Entry> CudaProgram::find(std::span<const Shape> input_shapes) {

@@ -1,6 +1,7 @@
 #include "backends/cuda/storage.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 
 #include "core/convert.h"
@@ -12,15 +13,42 @@ bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
   return std::ranges::any_of(names, [&](std::string_view name) { return node.is(name); });
 }
 
+bool convolves(const Node& node) { return node.is("Conv") || node.op == "Pointwise"; }
+
 /// The layers that tensor cores speed up.
 bool multiplies(const Node& node) {
-  return is_any(node,
-                {"Conv", "ConvTranspose", "DeformConv", "Gemm", "MatMul", "Einsum", "Attention"});
+  return convolves(node) ||
+         is_any(node, {"ConvTranspose", "DeformConv", "Gemm", "MatMul", "Einsum", "Attention"});
 }
 
-bool only_moves(const Node& node) {
-  return is_any(node, {"Concat", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice",
-                       "Split", "Identity"});
+/// The standard deviation of a Conv's constant bias, or 0.
+double spread_of_bias(const Graph& graph, const Node& node) {
+  const Tensor* bias = node.is("Conv") ? graph.constant(node.input(2)) : nullptr;
+  if (bias == nullptr || bias->size() == 0) return 0;
+  double sum = 0;
+  double squares = 0;
+  for (const double number : to_vector<double>(*bias)) {
+    sum += number / static_cast<double>(bias->size());
+    squares += number * number / static_cast<double>(bias->size());
+  }
+  return std::isfinite(squares) ? std::sqrt(std::max(squares - sum * sum, 0.0)) : 0;
+}
+
+/// By node. A bias far larger than the network's others cancels a large constant in the layer's
+/// input, and so magnifies the rounding of that input and of the weights.
+std::vector<bool> find_cancelling_layers(const Graph& graph) {
+  constexpr double kThreeBits = 8;
+  std::vector<double> spreads;
+  spreads.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) spreads.push_back(spread_of_bias(graph, node));
+  std::vector<double> sorted = spreads;
+  std::erase(sorted, 0.0);
+  std::ranges::sort(sorted);
+  const double usual = std::max(sorted.empty() ? 0 : sorted[(sorted.size() - 1) / 2], 1.0);
+  std::vector<bool> cancels;
+  cancels.reserve(spreads.size());
+  for (const double spread : spreads) cancels.push_back(spread > kThreeBits * usual);
+  return cancels;
 }
 
 /// Inputs that hold positions, where fp16 is half a pixel coarse above 512.
@@ -48,10 +76,13 @@ struct Roles {
   /// On its way into a convolution or product.
   std::vector<bool> feature;
   std::vector<bool> coordinate;
+  /// Read by a cancelling layer.
+  std::vector<bool> delicate;
 };
 
-Roles find_roles(const Graph& graph) {
-  Roles roles{std::vector<bool>(graph.values.size()), std::vector<bool>(graph.values.size())};
+Roles find_roles(const Graph& graph, const std::vector<bool>& cancels) {
+  const std::vector<bool> none(graph.values.size());
+  Roles roles{none, none, none};
   const auto floating = [&](ValueId id) { return is_float(graph[id].dtype.value_or(DType::f32)); };
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     const auto makes = [&](const std::vector<bool>& role) {
@@ -61,9 +92,12 @@ Roles find_roles(const Graph& graph) {
     // Attention masks are added to a softmax's input as -3.4e38.
     const bool feature = heavy || (makes(roles.feature) && !node->is("Softmax"));
     const bool coordinate = !heavy && makes(roles.coordinate);
+    const bool delicate =
+        cancels[graph.nodes.rend() - node - 1] || (only_moves(*node) && makes(roles.delicate));
     for (std::size_t input = 0; input < node->inputs.size(); ++input) {
       const ValueId id = node->inputs[input];
       if (id == kNoValue) continue;
+      if (delicate) roles.delicate[id] = true;
       if (coordinate || takes_coordinates(*node, input)) {
         roles.coordinate[id] = true;
       } else if (feature) {
@@ -76,6 +110,11 @@ Roles find_roles(const Graph& graph) {
 
 }  // namespace
 
+bool only_moves(const Node& node) {
+  return is_any(node, {"Concat", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice",
+                       "Split", "Identity"});
+}
+
 DType Storage::type_for(ValueId id, DType logical, std::optional<DType> wish) const {
   if (!is_float(logical) || logical == DType::f64) return logical;
   // A lowering wishes for fp16 only when it copies fp16 values, which loses nothing.
@@ -85,7 +124,8 @@ DType Storage::type_for(ValueId id, DType logical, std::optional<DType> wish) co
 
 Storage choose_storage(const Graph& graph, const Options& options) {
   const Precision precision = options.precision.value_or(Precision::fp16);
-  const Roles roles = find_roles(graph);
+  const std::vector<bool> cancels = find_cancelling_layers(graph);
+  const Roles roles = find_roles(graph, cancels);
   Storage storage;
   for (const Value& value : graph.values) {
     const DType type = value.dtype.value_or(DType::f32);
@@ -97,13 +137,19 @@ Storage choose_storage(const Graph& graph, const Options& options) {
   };
   std::vector<bool> kept(graph.values.size());
   std::vector<bool> huge(graph.values.size());
+  std::vector<bool> sums(graph.values.size());
   for (const Node& node : graph.nodes) {
     // What a kept layer makes stays in fp32 up to and through the next product, or it would only
     // overflow there.
     const bool asked = named(node.name) ||
                        any_value(node.outputs, [&](ValueId id) { return named(graph[id].name); });
     const bool inherited = any_value(node.inputs, [&](ValueId id) { return kept[id]; });
-    storage.precisions.push_back(asked || inherited ? Precision::fp32 : precision);
+    const bool exact =
+        asked || inherited || (precision == Precision::fp16 && cancels[storage.precisions.size()]);
+    storage.precisions.push_back(exact ? Precision::fp32 : precision);
+    // A constant scale is part of the convolution before it.
+    const bool ends_layer = convolves(node) || (node.is("Mul") && sums[node.inputs[0]] &&
+                                                graph.constant(node.inputs[1]) != nullptr);
 
     const bool lossless = only_moves(node) && !any_value(node.inputs, [&](ValueId id) {
                             return storage.types[id] == DType::f32;
@@ -112,8 +158,9 @@ Storage choose_storage(const Graph& graph, const Options& options) {
       if (id == kNoValue) continue;
       kept[id] = asked || (inherited && !multiplies(node));
       huge[id] = may_be_huge(node, huge);
-      const bool narrow =
-          (roles.feature[id] || node.is("Conv")) && !roles.coordinate[id] && !huge[id];
+      sums[id] = convolves(node);
+      const bool narrow = (roles.feature[id] || ends_layer) && !roles.coordinate[id] &&
+                          !roles.delicate[id] && !huge[id];
       if (precision == Precision::fp16 && storage.types[id] == DType::f32 && !kept[id] &&
           (narrow || lossless)) {
         storage.types[id] = DType::f16;

@@ -18,8 +18,12 @@ struct Storage {
   DType type_for(ValueId id, DType logical, std::optional<DType> wish) const;
 };
 
-/// Features are stored in fp16. Coordinates, sums and squares, and whatever follows the network's
-/// last convolution or product, such as box decoding, stay in fp32. Needs no shapes.
+/// It only rearranges elements, and most often launches nothing.
+bool only_moves(const Node& node);
+
+/// Features are stored in fp16. Coordinates, sums and squares, a layer that cancels a large
+/// constant, and whatever follows the network's last convolution or product, such as box decoding,
+/// stay in fp32. Needs no shapes.
 Storage choose_storage(const Graph& graph, const Options& options);
 
 }  // namespace foveal::cuda

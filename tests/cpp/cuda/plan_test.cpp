@@ -87,14 +87,17 @@ struct Model {
   Shape shape;
 };
 
-Plan plan_of(const Model& model, const Options& options) {
+Plan plan_of(const Model& model, const Options& options, bool specialised = false) {
   Graph graph = import_onnx(read_file(test::corpus("models") / model.file, limits::kModelBytes));
   Toolbox tools(options, nullptr, nullptr);
   simplify(graph, cpu::evaluate, tools.target().optimizations);
+  if (graph[graph.inputs[0]].shape->at(0) == 1 && model.shape[0] > 1) {
+    Shape one = model.shape;
+    one[0] = 1;
+    graph = rebatch(graph, {&one, 1}, cpu::evaluate).value();
+  }
   rewrite_for_gpu(graph, options);
-  Plan plan =
-      lower(std::make_shared<const Graph>(specialize(graph, {&model.shape, 1}, cpu::evaluate)),
-            tools, false);
+  Plan plan = lower(specialize(graph, {&model.shape, 1}, cpu::evaluate), tools, specialised);
   choose_first(plan);
   schedule(plan, tools.target().optimizations);
   return plan;
@@ -166,6 +169,14 @@ TEST(Plan, CorpusModelsStayOnTheGpuAndNoLiveBuffersOverlap) {
     EXPECT_EQ(plan.tail, nullptr);
     expect_no_hazard(plan);
   }
+}
+
+TEST(Plan, ALargeBatchRunsInPartsThatShareMemorySafely) {
+  FOVEAL_REQUIRE_CORPUS();
+  const Model scrfd{"face/scrfd_500m_kps.onnx", {32, 3, 640, 640}};
+  const Plan plan = plan_of(scrfd, {}, true);
+  EXPECT_LT(plan.arena_bytes * 2, plan_of(scrfd, {.disable = {"split-batch"}}, true).arena_bytes);
+  expect_no_hazard(plan);
 }
 
 TEST(Plan, ConcatsVanishBranchesOverlapAndMemoryIsReused) {

@@ -20,6 +20,10 @@ inline unsigned pack_halves(float low, float high) {
   return float_to_half_bits(low) | unsigned{float_to_half_bits(high)} << 16;
 }
 
+inline float unpack_half(unsigned word, int which) {
+  return half_bits_to_float(word >> (16 * which));
+}
+
 inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
   constexpr auto widen = half_bits_to_float;
   return pack_halves(widen(a) * widen(b) + widen(c),
@@ -31,18 +35,15 @@ inline float min_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline float fast_tanh(float x) { return tanhf(x); }
 
 inline unsigned char* dynamic_shared() { return emulator::machine->dynamic_shared; }
-inline void await_inputs() {}
+inline void await_inputs(bool) {}
 
 inline unsigned shared_address(const void* pointer) {
   return emulator::machine->shared_address(pointer);
 }
 
-inline void copy_async(unsigned to, const void* from, int bytes) {
+template <bool kWholeLine = false>
+void copy_async(unsigned to, const void* from, int bytes) {
   emulator::machine->copy_async(to, from, bytes, 16);
-}
-
-inline void copy_async_cached(unsigned to, const void* from, int bytes) {
-  copy_async(to, from, bytes);
 }
 
 inline void commit_copies() { emulator::machine->commit_copies(); }

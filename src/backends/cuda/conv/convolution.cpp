@@ -24,6 +24,7 @@ std::string tuning_key(const Convolution& conv, Precision precision) {
                   conv.groups, conv.bias.has_value(), static_cast<int>(precision));
   if (conv.transposed) key += " transposed";
   if (conv.variable_weights) key += describe(*conv.variable_weights);
+  for (const View& part : conv.more_inputs) key += describe(part);
   for (const Expression::Term& term : conv.epilogue.terms) {
     key += term.kind == Expression::Term::Kind::operand
                ? describe(term.view)
@@ -32,18 +33,15 @@ std::string tuning_key(const Convolution& conv, Precision precision) {
   return key;
 }
 
-/// Copies the input if its layout or type would keep the fast kernels from it.
-void make_channels_last(Lowering& op, Convolution& conv, DType dtype) {
-  if (conv.x.dtype == dtype &&
-      (dtype == DType::f16 ? has_aligned_pixels(conv.x) : conv.x.strides[1] == 1)) {
-    return;
-  }
-  Shape padded = conv.x.shape;
+/// A copy, if the input's layout or type would keep the fast kernels from it.
+View with_channels_last(Lowering& op, const View& x, DType dtype) {
+  if (x.dtype == dtype && (dtype == DType::f16 ? has_aligned_pixels(x) : x.strides[1] == 1))
+    return x;
+  Shape padded = x.shape;
   if (dtype == DType::f16) padded[1] = round_up(padded[1], 8);
-  const View copy =
-      op.scratch(dtype, padded, channels_last(padded.size())).sliced(1, 0, conv.inputs());
-  op.copy(conv.x, copy);
-  conv.x = copy;
+  View copy = op.scratch(dtype, padded, channels_last(padded.size())).sliced(1, 0, x.shape[1]);
+  op.copy(x, copy);
+  return copy;
 }
 
 /// Takes from each list in turn, so that a shortlist holds the best of every family.
@@ -56,24 +54,55 @@ std::vector<Candidate> interleave(std::vector<Candidate> first, std::vector<Cand
   return all;
 }
 
+bool is_plain(const Convolution& conv) {
+  return conv.weights && !conv.transposed && conv.window.size() == 2 && conv.x.count() > 0;
+}
+
+bool suits_tensor_cores(const Lowering& op, const Convolution& conv) {
+  return is_plain(conv) && op.precision() == Precision::fp16 && conv.groups == 1 &&
+         op.target().optimizations.has(Optimization::own_conv);
+}
+
+/// With its operands' channels last.
+void attach_epilogue(Kernel& kernel, const Convolution& conv, int lanes, std::string_view scope) {
+  const Order last = channels_last(4);
+  Expression epilogue = conv.epilogue;
+  epilogue.map_views([&](const View& view) { return view.permuted(last); });
+  attach(kernel, epilogue, conv.y.permuted(last).shape, lanes, conv.y.dtype == DType::f16, scope);
+}
+
 std::vector<Candidate> own_candidates(Lowering& op, Convolution& conv) {
   const bool half = op.precision() == Precision::fp16;
-  const bool plain =
-      conv.weights && !conv.transposed && conv.window.size() == 2 && conv.x.count() > 0;
-  const bool tensor_cores =
-      plain && half && conv.groups == 1 && op.target().optimizations.has(Optimization::own_conv);
+  const bool tensor_cores = suits_tensor_cores(op, conv);
+  if (!conv.more_inputs.empty()) {
+    if (!tensor_cores) return {};
+    conv.x = with_channels_last(op, conv.x, DType::f16);
+    for (View& part : conv.more_inputs) part = with_channels_last(op, part, DType::f16);
+    return patch_candidates(op, conv);
+  }
   if (tensor_cores) {
     if (std::vector<Candidate> stems = stem_candidates(op, conv); !stems.empty()) return stems;
   }
   if (conv.weights && !conv.transposed)
-    make_channels_last(op, conv, half ? DType::f16 : DType::f32);
+    conv.x = with_channels_last(op, conv.x, half ? DType::f16 : DType::f32);
   if (tensor_cores) return interleave(patch_candidates(op, conv), split_candidates(op, conv));
-  return plain ? depthwise_candidates(op, conv) : std::vector<Candidate>{};
+  return is_plain(conv) ? depthwise_candidates(op, conv) : std::vector<Candidate>{};
 }
 
 }  // namespace
 
+std::int64_t Convolution::inputs() const {
+  std::int64_t channels = x.shape[1];
+  for (const View& part : more_inputs) channels += part.shape[1];
+  return channels;
+}
+
 std::int64_t Convolution::taps() const { return element_count(window); }
+
+bool Convolution::is_pointwise() const {
+  const Shape none{0, 0};
+  return taps() == 1 && strides == Shape{1, 1} && pads_before == none && pads_after == none;
+}
 
 void run_convolution(Lowering& op, Convolution conv) {
   // The kernels take a negative offset to mean padding.
@@ -88,8 +117,32 @@ void run_convolution(Lowering& op, Convolution conv) {
     choice.key = tuning_key(conv, op.precision());
     choice.reference = general_candidate(op, conv);
     std::ranges::move(cudnn_candidates(op, conv), std::back_inserter(choice.candidates));
+    choice.convolution = std::make_shared<const Convolution>(std::move(conv));
   }
   op.choose(std::move(choice));
+}
+
+std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const Choice& second) {
+  if (!first.convolution || !second.convolution) return std::nullopt;
+  Convolution pair = *first.convolution;
+  const Convolution& follower = *second.convolution;
+  const auto takes_halves = [&](const Convolution& conv) {
+    return suits_tensor_cores(op, conv) && conv.x.dtype == DType::f16 && has_aligned_pixels(conv.x);
+  };
+  if (!takes_halves(pair) || !takes_halves(follower) || pair.outputs() % 8 != 0 ||
+      !follower.is_pointwise() || !follower.more_inputs.empty() || !follower.x.same_as(pair.y)) {
+    return std::nullopt;
+  }
+  pair.follower = second.convolution;
+  Choice choice{.key = first.key + " then " + second.key,
+                .result = follower.y,
+                .candidates = patch_candidates(op, pair),
+                .reference = first.reference,
+                .shortlist = kShortlist,
+                .flops = first.flops + second.flops};
+  if (choice.candidates.empty()) return std::nullopt;
+  std::ranges::copy(second.reference.kernels, std::back_inserter(choice.reference.kernels));
+  return choice;
 }
 
 bool has_aligned_pixels(const View& view) {
@@ -142,28 +195,30 @@ View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count) {
 Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
                           int lanes) {
   const Order last = channels_last(4);
-  Expression epilogue = conv.epilogue;
-  epilogue.map_views([&](const View& view) { return view.permuted(last); });
-  View whole_packs = conv.y;
-  whole_packs.shape[1] = lanes;
+  const Convolution& stored = conv.follower ? *conv.follower : conv;
+  // No word is longer than 16 bytes.
+  const int word = std::min(lanes, static_cast<int>(16 / size_of(stored.y.dtype)));
+  View whole_packs = stored.y;
+  whole_packs.shape[1] = word;
 
   Kernel kernel(file, function);
   kernel.reads("x", conv.x.permuted(last))
-      .writes("y", conv.y.permuted(last))
+      .writes("y", stored.y.permuted(last))
       .constant("kInputs", conv.inputs())
-      .constant("kOutputs", conv.outputs())
+      .constant("kOutputs", stored.outputs())
       .constant("kWindowY", conv.window[0])
       .constant("kWindowX", conv.window[1])
       .constant("kStrideY", conv.strides[0])
       .constant("kStrideX", conv.strides[1])
       .constant("kDilationY", conv.dilations[0])
       .constant("kDilationX", conv.dilations[1])
-      .constant("kStoresPacks", whole_packs.is_vectorizable(1, lanes) ? 1 : 0)
+      .constant("kStoresPacks", whole_packs.is_vectorizable(1, word) ? 1 : 0)
       .constant("kPackLanes", lanes)
       .value("pad_top", conv.pads_before[0])
       .value("pad_left", conv.pads_before[1])
       .awaits_inputs_itself();
-  attach(kernel, epilogue, 4, lanes, conv.y.dtype == DType::f16);
+  attach_epilogue(kernel, stored, lanes, {});
+  if (conv.follower) attach_epilogue(kernel, conv, lanes, "leader");
   return kernel;
 }
 

@@ -24,11 +24,13 @@ struct Convolution {
   /// [batch, channels, space...].
   View x;
   View y;
+  /// For a 1x1 window: tensors whose channels follow those of x.
+  std::vector<View> more_inputs;
   /// One of the two, the second as [outputs, inputs a group, window...].
   std::optional<Weights> weights;
   std::optional<View> variable_weights;
   std::optional<Tensor> bias;
-  /// Starts with its anchor. Its operands have y's shape.
+  /// Starts with its anchor. Its operands have y's shape, unless they are repeated.
   Expression epilogue;
 
   Shape window;
@@ -39,16 +41,23 @@ struct Convolution {
   std::int64_t groups = 1;
   /// Then the weights are [inputs, outputs a group, window...].
   bool transposed = false;
+  /// A 1x1 convolution of y that runs in the same kernel, so that y itself is never stored.
+  std::shared_ptr<const Convolution> follower;
 
-  std::int64_t inputs() const { return x.shape[1]; }
+  std::int64_t inputs() const;
   std::int64_t outputs() const { return y.shape[1]; }
   std::int64_t taps() const;
+  /// Each result comes from the pixel at its own place.
+  bool is_pointwise() const;
   /// Of the result, over the whole batch.
   std::int64_t pixels() const { return y.count() / outputs(); }
 };
 
 /// Offers every way that suits `conv` to Lowering::choose().
 void run_convolution(Lowering& op, Convolution conv);
+
+/// The ways to run both in one kernel, given that nothing but `second` reads the result of `first`.
+std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const Choice& second);
 
 // The families of candidates, each likeliest first. Unless the target is specialised they return at
 // most one, which does not depend on the size of the image.
@@ -77,7 +86,7 @@ View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype);
 View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count);
 
 /// A kernel with what conv/store.cuh needs: `x` and `y` with their channels last, the window's
-/// constants, and the epilogue for packs of `lanes`.
+/// constants, and the epilogue for packs of `lanes`. With a follower, `y` and the epilogue are its.
 Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
                           int lanes);
 

@@ -2,6 +2,8 @@
 
 #include "backends/cuda/conv/convolution.h"
 #include "backends/cuda/cudnn.h"
+#include "core/convert.h"
+#include "core/shape.h"
 
 namespace foveal::cuda {
 namespace {
@@ -11,8 +13,33 @@ using Pointwise = CudnnProblem::Pointwise;
 
 bool is_external(const View& view) { return view.buffer->kind == Buffer::Kind::external; }
 
+Shape per_channel(const Convolution& conv) {
+  Shape shape(conv.y.rank(), 1);
+  shape[1] = conv.outputs();
+  return shape;
+}
+
+/// The term as a constant for each channel, if it is one.
+std::optional<View> as_scales(Lowering& op, const Convolution& conv, const Expression::Term& term) {
+  const Shape shape = per_channel(conv);
+  if (term.kind == Kind::literal) {
+    return op.upload(
+        make_tensor(std::vector(conv.outputs(), static_cast<float>(term.number)), shape));
+  }
+  if (term.kind != Kind::operand || term.view.buffer->kind != Buffer::Kind::constant ||
+      term.view.dtype != DType::f32) {
+    return std::nullopt;
+  }
+  const View scales{term.view.buffer, DType::f32, shape, row_major_strides(shape)};
+  View spread = term.view;
+  spread.strides.assign(shape.size(), 0);
+  spread.strides[1] = 1;
+  spread.offset = 0;
+  return term.view.same_as(spread) ? std::optional(scales) : std::nullopt;
+}
+
 /// The epilogue as cuDNN's operations, if it is a plain chain of the ones that cuDNN fuses well.
-std::optional<std::vector<Pointwise>> as_pointwise(const Convolution& conv) {
+std::optional<std::vector<Pointwise>> as_pointwise(Lowering& op, const Convolution& conv) {
   const std::vector<Expression::Term>& terms = conv.epilogue.terms;
   std::vector<Pointwise> chain;
   for (const Expression::Term* term = &terms.back(); term->kind != Kind::anchor;) {
@@ -27,6 +54,10 @@ std::optional<std::vector<Pointwise>> as_pointwise(const Convolution& conv) {
         return std::nullopt;
       }
       chain.push_back({Pointwise::Kind::add, view});
+    } else if (term->op == "Mul") {
+      const std::optional<View> scales = as_scales(op, conv, terms[term->arguments[1]]);
+      if (!scales) return std::nullopt;
+      chain.push_back({Pointwise::Kind::multiply, scales});
     } else if (term->op == "Relu") {
       chain.push_back({Pointwise::Kind::relu});
     } else if (term->op == "Sigmoid") {
@@ -48,27 +79,31 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   const DType dtype = op.precision() == Precision::fp16 ? DType::f16 : DType::f32;
   if (!op.target().optimizations.has(Optimization::cudnn) || !conv.weights || conv.transposed ||
       is_external(conv.x) || conv.x.dtype != dtype || conv.x.strides[1] != 1 ||
-      conv.x.count() == 0) {
+      conv.x.count() == 0 || !conv.more_inputs.empty() || conv.epilogue.has_repeated_operand()) {
     return {};
   }
   CudnnProblem problem{conv.x,          channels_last_weights(op, conv, dtype),
                        conv.y,          conv.pads_before,
                        conv.pads_after, conv.strides,
                        conv.dilations,  op.precision()};
-  Shape per_channel(conv.y.rank(), 1);
-  per_channel[1] = conv.outputs();
 
   std::vector<Candidate> candidates;
-  std::optional<std::vector<Pointwise>> chain = as_pointwise(conv);
+  std::optional<std::vector<Pointwise>> chain = as_pointwise(op, conv);
   if (chain && !is_external(conv.y) && conv.y.dtype == dtype && conv.y.strides[1] == 1) {
     CudnnProblem fused = problem;
     fused.epilogue = std::move(*chain);
     if (conv.bias) {
       // cuDNN's ready-made kernels know a residual only before the bias.
-      const bool residual = !fused.epilogue.empty() && fused.epilogue[0].operand;
+      const bool residual =
+          !fused.epilogue.empty() && fused.epilogue[0].kind == Pointwise::Kind::add;
+      // They also want the bias in fp16, but know no activation besides ReLU.
+      const bool ready_made = std::ranges::all_of(fused.epilogue, [](const Pointwise& step) {
+        return step.kind == Pointwise::Kind::add || step.kind == Pointwise::Kind::relu;
+      });
       fused.epilogue.insert(
           fused.epilogue.begin() + (residual ? 1 : 0),
-          {Pointwise::Kind::add, op.reshape(op.upload(*conv.bias, dtype), per_channel)});
+          {Pointwise::Kind::add,
+           op.reshape(op.upload(*conv.bias, ready_made ? dtype : DType::f32), per_channel(conv))});
     }
     candidates.push_back({"fused", {}, std::make_shared<const CudnnProblem>(std::move(fused))});
   }
@@ -76,7 +111,8 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   problem.y = op.scratch(dtype, conv.y.shape, channels_last(conv.y.rank()));
   Expression rest;
   const int sum = rest.add_operand(problem.y);
-  const int bias = rest.add_operand(op.reshape(padded_bias(op, conv, conv.outputs()), per_channel));
+  const int bias =
+      rest.add_operand(op.reshape(padded_bias(op, conv, conv.outputs()), per_channel(conv)));
   rest.add_call("Add", {sum, bias}, DType::f32);
   rest.then(conv.epilogue);
   Kernel kernel = elementwise_kernel(rest, conv.y, op.target());

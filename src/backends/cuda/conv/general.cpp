@@ -14,14 +14,32 @@ View with_depth(View view) {
 
 View as_volume(const View& view) { return with_depth(view).permuted(channels_last(5)); }
 
+/// Adds the copies that bring an input of several tensors together.
+View whole_input(Lowering& op, const Convolution& conv, std::vector<Kernel>& kernels) {
+  if (conv.more_inputs.empty()) return conv.x;
+  Shape shape = conv.x.shape;
+  shape[1] = conv.inputs();
+  View whole = op.scratch(conv.x.dtype, shape, channels_last(4));
+  std::int64_t start = 0;
+  for (std::size_t index = 0; index <= conv.more_inputs.size(); ++index) {
+    const View& part = index == 0 ? conv.x : conv.more_inputs[index - 1];
+    Expression copy;
+    copy.add_operand(part);
+    kernels.push_back(elementwise_kernel(copy, whole.sliced(1, start, part.shape[1]), op.target()));
+    start += part.shape[1];
+  }
+  return whole;
+}
+
 }  // namespace
 
 Candidate general_candidate(Lowering& op, const Convolution& conv) {
   const std::int64_t group_outputs = conv.outputs() / conv.groups;
   const bool tiles = group_outputs >= 16 && conv.inputs() / conv.groups >= 8;
   const DType stored = op.precision() == Precision::fp16 ? DType::f16 : DType::f32;
+  Candidate candidate{"fp32"};
   Kernel kernel("backends/cuda/conv/general.cuh", tiles ? "tiled" : "direct");
-  kernel.reads("x", as_volume(conv.x))
+  kernel.reads("x", as_volume(whole_input(op, conv, candidate.kernels)))
       .reads("w", with_depth(channels_last_weights(op, conv, stored)))
       .reads("bias", padded_bias(op, conv, conv.outputs()))
       .writes("y", as_volume(conv.y))
@@ -38,13 +56,14 @@ Candidate general_candidate(Lowering& op, const Convolution& conv) {
 
   Expression epilogue = conv.epilogue;
   epilogue.map_views(as_volume);
-  attach(kernel, epilogue, 5, 1, false);
+  attach(kernel, epilogue, as_volume(conv.y).shape, 1, false);
   if (tiles) {
     kernel.grid(ceil_div(conv.pixels(), 64), ceil_div(group_outputs, 64), conv.groups);
   } else {
     kernel.cover(conv.y.count());
   }
-  return {"fp32", {std::move(kernel)}};
+  candidate.kernels.push_back(std::move(kernel));
+  return candidate;
 }
 
 }  // namespace foveal::cuda

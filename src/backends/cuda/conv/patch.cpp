@@ -8,32 +8,35 @@
 namespace foveal::cuda {
 namespace {
 
-/// wgmma for 64 rows and `width` columns.
-std::string warpgroup_product(int width) {
+/// wgmma for 64 rows and `width` columns. Its left factor is in registers or in shared memory.
+std::string warpgroup_product(int width, bool from_registers) {
+  const int sums = width / 2;
   std::string registers;
   std::string operands;
-  for (int sum = 0; sum < width / 2; ++sum) {
+  for (int sum = 0; sum < sums; ++sum) {
     registers += fmt::format("{}%{}", sum > 0 ? ", " : "", sum);
     operands += fmt::format(R"({}"+f"(sums[{}][{}]))", sum > 0 ? ", " : "", sum / 4, sum % 4);
   }
+  const std::string left =
+      from_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", sums + 1, sums + 2, sums + 3, sums + 4)
+                     : fmt::format("%{}", sums + 1);
   return fmt::format(R"(#define FOVEAL_WARPGROUPS
 #include "backends/cuda/device/hopper.cuh"
-FOVEAL_DEVICE void multiply_async(float (&sums)[{}][4], u64 left, u64 right) {{
+FOVEAL_DEVICE void multiply_async(float (&sums)[{}][4], {}, u64 right) {{
   asm volatile("{{ .reg .pred add; setp.eq.b32 add, 0, 0;"
-               "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, %{}, %{}, add, 1, 1, 0, 0; }}"
-               : {} : "l"(left), "l"(right));
+               "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, {}, %{}, add, 1, 1, {}; }}"
+               : {} : "l"(right), {});
 }}
 )",
-                     width / 8, width, registers, width / 2, width / 2 + 1, operands);
+                     width / 8, from_registers ? "const u32 (&left)[4]" : "u64 left", width,
+                     registers, left, sums, from_registers ? "0" : "0, 0", operands,
+                     from_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))"
+                                    : R"("l"(left))");
 }
 
 /// A 1x1 convolution as one line of pixels, if one stride crosses them in every view.
 std::optional<Convolution> as_line(Convolution conv) {
-  const Shape none{0, 0};
-  if (conv.taps() != 1 || conv.strides != Shape{1, 1} || conv.pads_before != none ||
-      conv.pads_after != none) {
-    return std::nullopt;
-  }
+  if (!conv.is_pointwise()) return std::nullopt;
   bool possible = true;
   const auto flatten = [&possible, pixels = conv.pixels()](const View& view) {
     const auto line = view.permuted({1, 0, 2, 3}).reshaped({view.shape[1], pixels});
@@ -45,42 +48,87 @@ std::optional<Convolution> as_line(Convolution conv) {
                 {0, view.strides[1], 0, line->strides[1]},
                 view.offset};
   };
-  conv.x = flatten(conv.x);
-  conv.y = flatten(conv.y);
-  conv.epilogue.map_views(flatten);
+  const auto flatten_layer = [&](Convolution& layer) {
+    possible &= !layer.epilogue.has_repeated_operand();
+    if (!possible) return;
+    layer.x = flatten(layer.x);
+    layer.y = flatten(layer.y);
+    for (View& part : layer.more_inputs) part = flatten(part);
+    layer.epilogue.map_views(flatten);
+  };
+  flatten_layer(conv);
+  if (conv.follower) {
+    Convolution follower = *conv.follower;
+    flatten_layer(follower);
+    conv.follower = std::make_shared<const Convolution>(std::move(follower));
+  }
   return possible ? std::optional(std::move(conv)) : std::nullopt;
 }
 
-/// [slice][16 channels][tap][2][column][8], as shared memory holds them.
-View weights_for(Lowering& op, const Convolution& conv, const PatchShape& shape) {
-  const std::int64_t steps = std::int64_t{shape.chunks} * shape.chunk / 16;
+/// [slice][16 channels][tap][2][column][8], as shared memory holds them. A follower's inputs come
+/// in the order of its leader's columns.
+View weights_for(Lowering& op, const Convolution& conv, int width, int slices, int depth,
+                 bool follows) {
+  const std::int64_t steps = depth / 16;
   const std::int64_t taps = conv.taps();
   const std::int64_t inputs = conv.inputs();
   const std::int64_t outputs = conv.outputs();
-  const int width = shape.width;
-  const int slices = shape.slices;
-  return packed_weights(op, conv, fmt::format("patch {} {}", width, steps), DType::f16,
-                        slices * steps * taps * width * 16, [=](const float* from, float* to) {
-                          for (int column = 0; column < slices * width; ++column) {
-                            const int output =
-                                column / width * width + channel_of_column(column % width, width);
-                            if (output >= outputs) continue;
-                            const float* row = from + output * inputs * taps;
-                            for (std::int64_t input = 0; input < inputs; ++input) {
-                              const std::int64_t plane =
-                                  (column / width * steps + input / 16) * taps * 2 + input / 8 % 2;
-                              float* place = to + (plane * width + column % width) * 8 + input % 8;
-                              for (std::int64_t tap = 0; tap < taps; ++tap)
-                                place[tap * width * 16] = *row++;
-                            }
-                          }
-                        });
+  const auto pack = [=](const float* from, float* to) {
+    for (int column = 0; column < slices * width; ++column) {
+      const int output = column / width * width + channel_of_column(column % width, width);
+      if (output >= outputs) continue;
+      for (int row = 0; row < depth; ++row) {
+        const int input = follows ? channel_of_column(row, depth) : row;
+        const std::int64_t plane = (column / width * steps + row / 16) * taps * 2 + row / 8 % 2;
+        float* place = to + (plane * width + column % width) * 8 + row % 8;
+        for (std::int64_t tap = 0; tap < taps && input < inputs; ++tap) {
+          place[tap * width * 16] = from[(output * inputs + input) * taps + tap];
+        }
+      }
+    }
+  };
+  return packed_weights(op, conv, fmt::format("patch {} {} {}", width, steps, follows), DType::f16,
+                        slices * steps * taps * width * 16, pack);
+}
+
+/// Adds the inputs after the first, and load_parts(), which hands each of them all to the loader.
+void add_parts(Kernel& kernel, const Convolution& conv) {
+  std::string calls;
+  std::int64_t start = 0;
+  const auto load = [&](const std::string& name, const View& part) {
+    calls += fmt::format("  loader.template load_part<{}, {}>(a, a.{});\n", start,
+                         start + part.shape[1], name);
+    start += part.shape[1];
+  };
+  for (const View& part : conv.more_inputs) {
+    if (start == 0) load("x", conv.x);
+    const std::string name = fmt::format("x{}", start);
+    kernel.reads(name, part.permuted(channels_last(4)));
+    load(name, part);
+  }
+  kernel.constant("kParts", std::ssize(conv.more_inputs) + 1)
+      .code(fmt::format("template <class L>\nFOVEAL_DEVICE void load_parts(const Args& a, const L& "
+                        "loader) {{\n{}}}\n",
+                        calls));
+}
+
+void add_follower(Lowering& op, Kernel& kernel, const Convolution& conv, const PatchShape& shape) {
+  const int width = shape.follower_width;
+  const int slices = shape.follower_slices;
+  kernel.reads("follower_w", weights_for(op, *conv.follower, width, slices, shape.width, true))
+      .reads("follower_bias", padded_bias(op, *conv.follower, std::int64_t{slices} * width))
+      .constant("kLeaderOutputs", conv.outputs())
+      .constant("kFollowerWidth", width)
+      .constant("kFollowerSlices", slices)
+      .code("#define FOVEAL_FOLLOWER\n");
 }
 
 Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape, bool warpgroups) {
   const PatchLayout& layout = shape.layout;
   Kernel kernel = convolution_kernel("backends/cuda/conv/patch.cuh", "patch", conv, 8);
-  kernel.reads("w", weights_for(op, conv, shape))
+  kernel
+      .reads("w",
+             weights_for(op, conv, shape.width, shape.slices, shape.chunks * shape.chunk, false))
       .reads("bias", padded_bias(op, conv, std::int64_t{shape.slices} * shape.width))
       .constant("kWidth", shape.width)
       .constant("kSlices", shape.slices)
@@ -98,6 +146,8 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
       .constant("kPitch", conv.taps() > 1 ? layout.pitch : 0)
       .constant("kLength", shape.tile() + layout.halo)
       .constant("kPlaneBytes", shape.plane_bytes)
+      .constant("kFetchesEarly", shape.fetches_early ? 1 : 0)
+      .constant("kFollowerBytes", shape.follower_bytes)
       .value("pitch", layout.pitch)
       .value("lines", layout.lines)
       .value("strips", layout.strips)
@@ -105,8 +155,11 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
       .value("tiles", shape.tiles())
       .block(shape.threads(), shape.blocks_per_sm)
       .grid(shape.blocks(op.target()))
-      .shared(shape.shared_bytes);
-  if (warpgroups) kernel.code(warpgroup_product(shape.width));
+      .shared(shape.claimed_bytes(op.target()));
+  add_parts(kernel, conv);
+  if (conv.follower) add_follower(op, kernel, conv, shape);
+  if (warpgroups) kernel.code(warpgroup_product(shape.width, false));
+  if (warpgroups && conv.follower) kernel.code(warpgroup_product(shape.follower_width, true));
   return kernel;
 }
 

@@ -14,6 +14,9 @@
 #pragma once
 
 #include "backends/cuda/conv/store.cuh"
+#ifdef FOVEAL_FOLLOWER
+#include "backends/cuda/conv/follower.cuh"
+#endif
 
 constexpr int kTeamThreads = kThreads / kTeams;
 constexpr int kTile = kTeamThreads / 128 * kRows * 64;
@@ -27,7 +30,8 @@ constexpr int kChunkWeightBytes = kChunk / 16 * kTaps * kStepBytes;
 constexpr int kPatchBytes = (kPhasesY * kAcross * kPlaneBytes + 127) / 128 * 128;
 constexpr int kStageBytes = kPatchBytes + (kResident ? 0 : kChunkWeightBytes);
 constexpr int kBiasBytes = (kWidth * 4 + 127) / 128 * 128;
-constexpr int kRingsAt = kBiasBytes + (kResident ? kChunks * kChunkWeightBytes : 0);
+constexpr int kFollowerAt = kBiasBytes + (kResident ? kChunks * kChunkWeightBytes : 0);
+constexpr int kRingsAt = kFollowerAt + kFollowerBytes;
 
 struct Position {
   int image;
@@ -58,6 +62,7 @@ struct Loader {
   index_t sources[kPiecesEach];
 
   FOVEAL_DEVICE void locate(const Args& a) {
+    if (kParts > 1) return;
 #pragma unroll
     for (int item = 0; item < kPiecesEach; ++item) {
       const u32 piece = item * kTeamThreads + thread;
@@ -79,26 +84,55 @@ struct Loader {
                                                       weights + which * kChunkWeightBytes, thread);
   }
 
+  FOVEAL_DEVICE void load_patch(const Args& a) const {
+    const half* channels = a.x.data + chunk * kChunk;
+#pragma unroll
+    for (int item = 0; item < kPiecesEach; ++item) {
+      const u32 piece = item * kTeamThreads + thread;
+      if (kPieces % kTeamThreads != 0 && item == kPiecesEach - 1 && piece >= kPieces) break;
+      const u32 across = piece % kAcross;
+      const u32 along = piece / kAcross;
+      const u32 plane = (kPhasesY > 1 ? along / kLength * kAcross : 0) + across;
+      int bytes = sources[item] < 0 ? 0 : 16;
+      if (kInputs % kChunk != 0) {
+        const int left = kInputs - chunk * kChunk - static_cast<int>(across % kPlanes) * 8;
+        bytes = max(min(bytes, left * 2), 0);
+      }
+      copy_async<kTaps == 1>(ring + stage * kStageBytes + plane * kPlaneBytes +
+                                 (kPhasesY > 1 ? along % kLength : along) * 16,
+                             bytes != 0 ? channels + sources[item] : a.x.data, bytes);
+    }
+  }
+
+  /// For a 1x1 window over several tensors: this one's share of the chunk, if it has channels
+  /// kBegin to kEnd of the whole.
+  template <int kBegin, int kEnd, int kWhich = kBegin / kChunk>
+  FOVEAL_DEVICE void load_part(const Args& a, const Tensor<half, 4>& part) const {
+    constexpr int kLow = kBegin > kWhich * kChunk ? kBegin : kWhich * kChunk;
+    constexpr int kHigh = kEnd < (kWhich + 1) * kChunk ? kEnd : (kWhich + 1) * kChunk;
+    constexpr u32 kCount = (kHigh - kLow) / 8;
+    if (kChunks == 1 || chunk == kWhich) {
+#pragma unroll
+      for (int first = 0; first < kTile * kCount; first += kTeamThreads) {
+        const u32 piece = first + thread;
+        if (first + kTeamThreads > kTile * kCount && piece >= kTile * kCount) break;
+        const auto at = Position::at(a, tile * kTile + piece / kCount);
+        const bool inside = at.image < part.size[0] && at.column < part.size[2];
+        const int channel = kLow - kBegin + static_cast<int>(piece % kCount) * 8;
+        copy_async<kTaps == 1>(
+            ring + stage * kStageBytes + (kLow % kChunk / 8 + piece % kCount) * kPlaneBytes +
+                piece / kCount * 16,
+            part.data + (inside ? part.offset({at.image, at.line, at.column, channel}) : 0),
+            inside ? 16 : 0);
+      }
+    }
+    if constexpr (kHigh < kEnd) load_part<kBegin, kEnd, kWhich + 1>(a, part);
+  }
+
   /// Always commits a group, so that waiting can count them.
   FOVEAL_DEVICE void load_next(const Args& a, bool with_weights) {
     if (tile < a.tiles) {
-      const half* channels = a.x.data + chunk * kChunk;
-#pragma unroll
-      for (int item = 0; item < kPiecesEach; ++item) {
-        const u32 piece = item * kTeamThreads + thread;
-        if (kPieces % kTeamThreads != 0 && item == kPiecesEach - 1 && piece >= kPieces) break;
-        const u32 across = piece % kAcross;
-        const u32 along = piece / kAcross;
-        const u32 plane = (kPhasesY > 1 ? along / kLength * kAcross : 0) + across;
-        int bytes = sources[item] < 0 ? 0 : 16;
-        if (kInputs % kChunk != 0) {
-          const int left = kInputs - chunk * kChunk - static_cast<int>(across % kPlanes) * 8;
-          bytes = max(min(bytes, left * 2), 0);
-        }
-        copy_async(ring + stage * kStageBytes + plane * kPlaneBytes +
-                       (kPhasesY > 1 ? along % kLength : along) * 16,
-                   bytes != 0 ? channels + sources[item] : a.x.data, bytes);
-      }
+      kParts > 1 ? load_parts(a, *this) : load_patch(a);
       if (!kResident && with_weights) load_weights(stage, chunk);
       stage = stage + 1 == kStages ? 0 : stage + 1;
       if (kChunks == 1 || ++chunk == kChunks) {
@@ -162,6 +196,17 @@ FOVEAL_DEVICE void await_products() {}
 FOVEAL_DEVICE void pin(Sums&) {}
 #endif
 
+/// This thread's two pixels among the 64 positions from `first`.
+FOVEAL_DEVICE void find_pixels(const Args& a, int first, Pixel (&pixels)[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const auto at =
+        Position::at(a, first + threadIdx.x / 32 % 4 * 16 + row * 8 + threadIdx.x % 32 / 4);
+    pixels[row] =
+        Pixel::at(a, at.image, at.line, at.left + at.column, kLinear || at.column < a.strip_width);
+  }
+}
+
 FOVEAL_DEVICE void patch(const Args& a) {
   // The shuffle tells the compiler that a warp agrees on it, as wgmma's descriptors must.
   const int group = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / 128), 0);
@@ -184,9 +229,12 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
     for (int stage = 0; stage < kAhead; ++stage) loader.load_weights(stage, stage % kChunks);
   }
+#ifdef FOVEAL_FOLLOWER
+  load_follower(a, kFollowerAt);
+#endif
   commit_copies();
   loader.locate(a);
-  await_inputs();
+  await_inputs(a.releases_early);
 #pragma unroll 1
   for (int stage = 0; stage < kAhead; ++stage) loader.load_next(a, false);
   await_copies<kAhead>();
@@ -197,8 +245,14 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
   for (int tile = first_tile; tile < a.tiles; tile += gridDim.x / kSlices * kTeams) {
     Sums sums;
+    Pixel pixels[2];
+    Fetched<kWidth / 8> fetched[kRows];
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
+      if constexpr (kFetchesEarly) {
+        find_pixels(a, tile * kTile + first_row + row * 64, pixels);
+        fetched[row].load(a, pixels, slice * kWidth);
+      }
       start_from_bias(sums[row], reinterpret_cast<const float*>(dynamic_shared()));
     }
     pin(sums);
@@ -220,16 +274,16 @@ FOVEAL_DEVICE void patch(const Args& a) {
 
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      Pixel pixels[2];
-#pragma unroll
-      for (int half_row = 0; half_row < 2; ++half_row) {
-        const auto at =
-            Position::at(a, tile * kTile + first_row + row * 64 + threadIdx.x / 32 % 4 * 16 +
-                                half_row * 8 + threadIdx.x % 32 / 4);
-        pixels[half_row] = Pixel::at(a, at.image, at.line, at.left + at.column,
-                                     kLinear || at.column < a.strip_width);
+      find_pixels(a, tile * kTile + first_row + row * 64, pixels);
+#ifdef FOVEAL_FOLLOWER
+      run_follower(a, kFollowerAt, pixels, sums[row], writer);
+#else
+      if constexpr (kFetchesEarly) {
+        writer.store_rows(a, pixels, slice * kWidth, sums[row], fetched[row]);
+      } else {
+        writer.store_rows(a, pixels, slice * kWidth, sums[row]);
       }
-      writer.store_rows(a, pixels, slice * kWidth, sums[row]);
+#endif
     }
   }
   await_copies<0>();

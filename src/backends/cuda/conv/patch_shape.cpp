@@ -67,6 +67,19 @@ std::set<int> even_parts(std::int64_t count, int most) {
   return sizes;
 }
 
+/// Shares out a follower's outputs, and returns the registers that a thread needs for both layers'
+/// sums.
+int fit_follower(PatchShape& shape, const Convolution& conv) {
+  const int sums = shape.rows * shape.width / 2;
+  if (!conv.follower) return sums;
+  const std::int64_t outputs = conv.follower->outputs();
+  shape.follower_slices = static_cast<int>(ceil_div(outputs, 96));
+  shape.follower_width = static_cast<int>(round_up(ceil_div(outputs, shape.follower_slices), 16));
+  const std::int64_t columns = std::int64_t{shape.follower_slices} * shape.follower_width;
+  shape.follower_bytes = round_up(columns * 4, 128) + columns * shape.width * 2;
+  return std::max(sums, sums - shape.width / 4 + shape.follower_width / 2);
+}
+
 /// Completes `shape`, or returns false if it does not fit.
 bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool warpgroups) {
   const PatchLayout& layout = shape.layout;
@@ -76,12 +89,16 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const int across = shape.chunk / 8 * layout.phases_x;
   const std::int64_t pieces =
       ceil_div(layout.phases_y * length * across, std::int64_t{shape.groups} * 128);
-  const std::int64_t registers = shape.rows * shape.width / 2 + pieces + (warpgroups ? 40 : 56);
+  const std::int64_t registers = fit_follower(shape, conv) + pieces + (warpgroups ? 40 : 56);
   const int sm_threads = shape.threads() * shape.blocks_per_sm;
-  if (pieces > 32 || sm_threads > 1024 || registers > std::min(65536 / sm_threads, 240) ||
-      conv.taps() * shape.chunk / 16 * shape.rows > 160) {
+  const std::int64_t spare_registers = std::min(65536 / sm_threads, 240) - registers;
+  if (pieces > 32 || sm_threads > 1024 || spare_registers < 0 ||
+      conv.taps() * shape.chunk / 16 * shape.rows > 160 ||
+      (!conv.more_inputs.empty() && conv.inputs() % shape.chunk != 0)) {
     return false;
   }
+  const bool streams = !conv.follower && conv.epilogue.streamed_operand(1, 8) >= 0;
+  shape.fetches_early = streams && spare_registers >= shape.rows * (shape.width / 4 + 4);
 
   // Skewed so that the 8 pieces that are stored together fall in different banks.
   const int skew = across == 2 ? 4 : across == 4 ? 2 : 1;
@@ -90,6 +107,7 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const std::int64_t chunk_weights = conv.taps() * shape.chunk * shape.width * 2;
   const std::int64_t stage_bytes = patch_bytes + (shape.resident ? 0 : chunk_weights);
   const std::int64_t fixed_bytes = round_up(std::int64_t{shape.width} * 4, 128) +
+                                   shape.follower_bytes +
                                    (shape.resident ? shape.chunks * chunk_weights : 0);
   // Each resident block also costs 1 KiB, and the first one's is not in the limit.
   const auto budget =
@@ -119,14 +137,17 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const double steps =
       real(conv.taps() * shape.chunks * shape.chunk / 16 * shape.rows * shape.groups);
   const double loaded = real(shape.chunks * stage_bytes);
+  const int followed = shape.follower_slices * shape.follower_width;
   const double tensor =
+      real(shape.rows * shape.groups * shape.width * followed) / (warpgroups ? 32 : 16) +
       steps * (warpgroups ? std::max(shape.width / 2.0, 16 + shape.width / 4.0)
                           : std::max(shape.width * 0.85, 16 + real(shape.width) / shape.rows)) +
       loaded / 256;
-  const double memory = (loaded + real(shape.tile() * shape.width * 2)) / 32;
+  const double memory =
+      (loaded + real(shape.tile() * (conv.follower ? followed : shape.width) * 2)) / 32;
   const double issue =
       shape.groups * (real(pieces) * (layout.linear ? 6 : 20) +
-                      shape.rows * (shape.width * 2.5 + 60) + 40.0 * shape.chunks) +
+                      shape.rows * ((shape.width + followed) * 2.5 + 60) + 40.0 * shape.chunks) +
       loaded / 512;
   const double busiest = std::max({tensor, memory, issue});
   const double per_sm = std::ceil(real(tiles * shape.slices) / target.multiprocessors);
@@ -134,7 +155,8 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
       shape.ahead < shape.stages
           ? shape.chunks * std::max(700.0 / shape.ahead - tensor / shape.chunks, 80.0)
           : 0;
-  const double alone = tensor + 2 * issue / shape.groups + waiting + 300;
+  const double alone = tensor + 2 * issue / shape.groups + waiting + 300 +
+                       (streams && !shape.fetches_early ? 500 * shape.rows : 0);
   const double start = 900 + real(stage_bytes) / 40 + real(fixed_bytes) / 120;
   shape.cycles = start + std::max(per_sm * (busiest + 0.25 * (tensor + memory + issue - busiest)),
                                   real(rounds) * alone);
@@ -150,7 +172,9 @@ std::vector<PatchShape> search(const Convolution& conv, const Target& target, bo
     int teams;
     int blocks_per_sm;
   };
-  const std::set<int> widths = even_parts(conv.outputs(), warpgroups ? 256 : 128);
+  std::set<int> widths = even_parts(conv.outputs(), warpgroups ? 256 : 128);
+  // A follower needs all of a pixel's channels in one place.
+  if (conv.follower) std::erase_if(widths, [&](int width) { return width < conv.outputs(); });
   const std::set<int> chunks = even_parts(conv.inputs(), 128);
   std::vector<PatchShape> shapes;
   for (const PatchLayout& layout : layouts_for(conv, target, linear)) {
@@ -200,6 +224,14 @@ std::int64_t PatchShape::blocks(const Target& target) const {
   return std::min(most, tiles()) * slices;
 }
 
+std::int64_t PatchShape::claimed_bytes(const Target& target) const {
+  if (!target.specialised || tiles() * slices <= blocks(target) * teams) return shared_bytes;
+  // Blocks that start early go to the multiprocessors that are free first, as many as fit. Each has
+  // a fixed share of the work, so one too many on a multiprocessor would double the kernel's time.
+  const auto too_many = static_cast<std::int64_t>(target.shared_bytes + 1024) / (blocks_per_sm + 1);
+  return std::max(shared_bytes, too_many);
+}
+
 std::string PatchShape::name() const {
   return fmt::format("{}x{}x{} r{} t{} b{} s{}{} w{}", tile(), width, chunk, rows, teams,
                      blocks_per_sm, stages, resident ? "R" : "",
@@ -211,10 +243,10 @@ std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target&
   if (target.specialised) return search(conv, target, linear, warpgroups);
   // The eager segment asks on every run, and the answer does not depend on the image's size.
   thread_local std::map<Shape, std::vector<PatchShape>> known;
-  const auto [entry, is_new] =
-      known.try_emplace({conv.inputs(), conv.outputs(), conv.window[0], conv.window[1],
-                         conv.strides[0], conv.strides[1], conv.dilations[0], conv.dilations[1],
-                         target.sm, target.multiprocessors, warpgroups ? 1 : 0});
+  const auto [entry, is_new] = known.try_emplace(
+      {conv.inputs(), conv.outputs(), conv.window[0], conv.window[1], conv.strides[0],
+       conv.strides[1], conv.dilations[0], conv.dilations[1], target.sm, target.multiprocessors,
+       warpgroups ? 1 : 0, conv.epilogue.streamed_operand(1, 8)});
   if (is_new) entry->second = search(conv, target, linear, warpgroups);
   std::vector<PatchShape> shapes = entry->second;
   for (PatchShape& shape : shapes) shape.layout = layouts_for(conv, target, linear)[0];

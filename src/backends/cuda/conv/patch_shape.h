@@ -44,6 +44,12 @@ struct PatchShape {
   int ahead = 0;
   /// How many chunks' products may still be running when the next starts.
   int lag = 0;
+  /// The epilogue's streamed operand waits in registers.
+  bool fetches_early = false;
+  /// A follower's output channels, in slices of this width.
+  int follower_width = 0;
+  int follower_slices = 0;
+  std::int64_t follower_bytes = 0;
   std::int64_t plane_bytes = 0;
   std::int64_t shared_bytes = 0;
   double cycles = 0;
@@ -52,6 +58,8 @@ struct PatchShape {
   int threads() const { return teams * groups * 128; }
   std::int64_t tiles() const;
   std::int64_t blocks(const Target& target) const;
+  /// The shared memory that a block asks for, which may be more than it uses.
+  std::int64_t claimed_bytes(const Target& target) const;
   std::string name() const;
 };
 

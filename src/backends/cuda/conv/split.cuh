@@ -62,7 +62,7 @@ FOVEAL_DEVICE void split(const Args& a) {
     a.bias.load_pack(first_channel + (item * kThreads + threadIdx.x) % (kWidth / 2) * 2,
                      results[item]);
   }
-  await_inputs();
+  await_inputs(a.releases_early);
 
   Eight inputs[kUnitsEach][kRows * 2];
 #pragma unroll

@@ -13,7 +13,7 @@ constexpr int kStepsPerLine = (kWindowX + 2 * kStrideX - 1) / (2 * kStrideX);
 constexpr int kCellsX = kTileX + 2 * kStepsPerLine - 1;
 constexpr int kCells = ((kTileY - 1) * kStrideY + kWindowY) * kCellsX;
 constexpr int kCellsEach = (kCells + kThreads - 1) / kThreads;
-constexpr int kWeightBytes = kWindowY * kStepsPerLine * kWidth * 32;
+constexpr int kWeightBytes = kWindowY * kStepsPerLine * kWeightParts * kWidth * 32;
 
 struct Tile {
   int image;
@@ -61,7 +61,7 @@ FOVEAL_DEVICE void stem(const Args& a) {
   copy_block_async<kWeightBytes, kThreads>(weights, a.w.data + blockIdx.y * (kWeightBytes / 2),
                                            threadIdx.x);
   commit_copies();
-  await_inputs();
+  await_inputs(a.releases_early);
 
   Samples samples;
   fetch(a, Tile::at(a, blockIdx.x), samples);
@@ -98,7 +98,10 @@ FOVEAL_DEVICE void stem(const Args& a) {
         const int cell = step / kStepsPerLine * kCellsX + step % kStepsPerLine * 2 + row * 16;
         load_matrices(matrices[row], corner + cell * 16);
       }
-      multiply_step(sums, matrices, weights + step * kWidth * 32);
+#pragma unroll
+      for (int part = 0; part < kWeightParts; ++part) {
+        multiply_step(sums, matrices, weights + (step * kWeightParts + part) * kWidth * 32);
+      }
     }
     __syncthreads();
 

@@ -15,6 +15,11 @@ struct Pixel {
     const bool inside = wanted && image < a.y.size[0] && y < a.y.size[1] && x < a.y.size[2];
     return {inside ? image : 0, inside ? y : 0, inside ? x : 0, inside};
   }
+
+  /// Channels that only pad a tile read the operands of `last`.
+  FOVEAL_DEVICE Index<4> index(int channel, int last) const {
+    return {image, y, x, min(channel, last)};
+  }
 };
 
 /// Applies the epilogue to the kLanes channels from `channel`.
@@ -22,16 +27,79 @@ template <int kLanes>
 FOVEAL_DEVICE void activate(const Args& a, const Pixel& pixel, int channel,
                             float (&values)[kLanes]) {
   if constexpr (kOutputs % kPackLanes == 0) {
-    evaluate(a, {pixel.image, pixel.y, pixel.x, min(channel, kOutputs - kLanes)}, values);
+    evaluate(a, pixel.index(channel, kOutputs - kLanes), values);
   } else {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
       float one[1] = {values[lane]};
-      evaluate(a, {pixel.image, pixel.y, pixel.x, min(channel + lane, kOutputs - 1)}, one);
+      evaluate(a, pixel.index(channel + lane, kOutputs - 1), one);
       values[lane] = one[0];
     }
   }
 }
+
+/// Part of a warp's 16 rows of tensor-core sums, whose columns are in channel_of_column()'s order:
+/// kCount neighbouring channels of row `lane / 4 + 8 * row`, which this thread holds from `block`
+/// on.
+template <int kCount>
+struct Run {
+  static constexpr int kLanes = kCount;
+
+  int block;
+  int row;
+
+  FOVEAL_DEVICE int channel() const {
+    return block * 8 + static_cast<int>(threadIdx.x % 4) * kLanes;
+  }
+
+  template <int kBlocks>
+  FOVEAL_DEVICE void get(const float (&sums)[kBlocks][4], float (&values)[kLanes]) const {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      values[lane] = sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2];
+    }
+  }
+
+  template <int kBlocks>
+  FOVEAL_DEVICE void put(float (&sums)[kBlocks][4], const float (&values)[kLanes]) const {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2] = values[lane];
+    }
+  }
+};
+
+/// Visits this thread's runs in kCount of the kBlocks blocks, from `first`.
+template <int kBlocks, int kCount = kBlocks, class Visit>
+FOVEAL_DEVICE void for_each_run(int first, Visit visit) {
+#pragma unroll
+  for (int item = 0; item < (kCount + 3) / 4 * 2; ++item) {
+    const int block = first + item / 2 * 4;
+    if (block + 4 <= kBlocks) {
+      visit(Run<8>{block, item % 2});
+    } else if (block < kBlocks) {
+      visit(Run<4>{block, item % 2});
+    }
+  }
+}
+
+/// The epilogue's streamed operand for a thread's runs, loaded while their sums are being made.
+template <int kBlocks>
+struct Fetched {
+  Pack<half, 8> wide[kBlocks / 4 + 1][2];
+  Pack<half, 4> narrow[2];
+
+  FOVEAL_DEVICE auto& of(const Run<8>& run) { return wide[run.block / 4][run.row]; }
+  FOVEAL_DEVICE auto& of(const Run<4>& run) { return narrow[run.row]; }
+
+  FOVEAL_DEVICE void load(const Args& a, const Pixel (&pixels)[2], int first_channel) {
+    for_each_run<kBlocks>(0, [&](auto run) {
+      constexpr int kLanes = decltype(run)::kLanes;
+      of(run) = fetch_operand<kLanes>(
+          a, pixels[run.row].index(first_channel + run.channel(), kOutputs - kLanes));
+    });
+  }
+};
 
 /// Stores results, and remembers whether any was infinite or NaN in fp16.
 struct Writer {
@@ -72,8 +140,7 @@ struct Writer {
     if ((poison & 0x7fff7fff) != 0) a.fault.raise(Fault::overflow);
   }
 
-  /// A warp's 16 rows of tensor-core sums, whose columns are in channel_of_column()'s order. This
-  /// thread holds rows `lane / 4` and `lane / 4 + 8`, which are `pixels`.
+  /// Applies the epilogue to a warp's 16 rows of sums and stores them. `pixels` are this thread's.
   template <int kBlocks>
   FOVEAL_DEVICE void store_rows(const Args& a, const Pixel (&pixels)[2], int first_channel,
                                 float (&sums)[kBlocks][4]) {
@@ -81,42 +148,31 @@ struct Writer {
     constexpr int kBatch = 8;
 #pragma unroll
     for (int first = 0; first < kBlocks; first += kBatch) {
-#pragma unroll
-      for (int pass = 0; pass < 2; ++pass) {
-#pragma unroll
-        for (int block = first; block < first + kBatch; block += 4) {
-          if (block + 4 <= kBlocks) {
-            visit<8>(a, pixels, first_channel, sums, block, pass == 1);
-          } else if (block < kBlocks) {
-            visit<4>(a, pixels, first_channel, sums, block, pass == 1);
-          }
-        }
-      }
+      for_each_run<kBlocks, kBatch>(first, [&](auto run) {
+        float values[decltype(run)::kLanes];
+        run.get(sums, values);
+        activate(a, pixels[run.row], first_channel + run.channel(), values);
+        run.put(sums, values);
+      });
+      for_each_run<kBlocks, kBatch>(first, [&](auto run) {
+        float values[decltype(run)::kLanes];
+        run.get(sums, values);
+        store(a, pixels[run.row], first_channel + run.channel(), values);
+      });
     }
   }
 
- private:
-  template <int kLanes, int kBlocks>
-  FOVEAL_DEVICE void visit(const Args& a, const Pixel (&pixels)[2], int first_channel,
-                           float (&sums)[kBlocks][4], int block, bool stores) {
-    const int channel = first_channel + block * 8 + static_cast<int>(threadIdx.x % 4) * kLanes;
-#pragma unroll
-    for (int row = 0; row < 2; ++row) {
+  template <int kBlocks>
+  FOVEAL_DEVICE void store_rows(const Args& a, const Pixel (&pixels)[2], int first_channel,
+                                float (&sums)[kBlocks][4], Fetched<kBlocks>& fetched) {
+    for_each_run<kBlocks>(0, [&](auto run) {
+      constexpr int kLanes = decltype(run)::kLanes;
+      const int channel = first_channel + run.channel();
       float values[kLanes];
-#pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) {
-        values[lane] = sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2];
-      }
-      if (stores) {
-        store(a, pixels[row], channel, values);
-        continue;
-      }
-      activate(a, pixels[row], channel, values);
-#pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane) {
-        sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2] = values[lane];
-      }
-    }
+      run.get(sums, values);
+      evaluate(a, pixels[run.row].index(channel, kOutputs - kLanes), values, fetched.of(run));
+      store(a, pixels[run.row], channel, values);
+    });
   }
 };
 

@@ -182,3 +182,9 @@ FOVEAL_DEVICE void read_lanes(const Tensor<T, kRank>& from, const Index<kRank>& 
     for (int lane = 0; lane < kCount; ++lane) to[lane] = from.load(at + lane * step);
   }
 }
+
+/// The same where they are packed, as they are stored.
+template <int kCount, class T, int kRank>
+FOVEAL_DEVICE Pack<T, kCount> read_pack(const Tensor<T, kRank>& from, const Index<kRank>& index) {
+  return *reinterpret_cast<const Pack<T, kCount>*>(from.data + from.offset(index));
+}

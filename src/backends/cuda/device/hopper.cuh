@@ -32,3 +32,12 @@ FOVEAL_DEVICE void pin(float (&sums)[kRows][kBlocks][4]) {
     asm volatile("" : "+f"(sums[item / 4 / kBlocks][item / 4 % kBlocks][item % 4])::"memory");
   }
 }
+
+/// The same for a left factor that waits in registers.
+template <int kSteps>
+FOVEAL_DEVICE void pin(u32 (&matrices)[kSteps][1][4]) {
+#pragma unroll
+  for (int item = 0; item < kSteps * 4; ++item) {
+    asm volatile("" : "+r"(matrices[item / 4][0][item % 4])::"memory");
+  }
+}

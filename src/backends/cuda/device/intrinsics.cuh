@@ -23,6 +23,16 @@ FOVEAL_DEVICE unsigned pack_halves(float low, float high) {
   return word;
 }
 
+/// Half 0 or 1 of such a word.
+FOVEAL_DEVICE float unpack_half(unsigned word, int which) {
+  float low;
+  float high;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+      : "=f"(low), "=f"(high)
+      : "r"(word));
+  return which == 0 ? low : high;
+}
+
 /// a * b + c on two halves at once.
 FOVEAL_DEVICE unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
   unsigned word;
@@ -55,11 +65,12 @@ FOVEAL_DEVICE unsigned char* dynamic_shared() {
   return shared_memory;
 }
 
-/// Waits until the kernels before this one are complete, then lets those after it start.
-FOVEAL_DEVICE void await_inputs() {
+/// Waits until the kernels before this one are complete. Those after it may start from then on if
+/// it `releases` them, and else once all of its blocks have ended.
+FOVEAL_DEVICE void await_inputs(bool releases) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
+  if (releases) asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 
@@ -73,16 +84,18 @@ FOVEAL_DEVICE unsigned shared_address(const void* pointer) {
   return static_cast<unsigned>(__cvta_generic_to_shared(pointer));
 }
 
-/// Starts copying `bytes` (0 to 16) to shared memory, and zeros for the rest of the 16.
+/// Starts copying `bytes` (0 to 16) to shared memory, and zeros for the rest of the 16. With
+/// kWholeLine, a miss brings all 128 bytes around them into L2.
+template <bool kWholeLine = false>
 FOVEAL_DEVICE void copy_async(unsigned to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
-}
-
-/// The same through L1, for data that the block will ask for again.
-FOVEAL_DEVICE void copy_async_cached(unsigned to, const void* from, int bytes) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
+  if constexpr (kWholeLine) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+                 "r"(bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+                 : "memory");
+  }
 }
 
 FOVEAL_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -1,22 +1,12 @@
 #include "backends/cuda/ops/axes.h"
 
 #include <algorithm>
-#include <mutex>
-#include <set>
 #include <string>
 
 #include "core/error.h"
 
 namespace foveal::cuda {
 namespace {
-
-/// A kernel does not own the names of its arguments.
-std::string_view lasting_name(std::string_view name, std::size_t axis) {
-  static std::mutex mutex;
-  static std::set<std::string> names;
-  const std::scoped_lock lock(mutex);
-  return *names.insert(fmt::format("{}{}", name, axis)).first;
-}
 
 void define_lookup(Kernel& kernel, std::string_view type, std::string_view name, std::size_t rank) {
   std::string cases;
@@ -106,14 +96,14 @@ void axis_constants(Kernel& kernel, std::string_view name, const Shape& numbers)
 
 void axis_values(Kernel& kernel, std::string_view name, const Shape& numbers) {
   for (std::size_t axis = 0; axis < numbers.size(); ++axis) {
-    kernel.value(lasting_name(name, axis), numbers[axis]);
+    kernel.value(fmt::format("{}{}", name, axis), numbers[axis]);
   }
   define_lookup(kernel, "int", name, numbers.size());
 }
 
 void axis_reals(Kernel& kernel, std::string_view name, const std::vector<float>& numbers) {
   for (std::size_t axis = 0; axis < numbers.size(); ++axis) {
-    kernel.real(lasting_name(name, axis), numbers[axis]);
+    kernel.real(fmt::format("{}{}", name, axis), numbers[axis]);
   }
   define_lookup(kernel, "float", name, numbers.size());
 }

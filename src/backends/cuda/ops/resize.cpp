@@ -1,4 +1,6 @@
 // Resize, and Upsample, its name before opset 10.
+#include "backends/cuda/ops/resize.h"
+
 #include <algorithm>
 #include <cmath>
 #include <string>
@@ -6,6 +8,7 @@
 
 #include "backends/cuda/ops/axes.h"
 #include "backends/cuda/ops/reduce.h"
+#include "backends/cuda/plan/placement.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -52,24 +55,27 @@ Rounding rounding_of(const Node& node, float scale) {
   fail<Unsupported>("nearest_mode \"{}\" is not known", name);
 }
 
-std::vector<float> floats_at(Lowering& op, std::size_t input) {
-  if (!op.has_input(input) || element_count(op.input_shape(input)) == 0) return {};
-  return to_vector<float>(op.host_input(input));
-}
+struct Resizing {
+  const Node& node;
+  const Shape& in;
+  const Shape& out;
+  /// An input's numbers. Empty if it is left out.
+  std::function<std::vector<float>(std::size_t)> floats_at;
+};
 
 /// A scale for each of `axes`, from the node's scales or else its sizes.
-std::vector<float> read_scales(Lowering& op, const std::vector<int>& axes) {
-  const Node& node = op.node();
+std::vector<float> read_scales(const Resizing& resizing, const std::vector<int>& axes) {
+  const auto& [node, in, out, floats_at] = resizing;
   std::vector<float> scales =
-      node.has("scales") ? node.get_floats("scales") : floats_at(op, node.opset < 11 ? 1 : 2);
+      node.has("scales") ? node.get_floats("scales") : floats_at(node.opset < 11 ? 1 : 2);
   const bool from_sizes = scales.empty();
-  if (from_sizes) scales = floats_at(op, 3);
+  if (from_sizes) scales = floats_at(3);
   if (scales.size() != axes.size()) {
     fail("there are {} scales or sizes for {} axes", scales.size(), axes.size());
   }
   if (!from_sizes) return scales;
   for (std::size_t index = 0; index < axes.size(); ++index) {
-    scales[index] /= static_cast<float>(op.input_shape(0)[axes[index]]);
+    scales[index] /= static_cast<float>(in[axes[index]]);
   }
   const std::string policy = node.get_string("keep_aspect_ratio_policy", "stretch");
   if (policy != "stretch") {
@@ -107,20 +113,19 @@ Mapping map_axis(const std::string& transform, float in, float out, float scale,
 }
 
 /// One for every axis of the input.
-std::vector<Mapping> read_mappings(Lowering& op) {
-  const Node& node = op.node();
-  const Shape& in = op.input_shape(0);
+std::vector<Mapping> read_mappings(const Resizing& resizing) {
+  const auto& [node, in, out, floats_at] = resizing;
   std::vector<int> axes;
   for (const std::int64_t axis : node.get_ints("axes")) {
     axes.push_back(normalize_axis(axis, in.size()));
   }
   if (axes.empty()) axes = row_major(in.size());
-  const std::vector<float> scales = read_scales(op, axes);
+  const std::vector<float> scales = read_scales(resizing, axes);
 
   const std::string transform = transform_of(node);
   std::vector<float> region(axes.size(), 0.0F);
   region.resize(2 * axes.size(), 1.0F);
-  if (transform == "tf_crop_and_resize") region = floats_at(op, 1);
+  if (transform == "tf_crop_and_resize") region = floats_at(1);
   if (region.size() != 2 * axes.size()) {
     fail("roi has {} elements, expected {}", region.size(), 2 * axes.size());
   }
@@ -128,9 +133,9 @@ std::vector<Mapping> read_mappings(Lowering& op) {
   std::vector<Mapping> mappings(in.size());
   for (std::size_t index = 0; index < axes.size(); ++index) {
     const int axis = axes[index];
-    mappings[axis] = map_axis(transform, static_cast<float>(in[axis]),
-                              static_cast<float>(op.output_shape(0)[axis]), scales[index],
-                              region[index], region[index + axes.size()]);
+    mappings[axis] =
+        map_axis(transform, static_cast<float>(in[axis]), static_cast<float>(out[axis]),
+                 scales[index], region[index], region[index + axes.size()]);
     mappings[axis].rounding = rounding_of(node, scales[index]);
   }
   return mappings;
@@ -218,7 +223,12 @@ void lower_resize(Lowering& op) {
     // ONNX's reference rounds such results and ONNX Runtime truncates some.
     fail<Unsupported>("interpolating {} is left to the CPU", name_of(x.dtype));
   }
-  const std::vector<Mapping> mappings = read_mappings(op);
+  const auto floats_at = [&op](std::size_t input) {
+    const bool given = op.has_input(input) && element_count(op.input_shape(input)) > 0;
+    return given ? to_vector<float>(op.host_input(input)) : std::vector<float>();
+  };
+  const std::vector<Mapping> mappings =
+      read_mappings({op.node(), x.shape, op.output_shape(0), floats_at});
   if (std::ranges::none_of(mappings, &Mapping::resized)) {
     op.alias(0, x);
     return;
@@ -243,4 +253,26 @@ const RegisterOperators kOperators{
 };
 
 }  // namespace
+
+bool only_repeats(const Graph& graph, const Node& node) {
+  if (!(node.is("Resize") || node.is("Upsample")) || !has_lowering(node)) return false;
+  const auto is_known = [&](ValueId id) { return id == kNoValue || graph.constant(id) != nullptr; };
+  const Value& x = graph[node.inputs[0]];
+  const Value& y = graph[node.outputs[0]];
+  if (!x.is_static() || !y.is_static() ||
+      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known)) {
+    return false;
+  }
+  const auto floats_at = [&](std::size_t input) {
+    const Tensor* numbers = graph.constant(node.input(input));
+    return numbers != nullptr ? to_vector<float>(*numbers) : std::vector<float>();
+  };
+  try {
+    return mode_of(node) == Mode::nearest &&
+           std::ranges::all_of(read_mappings({node, shape_of(x), shape_of(y), floats_at}), repeats);
+  } catch (const Error&) {
+    return false;  // Lowering it reports why.
+  }
+}
+
 }  // namespace foveal::cuda

@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/cuda/conv/convolution.h"
 #include "backends/cuda/fusion.h"
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/plan/plan.h"
+#include "backends/cuda/rewrites/rewrites.h"
 #include "core/error.h"
 #include "core/shape.h"
 
@@ -92,7 +94,10 @@ class Recorder final : public Lowering {
 
   const Node& node() const override { return graph_.nodes[group_.first()]; }
   const Target& target() const override { return target_; }
-  Precision precision() const override { return storage_.precisions[group_.last()]; }
+  Precision precision() const override {
+    const Precision own = storage_.precisions[group_.first()];
+    return own == Precision::fp32 ? own : storage_.precisions[group_.last()];
+  }
   const Value& input_value(std::size_t index) const override { return graph_[input_id(index)]; }
   const Value& output_value(std::size_t index) const override { return graph_[output_id(index)]; }
   const Expression* epilogue() const override { return epilogue_ ? &*epilogue_ : nullptr; }
@@ -125,6 +130,11 @@ class Recorder final : public Lowering {
     Step& step = add_step();
     step.flops = choice.flops;
     step.choice = std::move(choice);
+    if (leader_ == plan_.steps.size() - 1) pair_last_steps();
+    const bool can_lead =
+        plan_.steps.back().apart.empty() && target_.optimizations.has(Optimization::pair_convs);
+    leader_ = can_lead ? plan_.steps.size() : 0;
+    leader_reader_ = uses_.only_consumer(output_id(0));
   }
 
   Tensor read(const View& /*view*/) override { throw NeedsData{}; }
@@ -147,7 +157,24 @@ class Recorder final : public Lowering {
     return *view;
   }
 
-  Step& add_step() { return plan_.steps.emplace_back(Step{.name = step_name_, .ops = step_ops_}); }
+  Step& add_step() {
+    const bool is_native = group_.anchor >= 0 && !node().domain.empty();
+    return plan_.steps.emplace_back(
+        Step{.name = step_name_, .ops = step_ops_, .is_native = is_native});
+  }
+
+  void pair_last_steps() {
+    if (leader_ == 0 || leader_reader_ != group_.anchor) return;
+    const auto first = plan_.steps.end() - 2;
+    std::optional<Choice> pair = pair_convolutions(*this, choice_of(first[0]), choice_of(first[1]));
+    if (!pair) return;
+    *first = {.name = first->name,
+              .ops = first[0].ops + "+" + first[1].ops,
+              .flops = pair->flops,
+              .choice = std::move(pair),
+              .apart = {first[0], first[1]}};
+    plan_.steps.pop_back();
+  }
 
   void name_steps() {
     step_name_ = node().name;
@@ -252,21 +279,43 @@ class Recorder final : public Lowering {
   std::optional<Expression> epilogue_;
   std::string step_name_;
   std::string step_ops_;
+  /// The number of steps up to the latest choice, if the next may join it, and its only reader.
+  std::size_t leader_ = 0;
+  int leader_reader_ = -1;
 };
 
-}  // namespace
-
-Plan lower(const std::shared_ptr<const Graph>& graph, Toolbox& tools, bool specialised) {
+Plan record_plan(Graph source, Toolbox& tools, const Target& target) {
+  const auto graph = std::make_shared<const Graph>(std::move(source));
   const Uses uses(*graph);
   const Storage storage = choose_storage(*graph, tools.options());
-  Target target = tools.target();
-  target.specialised = specialised;
   Exceptions exceptions{.eager = std::vector<bool>(graph->nodes.size())};
   while (true) {
     spread_eager(*graph, uses, exceptions.eager);
     std::optional<Plan> plan = Recorder(graph, uses, storage, tools, target, exceptions).record();
     if (plan) return std::move(*plan);
   }
+}
+
+std::size_t likely_arena_bytes(Plan plan, const Target& target) {
+  choose_first(plan);
+  schedule(plan, target.optimizations);
+  return plan.arena_bytes;
+}
+
+}  // namespace
+
+Plan lower(Graph graph, Toolbox& tools, bool specialised) {
+  Target target = tools.target();
+  target.specialised = specialised;
+  if (specialised) rewrite_for_shapes(graph, tools.options(), target);
+  std::optional<Graph> split = split_large_batches(graph, tools.options(), target);
+  Plan whole = record_plan(std::move(graph), tools, target);
+  if (!split) return whole;
+  // Parts cost a few percent of the time, so they must save a quarter of the memory.
+  Plan in_parts = record_plan(std::move(*split), tools, target);
+  const bool saves =
+      likely_arena_bytes(in_parts, target) <= likely_arena_bytes(whole, target) / 4 * 3;
+  return saves ? std::move(in_parts) : std::move(whole);
 }
 
 }  // namespace foveal::cuda

@@ -1,8 +1,10 @@
 #include "backends/cuda/plan/plan.h"
 
+#include <algorithm>
 #include <set>
 
 #include "backends/cuda/cudnn.h"
+#include "core/error.h"
 
 namespace foveal::cuda {
 namespace {
@@ -38,6 +40,11 @@ std::vector<View> Step::reads() const { return views_of(*this, false); }
 
 std::vector<View> Step::writes() const { return views_of(*this, true); }
 
+const Choice& choice_of(const Step& step) {
+  if (!step.choice) fail<Error>("step \"{}\" has no choice to make", step.name);
+  return *step.choice;
+}
+
 std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
                             std::shared_ptr<const CudnnPlan> cudnn) {
   const Step blank{.name = step.name, .ops = step.ops, .variant = candidate.name};
@@ -53,18 +60,18 @@ std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
   return steps;
 }
 
-void choose_first(Plan& plan) {
+void settle(Plan& plan, const std::function<std::vector<Step>(const Step&)>& answer) {
   std::vector<Step> settled;
-  for (Step& step : plan.steps) {
-    if (!step.choice) {
-      settled.push_back(std::move(step));
-      continue;
-    }
-    for (Step& part : steps_for(step, step.choice->candidates.front(), nullptr)) {
-      settled.push_back(std::move(part));
-    }
+  for (const Step& step : plan.steps) {
+    std::ranges::move(step.choice ? answer(step) : std::vector{step}, std::back_inserter(settled));
   }
   plan.steps = std::move(settled);
+}
+
+void choose_first(Plan& plan) {
+  settle(plan, [](const Step& step) {
+    return steps_for(step, choice_of(step).candidates.front(), nullptr);
+  });
 }
 
 PlanReport describe(const Plan& plan) {

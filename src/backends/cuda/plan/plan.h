@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -26,6 +27,14 @@ struct HostCall {
   std::vector<std::optional<View>> outputs;
 };
 
+/// When a kernel lets those after it start. Sooner hides their launch and the loading of their
+/// weights, but their blocks then crowd onto whichever multiprocessors have room first.
+enum class Handover : std::uint8_t {
+  at_start,
+  at_end,  ///< Once its blocks have ended, but before its writes are flushed.
+  plain,
+};
+
 /// One launch. Exactly one of `kernel`, `cudnn`, `host` and, until it is tuned, `choice` is set.
 struct Step {
   std::string name;
@@ -38,7 +47,12 @@ struct Step {
   std::optional<CudnnCall> cudnn;
   std::optional<HostCall> host;
   std::optional<Choice> choice;
+  /// The choices that `choice` joins in one kernel, in case they are faster one after the other.
+  std::vector<Step> apart;
 
+  /// It is one of foveal's own operators, which may take its input for pointers.
+  bool is_native = false;
+  Handover handover = Handover::at_start;
   /// The earlier steps that it must wait for, none implied by another.
   std::vector<int> after;
   std::shared_ptr<const Function> function;
@@ -65,17 +79,24 @@ struct Plan {
   bool tuned = false;
 };
 
-/// Lowers a specialised graph to steps, with its choices still open. Touches no GPU.
-Plan lower(const std::shared_ptr<const Graph>& graph, Toolbox& tools, bool specialised);
+/// Rewrites a specialised graph for its sizes, and lowers it to steps with their choices still
+/// open. Touches no GPU.
+Plan lower(Graph graph, Toolbox& tools, bool specialised);
 
+const Choice& choice_of(const Step& step);
 /// The steps that stand for a choice's candidate. `cudnn` is its plan, if it uses one.
 std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
                             std::shared_ptr<const CudnnPlan> cudnn);
 
+/// Replaces each choice by the steps that `answer` gives for it.
+void settle(Plan& plan, const std::function<std::vector<Step>(const Step&)>& answer);
 /// Settles each choice on its first candidate.
 void choose_first(Plan& plan);
 /// Settles each choice on the fastest candidate, from the tuning store or by timing them.
 void tune(Plan& plan, const std::shared_ptr<Toolbox>& tools);
+
+/// Sets each loaded step's handover, from the tuning store or by timing it with its first reader.
+void tune_handovers(Plan& plan, const std::shared_ptr<Toolbox>& tools);
 
 /// Finds each step's dependencies, and places the arena's buffers so that no two that can be live
 /// together, on any branch, overlap.

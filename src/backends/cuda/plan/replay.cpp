@@ -56,7 +56,7 @@ Handle<CUgraphExec> Replay::capture(std::size_t begin, std::size_t end) {
       for (const int other : binding_.serial ? previous : steps_[index].after) {
         if (other < static_cast<int>(begin)) continue;
         nodes.insert(nodes.end(), last_nodes[other].begin(), last_nodes[other].end());
-        early &= steps_[other].kernel.has_value();
+        early &= steps_[other].kernel && steps_[other].handover != Handover::plain;
       }
       FOVEAL_CU(cuStreamUpdateCaptureDependencies, stream.get(), nodes.data(), nullptr,
                 nodes.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
@@ -98,7 +98,8 @@ Handle<CUgraphExec> Replay::capture(std::size_t begin, std::size_t end) {
 void Replay::launch_step(const Step& step, CUstream stream, bool early) {
   if (step.kernel) {
     queue_.launch(*step.kernel, *step.function,
-                  {stream, binding_.arena, binding_.table, step.number, early});
+                  {stream, binding_.arena, binding_.table, step.number, early,
+                   step.handover == Handover::at_start});
   } else if (step.cudnn) {
     step.cudnn->plan->launch(*cudnn_, *step.cudnn->problem, binding_.arena,
                              address_in(step.cudnn->workspace, binding_.arena), stream);
@@ -140,7 +141,8 @@ void Replay::launch() {
       continue;
     }
     for (std::size_t index = segment.begin; index < segment.end; ++index) {
-      launch_step(steps_[index], queue_.stream(), index > segment.begin);
+      launch_step(steps_[index], queue_.stream(),
+                  index > segment.begin && steps_[index - 1].handover != Handover::plain);
     }
   }
 }

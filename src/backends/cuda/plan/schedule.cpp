@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 
 #include "backends/cuda/plan/plan.h"
@@ -8,9 +9,9 @@ namespace foveal::cuda {
 namespace {
 
 constexpr std::int64_t kAlignment = 256;
-/// A step that writes this much fills the GPU alone. Running others beside it would gain little,
-/// and would keep all their buffers live together.
-constexpr std::size_t kLargeStepBytes = std::size_t{20} << 20;
+/// Up to this size, an arena grows to let branches run side by side. Past it, steps are large
+/// enough to fill the GPU, and branches overlap only where that takes no more memory.
+constexpr std::size_t kSmallArenaBytes = std::size_t{64} << 20;
 
 class StepSet {
  public:
@@ -66,11 +67,9 @@ std::vector<Lifetime> find_accesses(const Plan& plan) {
   return lifetimes;
 }
 
-/// Sets Step::after, and returns the steps that are sure to be complete before each one. The tail
-/// counts as a last step.
-std::vector<StepSet> order_steps(Plan& plan, const std::vector<Lifetime>& lifetimes, bool overlap) {
-  const auto count = static_cast<int>(plan.steps.size());
-  std::vector<StepSet> needs(count + 1, StepSet(count));
+/// For each step, the earlier ones that it shares data with. The tail counts as a last step.
+std::vector<StepSet> find_needs(const Plan& plan, const std::vector<Lifetime>& lifetimes) {
+  std::vector<StepSet> needs(plan.steps.size() + 1, StepSet(plan.steps.size()));
   for (const Lifetime& lifetime : lifetimes) {
     for (const Access& late : lifetime.accesses) {
       for (const Access& early : lifetime.accesses) {
@@ -81,19 +80,21 @@ std::vector<StepSet> order_steps(Plan& plan, const std::vector<Lifetime>& lifeti
       }
     }
   }
+  return needs;
+}
 
-  std::vector<bool> is_barrier(count + 1, true);
-  for (int step = 0; step < count && overlap; ++step) {
-    is_barrier[step] = plan.steps[step].host ||
-                       std::ranges::any_of(plan.steps[step].writes(), [](const View& view) {
-                         return view.count() * size_of(view.dtype) >= kLargeStepBytes;
-                       });
-  }
+/// Sets Step::after, and returns the steps that are sure to be complete before each one.
+std::vector<StepSet> order_steps(Plan& plan, const std::vector<StepSet>& needs, bool overlap) {
+  const auto count = static_cast<int>(plan.steps.size());
+  const auto is_barrier = [&](int step) {
+    return !overlap || step == count || plan.steps[step].host;
+  };
   std::vector<StepSet> before(count + 1, StepSet(count));
   for (int step = 0; step <= count; ++step) {
+    if (step < count) plan.steps[step].after.clear();
     for (int earlier = step - 1; earlier >= 0; --earlier) {
       if (before[step].has(earlier)) continue;
-      if (!needs[step].has(earlier) && !is_barrier[step] && !is_barrier[earlier]) continue;
+      if (!needs[step].has(earlier) && !is_barrier(step) && !is_barrier(earlier)) continue;
       before[step].add(earlier);
       before[step].add_all(before[earlier]);
       if (step < count) plan.steps[step].after.push_back(earlier);
@@ -103,53 +104,118 @@ std::vector<StepSet> order_steps(Plan& plan, const std::vector<Lifetime>& lifeti
 }
 
 struct Block {
-  Buffer* buffer;
+  const Lifetime* lifetime;
   StepSet users;
   /// The steps that are complete before any of its users starts.
   StepSet preceded_by;
 
-  bool can_share_with(const Block& other) const {
+  Buffer& buffer() const { return *lifetime->buffer; }
+  std::size_t end() const { return buffer().offset + buffer().bytes; }
+  /// It comes first in the order of the steps.
+  bool ends_before(const Block& other) const {
+    return lifetime->accesses.back().step < other.lifetime->accesses.front().step;
+  }
+  /// The data's own order keeps the two apart, on every branch.
+  bool is_apart_from(const Block& other) const {
     return preceded_by.includes(other.users) || other.preceded_by.includes(users);
   }
-  std::size_t end() const { return buffer->offset + buffer->bytes; }
 };
 
-}  // namespace
-
-void schedule(Plan& plan, const Optimizations& enabled) {
-  const std::vector<Lifetime> lifetimes = find_accesses(plan);
-  const std::vector<StepSet> before =
-      order_steps(plan, lifetimes, enabled.has(Optimization::overlap));
-
+std::vector<Block> find_blocks(const std::vector<Lifetime>& lifetimes,
+                               const std::vector<StepSet>& before) {
   std::vector<Block> blocks;
-  for (const auto& [buffer, accesses] : lifetimes) {
-    if (buffer->kind != Buffer::Kind::arena) continue;
-    Block block{buffer, StepSet(plan.steps.size()), before[accesses[0].step]};
-    for (const Access& access : accesses) {
+  for (const Lifetime& lifetime : lifetimes) {
+    if (lifetime.buffer->kind != Buffer::Kind::arena) continue;
+    Block block{&lifetime, StepSet(before.size() - 1), before[lifetime.accesses[0].step]};
+    for (const Access& access : lifetime.accesses) {
       block.users.add(access.step);
       block.preceded_by.keep_only(before[access.step]);
     }
     blocks.push_back(std::move(block));
   }
+  return blocks;
+}
 
-  // Largest first, each in the lowest gap that its rivals leave. Memory is shared only between
-  // buffers that the data's own order separates, so reuse never costs an overlap of branches.
-  std::ranges::stable_sort(blocks, std::greater{}, [](const Block& b) { return b.buffer->bytes; });
+/// Puts each block in the lowest gap that its rivals leave, and returns the arena's size. One of
+/// under `small` bytes costs no overlap of branches, if there is room for that within `budget`.
+std::size_t place(const std::vector<Block>& blocks, std::size_t small, std::size_t budget,
+                  bool reuse) {
   std::vector<const Block*> by_offset;
-  plan.arena_bytes = 0;
-  for (Block& block : blocks) {
-    block.buffer->offset = 0;
-    for (const Block* rival : by_offset) {
-      if (rival->buffer->offset >= block.end()) break;
-      if (enabled.has(Optimization::reuse_memory) && block.can_share_with(*rival)) continue;
-      block.buffer->offset = std::max<std::size_t>(
-          block.buffer->offset, round_up(static_cast<std::int64_t>(rival->end()), kAlignment));
+  std::size_t arena_bytes = 0;
+  for (const Block& block : blocks) {
+    std::size_t& offset = block.buffer().offset;
+    const auto find_gap = [&](const auto& can_share) {
+      offset = 0;
+      for (const Block* rival : by_offset) {
+        if (rival->buffer().offset >= block.end()) break;
+        if (reuse && can_share(*rival)) continue;
+        offset = std::max<std::size_t>(
+            offset, round_up(static_cast<std::int64_t>(rival->end()), kAlignment));
+      }
+      return block.end() <= budget;
+    };
+    if (block.buffer().bytes >= small ||
+        !find_gap([&](const Block& rival) { return block.is_apart_from(rival); })) {
+      find_gap(
+          [&](const Block& rival) { return block.ends_before(rival) || rival.ends_before(block); });
     }
-    const auto offset_of = [](const Block* placed) { return placed->buffer->offset; };
-    by_offset.insert(std::ranges::upper_bound(by_offset, block.buffer->offset, {}, offset_of),
-                     &block);
-    plan.arena_bytes = std::max(plan.arena_bytes, block.end());
+    const auto offset_of = [](const Block* placed) { return placed->buffer().offset; };
+    by_offset.insert(std::ranges::upper_bound(by_offset, offset, {}, offset_of), &block);
+    arena_bytes = std::max(arena_bytes, block.end());
   }
+  return arena_bytes;
+}
+
+/// Sorts the blocks into the order that packs them best, and returns the least arena for them. No
+/// one order is best for all networks.
+std::size_t sort_for_packing(std::vector<Block>& blocks, bool reuse) {
+  std::vector<Block> best;
+  std::size_t least = SIZE_MAX;
+  for (const double power : {0.0, 0.5, 1.0, 2.0}) {
+    std::ranges::stable_sort(blocks, std::greater{}, [power](const Block& block) {
+      const std::vector<Access>& accesses = block.lifetime->accesses;
+      return static_cast<double>(block.buffer().bytes) *
+             std::pow(accesses.back().step - accesses.front().step + 1, power);
+    });
+    if (const std::size_t bytes = place(blocks, 0, 0, reuse); bytes < least) {
+      least = bytes;
+      best = blocks;
+    }
+    if (least <= kSmallArenaBytes) break;
+  }
+  blocks = std::move(best);
+  return least;
+}
+
+/// A block's users wait for those of every earlier block in its memory.
+void add_needs_of_reuse(const std::vector<Block>& blocks, std::vector<StepSet>& needs) {
+  for (const Block& late : blocks) {
+    for (const Block& early : blocks) {
+      if (!early.ends_before(late) || early.end() <= late.buffer().offset ||
+          late.end() <= early.buffer().offset)
+        continue;
+      for (const Access& access : late.lifetime->accesses) needs[access.step].add_all(early.users);
+    }
+  }
+}
+
+}  // namespace
+
+void schedule(Plan& plan, const Optimizations& enabled) {
+  const bool overlap = enabled.has(Optimization::overlap);
+  const bool reuse = enabled.has(Optimization::reuse_memory);
+  const std::vector<Lifetime> lifetimes = find_accesses(plan);
+  std::vector<StepSet> needs = find_needs(plan, lifetimes);
+  std::vector<Block> blocks = find_blocks(lifetimes, order_steps(plan, needs, overlap));
+
+  const std::size_t budget = std::max(sort_for_packing(blocks, reuse), kSmallArenaBytes);
+  // It ends, since with no small block the places are those that set the budget.
+  for (std::size_t small = budget;; small /= 2) {
+    plan.arena_bytes = place(blocks, small, budget, reuse);
+    if (plan.arena_bytes <= budget) break;
+  }
+  add_needs_of_reuse(blocks, needs);
+  order_steps(plan, needs, overlap);
 }
 
 }  // namespace foveal::cuda

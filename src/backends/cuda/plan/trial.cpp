@@ -39,6 +39,8 @@ class TestBed {
                   {.stream = queue_.stream(), .arena = binding().arena, .table = table_.get()});
   }
 
+  void clear() { FOVEAL_CU(cuMemsetD8Async, address_of(arena_.get()), 0, bytes_, queue_.stream()); }
+
   void fill(const View& view, float offset) {
     launch(Kernel("backends/cuda/plan/noise.cuh", "fill_with_noise")
                .writes("y", view.permuted(view.order()))
@@ -107,8 +109,10 @@ double time_in_a_chain(Queue& queue, const std::vector<Step>& steps,
 void run_trials(Queue& queue, const View& result, const std::vector<Step>& reference,
                 std::vector<Trial>& trials) {
   TestBed bed(queue, reference, trials);
-  for (const View& view : reference.front().reads()) {
-    if (view.buffer->kind != Buffer::Kind::constant) bed.fill(view, 0);
+  for (const Step& step : reference) {
+    for (const View& view : step.reads()) {
+      if (view.buffer->kind != Buffer::Kind::constant) bed.fill(view, 0);
+    }
   }
   Replay(queue, reference, bed.binding()).launch();
   const View expected = bed.allocate(result.shape, result.order());
@@ -151,6 +155,20 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
     }
   }
   queue.wait_for_fault();
+}
+
+std::array<double, 3> time_handovers(Queue& queue, const Step& first, const Step& second) {
+  std::vector<Step> steps{first, second};
+  steps[1].handover = Handover::plain;
+  TestBed bed(queue, steps, {});
+  bed.clear();
+  std::array<double, 3> times{};
+  for (std::size_t index = 0; index < times.size(); ++index) {
+    steps[0].handover = static_cast<Handover>(index);
+    times.at(index) = time_in_a_chain(queue, steps, bed.binding());
+  }
+  queue.wait_for_fault();
+  return times;
 }
 
 }  // namespace foveal::cuda

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -19,5 +20,8 @@ struct Trial {
 /// really run: in a CUDA graph, between other kernels. Inside a Queue::Session.
 void run_trials(Queue& queue, const View& result, const std::vector<Step>& reference,
                 std::vector<Trial>& trials);
+
+/// The milliseconds that two loaded kernels take in a row, for each Handover of the first.
+std::array<double, 3> time_handovers(Queue& queue, const Step& first, const Step& second);
 
 }  // namespace foveal::cuda

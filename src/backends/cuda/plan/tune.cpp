@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <chrono>
 #include <map>
+#include <sstream>
 
 #include "backends/cuda/plan/replay.h"
 #include "backends/cuda/plan/trial.h"
@@ -20,16 +21,14 @@ constexpr double kCudnnHandicapMs = 0.0005;
 struct Question {
   const Step* step = nullptr;
   std::string store_key;
+  /// It is timed even if it has one candidate, to be compared with other questions.
+  bool needs_time = false;
   std::string winner;
+  double milliseconds = 0;
   std::shared_ptr<const CudnnPlan> cudnn;
   std::vector<Step> reference;
   std::vector<Trial> trials;
 };
-
-const Choice& choice_of(const Step& step) {
-  if (!step.choice) fail<Error>("step \"{}\" has no choice to make", step.name);
-  return *step.choice;
-}
 
 /// Null if there is none.
 const Candidate* candidate_named(const Choice& choice, const std::string& name) {
@@ -45,8 +44,8 @@ class Tuner {
 
   void tune(Plan& plan) {
     for (const Step& step : plan.steps) {
-      if (step.choice)
-        questions_.try_emplace(step.choice->key, Question{&step, store_key(*step.choice)});
+      if (step.choice) ask(step, !step.apart.empty());
+      for (const Step& part : step.apart) ask(part, true);
     }
     std::vector<Question*> open;
     open.reserve(questions_.size());
@@ -55,19 +54,7 @@ class Tuner {
     std::erase_if(open, [](const Question* question) { return !question->winner.empty(); });
     if (!open.empty()) answer(open);
 
-    std::vector<Step> settled;
-    for (const Step& step : plan.steps) {
-      if (!step.choice) {
-        settled.push_back(step);
-        continue;
-      }
-      const Question& question = questions_.at(step.choice->key);
-      const Candidate* winner = candidate_named(*step.choice, question.winner);
-      if (winner == nullptr)
-        fail<Error>("step \"{}\" has no kernel {}", step.name, question.winner);
-      std::ranges::move(steps_for(step, *winner, question.cudnn), std::back_inserter(settled));
-    }
-    plan.steps = std::move(settled);
+    settle(plan, [this](const Step& step) { return fastest_steps(step); });
     plan.tuned = true;
     // While the trials still hold the winners' code and weights.
     std::vector<Step*> steps;
@@ -77,6 +64,27 @@ class Tuner {
   }
 
  private:
+  void ask(const Step& step, bool needs_time) {
+    const Choice& choice = choice_of(step);
+    questions_.try_emplace(choice.key, Question{&step, store_key(choice)})
+        .first->second.needs_time |= needs_time;
+  }
+
+  std::vector<Step> fastest_steps(const Step& step) const {
+    const Question& question = questions_.at(choice_of(step).key);
+    double apart = 0;
+    for (const Step& part : step.apart) apart += questions_.at(choice_of(part).key).milliseconds;
+    if (!step.apart.empty() && apart < question.milliseconds) {
+      std::vector<Step> steps;
+      for (const Step& part : step.apart)
+        std::ranges::move(fastest_steps(part), std::back_inserter(steps));
+      return steps;
+    }
+    const Candidate* winner = candidate_named(choice_of(step), question.winner);
+    if (winner == nullptr) fail<Error>("step \"{}\" has no kernel {}", step.name, question.winner);
+    return steps_for(step, *winner, question.cudnn);
+  }
+
   std::size_t workspace_limit() const {
     return tools_->options().workspace_limit.value_or(std::size_t{256} << 20);
   }
@@ -84,23 +92,27 @@ class Tuner {
   std::string store_key(const Choice& choice) const {
     std::string text = fmt::format("{} {} {}", choice.key, thorough_, workspace_limit());
     for (const Candidate& candidate : choice.candidates) text += candidate.name;
-    return "choice-" + content_hash(text);
+    return "winner-" + content_hash(text);
   }
 
-  /// A stored answer is the winner's name and, after a newline, its cuDNN plan.
+  /// A stored answer is a line with the winner's time and name, and then its cuDNN plan.
   void recall(Question& question) const {
     const Choice& choice = choice_of(*question.step);
-    if (choice.candidates.size() == 1) question.winner = choice.candidates[0].name;
+    if (choice.candidates.size() == 1 && !question.needs_time)
+      question.winner = choice.candidates[0].name;
     const std::optional<std::string> stored = tools_->store().find(question.store_key);
     if (!stored) return;
-    const std::string name = stored->substr(0, stored->find('\n'));
+    std::istringstream text(*stored);
+    text.imbue(std::locale::classic());
+    std::string name;
+    if (!std::getline(text >> question.milliseconds >> std::ws, name)) return;
     const Candidate* candidate = candidate_named(choice, name);
     if (candidate == nullptr) return;
     try {
       if (candidate->cudnn) {
         question.cudnn =
-            restore_cudnn_plan(tools_->gpu(), *candidate->cudnn, stored->substr(name.size() + 1),
-                               !tools_->options().frozen);
+            restore_cudnn_plan(tools_->gpu(), *candidate->cudnn,
+                               stored->substr(stored->find('\n') + 1), !tools_->options().frozen);
       }
       question.winner = name;
     } catch (const DeviceError& error) {
@@ -161,17 +173,18 @@ class Tuner {
     load_steps(candidates, *tools_, true, true);
 
     log(LogLevel::debug, "{} candidates are ready after {:.1f} s", candidates.size(), seconds());
+    const std::shared_ptr<void> turn = tools_->store().take_turn_to_time();
     Queue queue(tools_);
     const Queue::Session session(queue);
     std::size_t done = 0;
     for (Question* question : open) {
-      with_context(question->step->name, [&] { settle(queue, *question); });
+      with_context(question->step->name, [&] { time(queue, *question); });
       if (const auto& progress = tools_->options().progress)
         progress("timing", ++done, open.size());
     }
   }
 
-  void settle(Queue& queue, Question& question) const {
+  void time(Queue& queue, Question& question) const {
     const Choice& choice = choice_of(*question.step);
     log(LogLevel::debug, "{}: {}", question.step->name, choice.key);
     run_trials(queue, choice.result, question.reference, question.trials);
@@ -183,8 +196,10 @@ class Tuner {
     const Step& first = (best.milliseconds ? best.steps : question.reference).front();
     question.winner = first.variant;
     question.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
+    question.milliseconds = cost(best);
     tools_->store().put(question.store_key,
-                        question.winner + "\n" + (question.cudnn ? question.cudnn->save() : ""));
+                        fmt::format("{} {}\n{}", question.milliseconds, question.winner,
+                                    question.cudnn ? question.cudnn->save() : ""));
   }
 
   std::shared_ptr<Toolbox> tools_;
@@ -196,6 +211,7 @@ class Tuner {
 
 void tune(Plan& plan, const std::shared_ptr<Toolbox>& tools) {
   Tuner(tools).tune(plan);
+  tune_handovers(plan, tools);
   // The losers' weights and the test beds.
   tools->memory().trim();
 }

@@ -22,11 +22,6 @@ void infer(const Node& /*node*/, std::span<const Value* const> inputs, std::span
   outputs[0].shape = shape;
 }
 
-void refuse(const Node& node, std::span<const Tensor* const> /*inputs*/,
-            std::span<const Tensor> /*outputs*/) {
-  fail<Unsupported>("{} runs only on a GPU; use --disable fuse-layers", node.label());
-}
-
 void lower(Lowering& op) {
   const View x = op.input(0);
   Order order = x.order();
@@ -43,7 +38,7 @@ void lower(Lowering& op) {
                 .cover(y.count()));
 }
 
-const RegisterNativeOp kNative({"Expectation", infer, refuse});
+const RegisterNativeOp kNative({"Expectation", infer, refuse_on_host, true});
 const RegisterOperators kOperators{{"foveal.Expectation", {}, lower}};
 
 }  // namespace

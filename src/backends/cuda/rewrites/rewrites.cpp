@@ -1,5 +1,6 @@
 #include "backends/cuda/rewrites/rewrites.h"
 
+#include "core/error.h"
 #include "core/optimizations.h"
 #include "graph/passes/passes.h"
 
@@ -9,9 +10,10 @@ void rewrite_for_gpu(Graph& graph, const Options& options) {
   // Layers that were asked for by name must keep their names.
   if (!options.keep_fp32.empty()) return;
   const Optimizations enabled(options.disable);
+  const bool half = options.precision.value_or(Precision::fp16) == Precision::fp16;
   if (enabled.has(Optimization::fuse_layers)) {
     // Before merging, which the dense convolutions can then take part in.
-    if (options.precision.value_or(Precision::fp16) == Precision::fp16) join_separable_convs(graph);
+    if (half) join_separable_convs(graph);
     fuse_expectations(graph);
     remove_dead_nodes(graph);
   }
@@ -19,6 +21,23 @@ void rewrite_for_gpu(Graph& graph, const Options& options) {
     merge_sibling_convs(graph);
     remove_dead_nodes(graph);
   }
+  if (half && enabled.has(Optimization::exact_scales)) {
+    keep_pixels_exact(graph);
+    keep_quantised_weights_exact(graph);
+  }
+}
+
+void rewrite_for_shapes(Graph& graph, const Options& options, const Target& target) {
+  if (!options.keep_fp32.empty()) return;
+  if (target.optimizations.has(Optimization::skip_concat)) distribute_over_concats(graph);
+  if (target.optimizations.has(Optimization::own_conv)) {
+    widen_pointwise_convs(graph, choose_storage(graph, options), target);
+  }
+}
+
+void refuse_on_host(const Node& node, std::span<const Tensor* const> /*inputs*/,
+                    std::span<const Tensor> /*outputs*/) {
+  fail<Unsupported>("{} runs only on a GPU; use --disable all", node.label());
 }
 
 }  // namespace foveal::cuda

@@ -123,7 +123,8 @@ void Queue::launch(const Kernel& kernel, std::uint32_t step) {
 }
 
 void Queue::launch(const Kernel& kernel, const Function& function, const LaunchSite& site) {
-  words_ = {address_of(site.table), address_of(fault_word_.get()), site.step};
+  words_ = {address_of(site.table), address_of(fault_word_.get()),
+            site.step | std::uint64_t{site.releases_early} << 32};
   for (const Kernel::Operand& operand : kernel.operands()) {
     const View& view = operand.view;
     words_.push_back(view.buffer->kind == Buffer::Kind::external

@@ -20,6 +20,8 @@ struct LaunchSite {
   std::uint32_t step = 0;
   /// The kernel may start before those that it follows have ended; await_inputs() then waits.
   bool early = false;
+  /// Kernels that follow it may start while it runs.
+  bool releases_early = true;
 };
 
 /// The first element of a view that is not external. A constant must be resident.

@@ -1,4 +1,4 @@
-#include "engine/row_tracker.h"
+#include "graph/row_tracker.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,6 +7,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/native_op.h"
 
 namespace foveal {
 namespace {
@@ -116,6 +117,10 @@ int RowTracker::result_axis(const Node& node, ValueId source, Place at) const {
   }
   if (node.is("GridSample") || node.op.starts_with("EfficientNMS")) {
     return axis_if(at.axis == 0 && all_fit(same_axis), 0);
+  }
+  if (const NativeOp* native = find_native_op(node); native != nullptr && native->per_image) {
+    const auto in_order = [this](ValueId id) { return !has_rows(id) || leads(id); };
+    return axis_if(std::ranges::all_of(node.inputs, in_order), 0);
   }
   if (among(node, " Gemm MatMul MatMulInteger ")) return of_product(node, source, at);
   if (node.is("Einsum")) return of_einsum(node, source, at);

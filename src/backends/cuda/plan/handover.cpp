@@ -1,0 +1,65 @@
+#include <algorithm>
+
+#include "backends/cuda/plan/trial.h"
+#include "core/hash.h"
+#include "core/log.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// Timing two kernels alone misses some of what an early start hides in a longer chain.
+constexpr double kLeastGainMs = 0.0002;
+
+/// Null if no later step reads what this one writes.
+const Step* first_reader(const std::vector<Step>& steps, std::size_t writer) {
+  const std::vector<View> written = steps[writer].writes();
+  for (std::size_t index = writer + 1; index < steps.size(); ++index) {
+    for (const View& view : steps[index].reads()) {
+      const auto overlaps = [&](const View& other) { return view.may_overlap(other); };
+      if (std::ranges::any_of(written, overlaps)) return &steps[index];
+    }
+  }
+  return nullptr;
+}
+
+/// A digit for each step.
+std::string time_all(const std::vector<Step>& steps, const std::shared_ptr<Toolbox>& tools) {
+  const std::shared_ptr<void> turn = tools->store().take_turn_to_time();
+  Queue queue(tools);
+  const Queue::Session session(queue);
+  const auto can_run_alone = [](const Step* step) {
+    return step != nullptr && step->kernel && !step->is_native;
+  };
+  std::string digits(steps.size(), '0');
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const Step* reader = first_reader(steps, index);
+    if (!can_run_alone(&steps[index]) || !can_run_alone(reader)) continue;
+    std::array<double, 3> times = time_handovers(queue, steps[index], *reader);
+    log(LogLevel::debug, "{} hands over in {::.4f} ms", steps[index].name, times);
+    times[0] -= kLeastGainMs;
+    digits[index] = static_cast<char>('0' + (std::ranges::min_element(times) - times.begin()));
+  }
+  return digits;
+}
+
+}  // namespace
+
+void tune_handovers(Plan& plan, const std::shared_ptr<Toolbox>& tools) {
+  const Target& target = tools->target();
+  if (target.sm < 90 || !target.optimizations.has(Optimization::early_launch)) return;
+  std::string kernels;
+  for (const Step& step : plan.steps) kernels += step.function ? step.function->store_key : "-";
+  const std::string key = "handovers-" + content_hash(kernels);
+  std::optional<std::string> digits = tools->store().find(key);
+  if (!digits || digits->size() != plan.steps.size() ||
+      digits->find_first_not_of("012") != std::string::npos) {
+    if (tools->options().frozen) return;
+    digits = time_all(plan.steps, tools);
+    tools->store().put(key, *digits);
+  }
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    plan.steps[index].handover = static_cast<Handover>((*digits)[index] - '0');
+  }
+}
+
+}  // namespace foveal::cuda

@@ -1,0 +1,222 @@
+// foveal.Pointwise(x, weights, bias, addend, more...) is a 1x1 convolution of x and the further
+// inputs, as if they were concatenated. The addend, if any, is upsampled to the result and added.
+
+#include <algorithm>
+
+#include "backends/cuda/conv/convolution.h"
+#include "backends/cuda/ops/resize.h"
+#include "backends/cuda/plan/placement.h"
+#include "backends/cuda/rewrites/layer.h"
+#include "backends/cuda/rewrites/rewrites.h"
+#include "backends/cuda/rewrites/splicer.h"
+#include "core/convert.h"
+#include "core/shape.h"
+#include "graph/native_op.h"
+
+namespace foveal::cuda {
+namespace {
+
+constexpr std::size_t kAddend = 3;
+/// A part with fewer channels fills only some of each 128-byte line of a Concat's result.
+constexpr std::int64_t kLineChannels = 64;
+/// Past this, cuDNN's lead on a wide input is worth more.
+constexpr std::int64_t kMostChannels = 256;
+/// For each multiprocessor. A smaller Concat stays in L2, where part lines cost nothing.
+constexpr std::int64_t kLeastElements = 32 << 10;
+
+void infer_pointwise(const Node& /*node*/, std::span<const Value* const> inputs,
+                     std::span<Value> outputs) {
+  Shape shape = shape_of(*inputs[0]);
+  shape[1] = shape_of(*inputs[1])[0];
+  outputs[0].dtype = inputs[0]->dtype;
+  outputs[0].shape = shape;
+}
+
+void lower_pointwise(Lowering& op) {
+  const Tensor& weights = op.host_input(1);
+  Convolution conv{
+      .x = op.input(0),
+      .weights = Weights{weights, "", [weights] { return convert(weights, DType::f32); }},
+      .bias = op.host_input(2),
+      .window = {1, 1},
+      .strides = {1, 1},
+      .dilations = {1, 1},
+      .pads_before = {0, 0},
+      .pads_after = {0, 0}};
+  for (std::size_t index = kAddend + 1; index < op.node().inputs.size(); ++index) {
+    conv.more_inputs.push_back(op.input(index));
+  }
+  const int sum = conv.epilogue.add_anchor();
+  if (op.has_input(kAddend)) {
+    const int addend = conv.epilogue.add_operand(op.input(kAddend));
+    conv.epilogue.terms[addend].repeated = true;
+    conv.epilogue.add_call("Add", {sum, addend}, DType::f32);
+  }
+  if (op.epilogue() != nullptr) {
+    Expression rest = *op.epilogue();
+    rest.map_views([&](const View& view) { return view.broadcast_to(op.output_shape(0)); });
+    conv.epilogue.then(rest);
+  }
+  conv.y = op.output(0, channels_last(4));
+  run_convolution(op, std::move(conv));
+}
+
+const RegisterNativeOp kPointwise({"Pointwise", infer_pointwise, refuse_on_host, true});
+const RegisterOperators kPointwiseOperator{{"foveal.Pointwise", {}, lower_pointwise, "", true}};
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, const Storage& storage, const Target& target)
+      : graph_(graph), storage_(storage), target_(target), splicer_(graph) {}
+
+  void run() {
+    for (Node& node : graph_.nodes) {
+      if (node.is("Concat")) spare_concat(node);
+      if (node.is("Add")) spare_addition(node);
+    }
+    splicer_.finish();
+  }
+
+ private:
+  std::int64_t channels_of(ValueId id) const { return shape_of(graph_[id])[1]; }
+
+  /// Only one that foveal's own fp16 kernels will run.
+  std::optional<Layer> pointwise_layer(int index) const {
+    if (index < 0 || storage_.precisions[index] != Precision::fp16) return std::nullopt;
+    const Node& node = graph_.nodes[index];
+    std::optional<Layer> layer = layer_of(graph_, node);
+    if (!layer || !is_pointwise(*layer, node) || !has_lowering(node)) return std::nullopt;
+    const Value& x = graph_[node.inputs[0]];
+    const bool fits = x.is_static() && element_count(shape_of(x)) > 0 &&
+                      channels_of(node.inputs[0]) == layer->shape[1];
+    return fits ? layer : std::nullopt;
+  }
+
+  /// The smaller image that was upsampled to make `id`, for its only reader. Else kNoValue.
+  ValueId before_upsampling(ValueId id) const {
+    const Node* resize = splicer_.producer(id);
+    if (resize == nullptr || splicer_.uses().only_consumer(id) < 0 ||
+        !only_repeats(graph_, *resize) || !target_.optimizations.has(Optimization::fuse_upsample)) {
+      return kNoValue;
+    }
+    const Shape& small = shape_of(graph_[resize->inputs[0]]);
+    const Shape& large = shape_of(graph_[id]);
+    return small.size() == 4 && small[0] == large[0] && small[1] == large[1] ? resize->inputs[0]
+                                                                             : kNoValue;
+  }
+
+  bool are_better_apart(const std::vector<ValueId>& parts) const {
+    std::int64_t channels = 0;
+    std::int64_t elements = 0;
+    bool narrow = false;
+    for (const ValueId id : parts) {
+      if (channels_of(id) % 8 != 0 || channels_of(id) == 0) return false;
+      channels += channels_of(id);
+      elements += element_count(shape_of(graph_[id]));
+      narrow |= channels_of(id) < kLineChannels;
+    }
+    return narrow && channels % 16 == 0 && channels <= kMostChannels &&
+           elements >= kLeastElements * target_.multiprocessors &&
+           target_.optimizations.has(Optimization::skip_concat);
+  }
+
+  Node pointwise_for(const Node& conv, const Layer& layer, const Tensor& weights,
+                     const std::vector<ValueId>& parts, ValueId addend) {
+    Node node{.op = "Pointwise",
+              .domain = std::string(kNativeDomain),
+              .opset = 1,
+              .name = conv.name,
+              .inputs = {parts[0], graph_.add_constant(conv.name + "/weights", weights),
+                         graph_.add_constant(conv.name + "/bias", make_tensor(layer.bias)), addend},
+              .outputs = conv.outputs};
+    node.inputs.insert(node.inputs.end(), parts.begin() + 1, parts.end());
+    return node;
+  }
+
+  /// The weights of input channels `begin` to `end`, and those of the others.
+  static std::pair<Tensor, Tensor> divide(const Layer& layer, std::int64_t begin,
+                                          std::int64_t end) {
+    std::vector<float> inside;
+    std::vector<float> outside;
+    const std::vector<float> all = to_vector<float>(layer.weights);
+    for (std::int64_t item = 0; item < std::ssize(all); ++item) {
+      const std::int64_t channel = item % layer.shape[1];
+      (channel >= begin && channel < end ? inside : outside).push_back(all[item]);
+    }
+    const auto as_weights = [&](const std::vector<float>& numbers) {
+      const Shape shape{layer.outputs(), std::ssize(numbers) / layer.outputs(), 1, 1};
+      return convert(make_tensor(numbers, shape), layer.dtype);
+    };
+    return {as_weights(inside), as_weights(outside)};
+  }
+
+  void spare_concat(const Node& concat) {
+    const ValueId whole = concat.outputs[0];
+    const std::vector<int>& readers = splicer_.uses().consumers(whole);
+    const auto is_plain = [&](int index) { return pointwise_layer(index).has_value(); };
+    if (splicer_.uses().is_output(whole) || readers.empty() || concat.inputs.size() < 2 ||
+        !std::ranges::all_of(readers, is_plain) || normalize_axis(concat.get_int("axis"), 4) != 1) {
+      return;
+    }
+    std::vector<ValueId> parts;
+    ValueId small = kNoValue;
+    std::int64_t begin = 0;
+    for (const ValueId id : concat.inputs) {
+      if (small == kNoValue) {
+        small = before_upsampling(id);
+        if (small != kNoValue) continue;
+        begin += channels_of(id);
+      }
+      parts.push_back(id);
+    }
+    if (parts.size() > 1 && !are_better_apart(parts)) {
+      if (small == kNoValue) return;
+      parts = {splicer_.add(concat_for(concat, parts, 1))};
+    }
+
+    for (const int index : readers) {
+      Node& conv = graph_.nodes[index];
+      const std::optional<Layer> layer = pointwise_layer(index);
+      if (!layer) continue;
+      if (small == kNoValue) {
+        conv = pointwise_for(conv, *layer, layer->weights, parts, kNoValue);
+        continue;
+      }
+      const auto [of_small, of_parts] = divide(*layer, begin, begin + channels_of(small));
+      Node early = conv;
+      early.inputs = {small, graph_.add_constant(conv.name + "/weights", of_small)};
+      conv = pointwise_for(conv, *layer, of_parts, parts, splicer_.add(std::move(early)));
+    }
+  }
+
+  void spare_addition(Node& add) {
+    for (const int side : {0, 1}) {
+      const ValueId lateral = add.inputs[side];
+      const ValueId top = add.inputs[1 - side];
+      const int index = splicer_.uses().producer(lateral);
+      const std::optional<Layer> layer = pointwise_layer(index);
+      if (!layer || splicer_.uses().only_consumer(lateral) < 0 ||
+          graph_[lateral].shape != graph_[top].shape)
+        continue;
+      const ValueId small = before_upsampling(top);
+      if (small == kNoValue) continue;
+      Node conv = graph_.nodes[index];
+      conv.outputs = add.outputs;
+      add = pointwise_for(conv, *layer, layer->weights, {conv.inputs[0]}, small);
+      return;
+    }
+  }
+
+  Graph& graph_;
+  const Storage& storage_;
+  const Target& target_;
+  Splicer splicer_;
+};
+
+}  // namespace
+
+void widen_pointwise_convs(Graph& graph, const Storage& storage, const Target& target) {
+  Rewriter(graph, storage, target).run();
+}
+
+}  // namespace foveal::cuda
