@@ -160,7 +160,11 @@ std::shared_ptr<void> TuningCache::lock_file(const std::string& name,
   const fs::path path = folder_ / (name + ".lock");
   const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor < 0) return nullptr;
-  std::shared_ptr<void> held(nullptr, [descriptor](void*) { ::close(descriptor); });
+  std::shared_ptr<void> held(nullptr, [descriptor](void*) {
+    // A child that was forked meanwhile shares the descriptor, and would keep the lock.
+    ::flock(descriptor, LOCK_UN);
+    ::close(descriptor);
+  });
   const auto busy = [&] {
     return ::flock(descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   };

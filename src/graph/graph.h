@@ -58,6 +58,7 @@ struct Node {
 
   /// Is this ONNX's own operator `name`?
   bool is(std::string_view name) const { return domain.empty() && op == name; }
+  bool is_native(std::string_view name) const { return domain == kNativeDomain && op == name; }
   /// kNoValue past the end.
   ValueId input(std::size_t index) const {
     return index < inputs.size() ? inputs[index] : kNoValue;

@@ -156,13 +156,7 @@ def on_gpu(path, device, precision):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("name", CORPUS)
-def test_corpus_model(name, precision, cuda, corpus, request):
-    if (name, precision) == ("detect/yolo26n_e2e_int8", "fp16"):
-        request.applymarker(
-            pytest.mark.xfail(
-                reason="one score is off by 0.021; see docs/verify.md", raises=AssertionError
-            )
-        )
+def test_corpus_model(name, precision, cuda, corpus):
     photos, size, scaling, decode = CORPUS[name]
     path = corpus / "models" / f"{name}.onnx"
     model = dequantised(onnx.load(path))

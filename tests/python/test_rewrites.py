@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from agreement import assert_agrees, reference
-from layers import PADDED, conv, noise, op, plan_of, save
+from layers import PADDED, conv, given, noise, op, plan_of, save
 from onnx import helper
 
 import foveal
@@ -120,6 +120,17 @@ def test_quantised_weights_are_not_rounded_again(tmp_path, cuda, capfd, scales, 
     assert error_of(path, cuda, feeds, effort=effort) < 2e-3
     assert error_of(path, cuda, feeds, effort="quick", disable=["exact-scales"]) > 5e-2
     assert "warning" not in capfd.readouterr().err
+
+
+@pytest.mark.emulated
+def test_faint_filters_and_large_scales_survive(tmp_path, cuda):
+    weights = np.float32([[3, -3, 3], [1e-4, 2e-4, -3e-4]]).reshape(2, 3, 1, 1)
+    scales = np.random.default_rng(0).uniform(1e5, 2e5, (1, 1, 5, 7)).astype(np.float32)
+    layers = [(helper.make_node("Conv", ["x", "w"], ["a"]), {"w": weights})]
+    layers += [given("Mul", "a", "b", scales), op("Transpose", ["b"], "y", perm=[1, 0, 2, 3])]
+    path, feeds = save(tmp_path, layers, (2, 3, 5, 7)), noise((2, 3, 5, 7))
+    got = foveal.Engine(path, device=cuda, effort="quick").run(feeds)["y"]
+    assert_agrees(list(got), list(reference(path, feeds)["y"]), "fp16")
 
 
 @pytest.mark.emulated

@@ -97,7 +97,7 @@ def bulge(*middle, channels=128):
 
 
 def is_paired(steps):
-    return any(step["ops"].count("Conv") == 2 for step in steps)
+    return any(step["ops"].count("Conv") + step["ops"].count("Gemm") == 2 for step in steps)
 
 
 def spares_resize(steps):
@@ -136,6 +136,18 @@ CASES = {
         is_paired,
         False,
     ),
+    "follower that adds its input": (
+        [
+            op("Flatten", ["x"], "rows", axis=3),
+            (helper.make_node("Gemm", ["rows", "w1"], ["a0"]), {"w1": (10, 32)}),
+            op("Relu", ["a0"], "a"),
+            (helper.make_node("Gemm", ["a", "w2", "a"], ["b"]), {"w2": (32, 32)}),
+            given("Reshape", "b", "y", [2, 16, 6, 32]),
+        ],
+        SMALL,
+        is_paired,
+        False,
+    ),
     "upsampled first": (upsampled(by_concat("up", "fine")), SMALL, spares_resize, True),
     "upsampled between": (upsampled(by_concat("x", "up", "fine")), SMALL, spares_resize, True),
     "upsampled among parts": (
@@ -147,6 +159,12 @@ CASES = {
     "upsampled and added": (upsampled(BY_SUM), SMALL, spares_resize, True),
     "upsampled smoothly": (upsampled(BY_SUM, mode="linear"), SMALL, spares_resize, False),
     "upsampled with a shift": (upsampled(BY_SUM, nearest_mode="ceil"), SMALL, spares_resize, False),
+    "upsampled coordinates": (
+        upsampled([BY_SUM[0], op("Add", ["up", "lateral"], "at"), op("Sin", ["at"], "joined")]),
+        SMALL,
+        spares_resize,
+        False,
+    ),
     "narrow parts": (narrow_parts(), LARGE, reads_parts, True),
     "narrow parts under a window": (narrow_parts(3), LARGE, reads_parts, False),
     "head": (head(), SMALL, scores_early, True),
@@ -194,6 +212,15 @@ def test_splitting_the_batch_saves_memory(tmp_path, cli):
     path = saved(tmp_path, "large tensor", LARGE)
     whole = plan_of(cli, path, "--disable", "split-batch")["activation_bytes"]
     assert plan_of(cli, path)["activation_bytes"] < whole / 2
+
+
+def test_a_constant_with_the_whole_batch_is_not_split(tmp_path, cli):
+    grid = np.zeros((8, 8, 128, 128), np.float32)
+    layers = [*active("x", "a", 248, 16), given("Concat", "a", "all", grid, axis=1)]
+    layers += [*active("all", "b", 8, 256), conv("b", "y", 8, 8, 3)]
+    steps = plan_of(cli, save(tmp_path, layers, (8, 16, 128, 128)))["steps"]
+    assert reads_parts(steps)
+    assert not splits_batch(steps)
 
 
 def fit_to_device(shape, config):

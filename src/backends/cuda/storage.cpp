@@ -13,12 +13,21 @@ bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
   return std::ranges::any_of(names, [&](std::string_view name) { return node.is(name); });
 }
 
-bool convolves(const Node& node) { return node.is("Conv") || node.op == "Pointwise"; }
+bool convolves(const Node& node) { return node.is("Conv") || node.is_native("Pointwise"); }
 
 /// The layers that tensor cores speed up.
 bool multiplies(const Node& node) {
   return convolves(node) ||
          is_any(node, {"ConvTranspose", "DeformConv", "Gemm", "MatMul", "Einsum", "Attention"});
+}
+
+/// Such a scale is what keep_quantised_weights_exact() splits off a convolution, and leaves its
+/// sums about the size that they were.
+bool holds_mantissas(const Graph& graph, ValueId id) {
+  const Tensor* scales = graph.constant(id);
+  const auto is_mantissa = [](double number) { return number >= 1 && number < 2; };
+  return scales != nullptr && scales->shape().size() == 3 && scales->size() == scales->shape()[0] &&
+         std::ranges::all_of(to_vector<double>(*scales), is_mantissa);
 }
 
 /// The standard deviation of a Conv's constant bias, or 0.
@@ -138,18 +147,17 @@ Storage choose_storage(const Graph& graph, const Options& options) {
   std::vector<bool> kept(graph.values.size());
   std::vector<bool> huge(graph.values.size());
   std::vector<bool> sums(graph.values.size());
-  for (const Node& node : graph.nodes) {
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
     // What a kept layer makes stays in fp32 up to and through the next product, or it would only
     // overflow there.
     const bool asked = named(node.name) ||
                        any_value(node.outputs, [&](ValueId id) { return named(graph[id].name); });
     const bool inherited = any_value(node.inputs, [&](ValueId id) { return kept[id]; });
-    const bool exact =
-        asked || inherited || (precision == Precision::fp16 && cancels[storage.precisions.size()]);
+    const bool exact = asked || inherited || (precision == Precision::fp16 && cancels[index]);
     storage.precisions.push_back(exact ? Precision::fp32 : precision);
-    // A constant scale is part of the convolution before it.
     const bool ends_layer = convolves(node) || (node.is("Mul") && sums[node.inputs[0]] &&
-                                                graph.constant(node.inputs[1]) != nullptr);
+                                                holds_mantissas(graph, node.inputs[1]));
 
     const bool lossless = only_moves(node) && !any_value(node.inputs, [&](ValueId id) {
                             return storage.types[id] == DType::f32;

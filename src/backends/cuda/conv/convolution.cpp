@@ -129,6 +129,10 @@ std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const
   const auto takes_halves = [&](const Convolution& conv) {
     return suits_tensor_cores(op, conv) && conv.x.dtype == DType::f16 && has_aligned_pixels(conv.x);
   };
+  const auto reads_leader = [&](const Expression::Term& term) {
+    return term.view.buffer == pair.y.buffer;
+  };
+  if (std::ranges::any_of(follower.epilogue.terms, reads_leader)) return std::nullopt;
   if (!takes_halves(pair) || !takes_halves(follower) || pair.outputs() % 8 != 0 ||
       !follower.is_pointwise() || !follower.more_inputs.empty() || !follower.x.same_as(pair.y)) {
     return std::nullopt;

@@ -246,7 +246,7 @@ std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target&
   const auto [entry, is_new] = known.try_emplace(
       {conv.inputs(), conv.outputs(), conv.window[0], conv.window[1], conv.strides[0],
        conv.strides[1], conv.dilations[0], conv.dilations[1], target.sm, target.multiprocessors,
-       warpgroups ? 1 : 0, conv.epilogue.streamed_operand(1, 8)});
+       warpgroups ? 1 : 0, conv.epilogue.streamed_operand(1, 8), std::ssize(conv.more_inputs)});
   if (is_new) entry->second = search(conv, target, linear, warpgroups);
   std::vector<PatchShape> shapes = entry->second;
   for (PatchShape& shape : shapes) shape.layout = layouts_for(conv, target, linear)[0];

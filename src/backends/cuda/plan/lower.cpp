@@ -130,17 +130,26 @@ class Recorder final : public Lowering {
     Step& step = add_step();
     step.flops = choice.flops;
     step.choice = std::move(choice);
-    if (leader_ == plan_.steps.size() - 1) pair_last_steps();
-    const bool can_lead =
-        plan_.steps.back().apart.empty() && target_.optimizations.has(Optimization::pair_convs);
-    leader_ = can_lead ? plan_.steps.size() : 0;
-    leader_reader_ = uses_.only_consumer(output_id(0));
+    const bool follows =
+        leader_ && leader_->step + 2 == plan_.steps.size() && leader_->reader == group_.anchor;
+    if (follows && pair_last_steps()) {
+      leader_.reset();
+    } else if (target_.optimizations.has(Optimization::pair_convs)) {
+      leader_ = Leader{plan_.steps.size() - 1, uses_.only_consumer(output_id(0))};
+    }
   }
 
   Tensor read(const View& /*view*/) override { throw NeedsData{}; }
   void set_output_shape(std::size_t /*index*/, Shape /*shape*/) override { throw NeedsData{}; }
 
  private:
+  /// A convolution that the next may join.
+  struct Leader {
+    std::size_t step;
+    /// The only node that reads its result, or -1.
+    int reader;
+  };
+
   ValueId input_id(std::size_t index) const {
     if (!has_input(index)) fail("input {} is missing", index);
     return node().inputs[index];
@@ -163,17 +172,17 @@ class Recorder final : public Lowering {
         Step{.name = step_name_, .ops = step_ops_, .is_native = is_native});
   }
 
-  void pair_last_steps() {
-    if (leader_ == 0 || leader_reader_ != group_.anchor) return;
+  bool pair_last_steps() {
     const auto first = plan_.steps.end() - 2;
     std::optional<Choice> pair = pair_convolutions(*this, choice_of(first[0]), choice_of(first[1]));
-    if (!pair) return;
+    if (!pair) return false;
     *first = {.name = first->name,
               .ops = first[0].ops + "+" + first[1].ops,
               .flops = pair->flops,
               .choice = std::move(pair),
               .apart = {first[0], first[1]}};
     plan_.steps.pop_back();
+    return true;
   }
 
   void name_steps() {
@@ -279,9 +288,7 @@ class Recorder final : public Lowering {
   std::optional<Expression> epilogue_;
   std::string step_name_;
   std::string step_ops_;
-  /// The number of steps up to the latest choice, if the next may join it, and its only reader.
-  std::size_t leader_ = 0;
-  int leader_reader_ = -1;
+  std::optional<Leader> leader_;
 };
 
 Plan record_plan(Graph source, Toolbox& tools, const Target& target) {

@@ -124,7 +124,10 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
     const Step& first = trial.steps.front();
     const std::string name =
         first.cudnn ? first.cudnn->plan->name() + " " + first.variant : first.variant;
-    bed.fill(result, std::numeric_limits<float>::quiet_NaN());
+    for (const Step& step : reference) {
+      for (const View& view : step.writes())
+        bed.fill(view, std::numeric_limits<float>::quiet_NaN());
+    }
     double milliseconds = 0;
     try {
       milliseconds = time_in_a_chain(queue, trial.steps, bed.binding());

@@ -74,7 +74,7 @@ class Tuner {
     const Question& question = questions_.at(choice_of(step).key);
     double apart = 0;
     for (const Step& part : step.apart) apart += questions_.at(choice_of(part).key).milliseconds;
-    if (!step.apart.empty() && apart < question.milliseconds) {
+    if (!step.apart.empty() && apart <= question.milliseconds) {
       std::vector<Step> steps;
       for (const Step& part : step.apart)
         std::ranges::move(fastest_steps(part), std::back_inserter(steps));
@@ -152,7 +152,9 @@ class Tuner {
   void answer(const std::vector<Question*>& open) {
     if (tools_->options().frozen) {
       fail<Unsupported>(
-          "the engine is frozen, and layer \"{}\" was not tuned for this GPU and these shapes",
+          "the engine is frozen, and layer \"{}\" was not tuned for this GPU, these shapes and "
+          "this "
+          "version of foveal; `foveal build` tunes it",
           open[0]->step->name);
     }
     const auto seconds = [start = std::chrono::steady_clock::now()] {

@@ -40,7 +40,7 @@ class Distributor {
   /// False if nothing changed, or some Concat that was taken apart is still needed.
   bool run() {
     for (Node& node : graph_.nodes) {
-      if (is_unary(node) || node.op == "Expectation") distribute(node);
+      if (is_unary(node) || node.is_native("Expectation")) distribute(node);
     }
     if (sources_.empty()) return false;
     splicer_.finish();

@@ -12,13 +12,14 @@ namespace {
 
 /// An 8-bit weight less its zero point is at most this.
 constexpr int kMostSteps = 255;
-/// Of a step: a few roundings in fp32.
-constexpr float kSlack = 2e-4F;
+/// Of a weight: a few roundings in fp32.
+constexpr float kSlack = 1e-6F;
 
 /// From 1 to 2 in size. The rest of the number is a power of two, which fp16 multiplies by exactly.
 float mantissa_of(float number) { return std::scalbn(number, -std::ilogb(number)); }
 
-/// The number that all of `weights` are small whole multiples of, or 0.
+/// The number that all of `weights` are small whole multiples of, or 0. Weights that have one by
+/// chance come to no harm.
 float common_step(std::span<const float> weights) {
   float largest = 0;
   for (const float weight : weights) largest = std::max(largest, std::abs(weight));
@@ -26,7 +27,7 @@ float common_step(std::span<const float> weights) {
   for (int steps = 1; steps <= kMostSteps; ++steps) {
     const float step = largest / static_cast<float>(steps);
     const auto is_whole = [step](float weight) {
-      return std::abs(weight / step - std::round(weight / step)) < kSlack;
+      return std::abs(weight - std::round(weight / step) * step) <= kSlack * std::abs(weight);
     };
     if (std::isnormal(step) && std::ranges::all_of(weights, is_whole)) return step;
   }
@@ -78,7 +79,7 @@ void split_off_scales(Editor& editor, Node& node) {
 void keep_pixels_exact(Graph& graph) {
   const Uses uses(graph);
   for (Node& node : graph.nodes) {
-    if (node.domain != kNativeDomain || node.op != "Preprocess") continue;
+    if (!node.is_native("Preprocess")) continue;
     auto op = kernels::Preprocess::from_node(node);
     const float gain = op.gain[0];
     const std::vector<int>& readers = uses.consumers(node.outputs[0]);

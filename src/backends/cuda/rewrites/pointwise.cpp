@@ -10,6 +10,7 @@
 #include "backends/cuda/rewrites/rewrites.h"
 #include "backends/cuda/rewrites/splicer.h"
 #include "core/convert.h"
+#include "core/error.h"
 #include "core/shape.h"
 #include "graph/native_op.h"
 
@@ -27,6 +28,9 @@ constexpr std::int64_t kLeastElements = 32 << 10;
 void infer_pointwise(const Node& /*node*/, std::span<const Value* const> inputs,
                      std::span<Value> outputs) {
   Shape shape = shape_of(*inputs[0]);
+  for (const Value* other : inputs.subspan(kAddend)) {
+    if (other != nullptr && shape_of(*other)[0] != shape[0]) fail("their batches differ");
+  }
   shape[1] = shape_of(*inputs[1])[0];
   outputs[0].dtype = inputs[0]->dtype;
   outputs[0].shape = shape;
@@ -80,12 +84,15 @@ class Rewriter {
  private:
   std::int64_t channels_of(ValueId id) const { return shape_of(graph_[id])[1]; }
 
+  bool is_half(ValueId id) const { return storage_.types[id] == DType::f16; }
+
   /// Only one that foveal's own fp16 kernels will run.
   std::optional<Layer> pointwise_layer(int index) const {
     if (index < 0 || storage_.precisions[index] != Precision::fp16) return std::nullopt;
     const Node& node = graph_.nodes[index];
     std::optional<Layer> layer = layer_of(graph_, node);
-    if (!layer || !is_pointwise(*layer, node) || !has_lowering(node)) return std::nullopt;
+    if (!layer || !is_pointwise(*layer, node) || !has_lowering(node) || !is_half(node.outputs[0]))
+      return std::nullopt;
     const Value& x = graph_[node.inputs[0]];
     const bool fits = x.is_static() && element_count(shape_of(x)) > 0 &&
                       channels_of(node.inputs[0]) == layer->shape[1];
@@ -196,8 +203,9 @@ class Rewriter {
       const int index = splicer_.uses().producer(lateral);
       const std::optional<Layer> layer = pointwise_layer(index);
       if (!layer || splicer_.uses().only_consumer(lateral) < 0 ||
-          graph_[lateral].shape != graph_[top].shape)
+          graph_[lateral].shape != graph_[top].shape || !is_half(top) || !is_half(add.outputs[0])) {
         continue;
+      }
       const ValueId small = before_upsampling(top);
       if (small == kNoValue) continue;
       Node conv = graph_.nodes[index];

@@ -185,6 +185,7 @@ class BatchSplitter {
 
   std::vector<bool> find_separable_groups() {
     std::vector<bool> batched;
+    batched.reserve(graph_.inputs.size());
     for (const ValueId id : graph_.inputs) {
       batched.push_back(!shape_of(graph_[id]).empty() && shape_of(graph_[id])[0] == batch_);
     }

@@ -25,7 +25,8 @@ std::shared_ptr<Function> Toolbox::load(const Kernel& kernel, bool specialised) 
   if (!stored) {
     if (options_.frozen) {
       fail<Unsupported>(
-          "the engine is frozen, and kernel {} was not built for this GPU and these shapes",
+          "the engine is frozen, and kernel {} was not built for this GPU, these shapes and this "
+          "version of foveal; `foveal build` builds it",
           kernel.function());
     }
     function->unsaved_cubin = compile(compilation);
