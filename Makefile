@@ -76,7 +76,8 @@ lint: $(call groups,lint)
 TIDY_FILES ?= $(call sources,*.cpp)
 tidy: $(call groups,build lint)
 	$(call configure,lint)
-	@ls -S $(TIDY_FILES) | xargs -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
+	@$(BIN)/python cmake/tidy_units.py build/lint $(TIDY_FILES) > build/lint/units.txt
+	@xargs -a build/lint/units.txt -d '\n' -n 1 -P $(JOBS) $(BIN)/clang-tidy -p build/lint --quiet
 
 format: $(call groups,lint)
 	@$(BIN)/clang-format -i $(call sources,*.cpp) $(call sources,*.h) $(call sources,*.cuh)
