@@ -34,34 +34,36 @@ def torch_peak_bytes(model: Any) -> int:
     return int(torch.cuda.max_memory_allocated() - before)
 
 
-def measure(args: argparse.Namespace, work: Path, report: Report) -> None:
-    def foveal(*arguments: object, cache: str) -> tuple[float, str]:
-        command = [args.command, *map(str, arguments), "--device", args.device, "--quiet"]
-        # The driver keeps a cache of its own, which would warm a cold build.
-        variables = {"FOVEAL_CACHE_DIR": str(work / cache), "CUDA_CACHE_DISABLE": "1"}
-        start = time.perf_counter()
-        output = subprocess.check_output(command, env=os.environ | variables, text=True)
-        return time.perf_counter() - start, output
+def foveal(
+    args: argparse.Namespace, *words: object, cache: Path | None = None
+) -> tuple[float, str]:
+    """The seconds that the command takes, and what it prints."""
+    command = [args.command, *map(str, words), "--device", args.device, "--quiet"]
+    # The driver keeps a cache of its own, which would warm a cold build.
+    variables = {"FOVEAL_CACHE_DIR": str(cache), "CUDA_CACHE_DISABLE": "1"} if cache else {}
+    start = time.perf_counter()
+    output = subprocess.check_output(command, env=os.environ | variables, text=True)
+    return time.perf_counter() - start, output
 
-    model, metadata = load_ultralytics(args.weights)
-    example = random_images((1, 3, 640, 640))
-    source = export_onnx(model, example, work / "yolov8n.onnx", dynamic_axes={}, metadata=metadata)
-    engine = work / "yolov8n.foveal"
+
+def measure_times(args: argparse.Namespace, source: Path, report: Report) -> None:
+    engine = source.with_suffix(".foveal")
     for what, target in (("cold build", 45), ("build with the cache", 3)):
-        seconds, _ = foveal("build", source, "-o", engine, cache="build")
+        seconds, _ = foveal(args, "build", source, "-o", engine, cache=source.parent / "build")
         report.add(what=what, value=seconds, unit="s", target=target)
     report.add(what="engine file", value=engine.stat().st_size / MIB, unit="MiB")
 
-    starts = [foveal("detect", engine, args.photo, "--frozen", cache="empty") for _ in range(3)]
+    detect = ["detect", engine, args.photo, "--frozen"]
+    starts = [foveal(args, *detect, cache=source.parent / "empty") for _ in range(3)]
     seconds, line = sorted(starts)[1]
     if not json.loads(line)["detections"]:
         sys.exit(f"{args.photo}: nothing was detected")
     report.add(what="process start to exit, one photo", value=seconds, unit="s", target=2)
 
-    if args.device == "cpu":
-        return
+
+def measure_memory(args: argparse.Namespace, source: Path, model: Any, report: Report) -> None:
     flags = ["--batch", BATCH, "--effort", args.memory_effort, "--duration", 0.1, "--json"]
-    result = json.loads(foveal("bench", source, *flags, cache="build")[1])
+    result = json.loads(foveal(args, "bench", source, *flags)[1])
     arena, peer = result["memory"]["activation_bytes"], torch_peak_bytes(model)
     report.add(what=f"activations at batch {BATCH}", value=arena / MIB, unit="MiB")
     report.add(what="PyTorch's peak", value=peer / MIB, unit="MiB")
@@ -72,6 +74,7 @@ def measure(args: argparse.Namespace, work: Path, report: Report) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
+    add("--parts", nargs="+", choices=["times", "memory"], default=["times", "memory"])
     add("--weights", type=Path, default=corpus() / "models/detect/yolov8n_int8.onnx")
     add("--photo", type=Path, default=corpus() / "images/coco/000000000785.jpg")
     add("--command", default=shutil.which("foveal") or "build/release/bin/foveal")
@@ -80,8 +83,14 @@ def main() -> None:
     add("--out", type=Path, default=Path("build/bench"))
     args = parser.parse_args()
     report = Report(args.out / "startup.json")
+    model, metadata = load_ultralytics(args.weights)
     with tempfile.TemporaryDirectory() as work:
-        measure(args, Path(work), report)
+        source, example = Path(work) / "yolov8n.onnx", random_images((1, 3, 640, 640))
+        export_onnx(model, example, source, dynamic_axes={}, metadata=metadata)
+        if "times" in args.parts:
+            measure_times(args, source, report)
+        if "memory" in args.parts and args.device == "cuda":
+            measure_memory(args, source, model, report)
     report.show()
 
 
