@@ -34,7 +34,7 @@ def gaps_to_twins(side: Any, other: Any) -> list[float]:
 
 
 def compare(model: Path, photos: list[Any], arguments: argparse.Namespace) -> Row:
-    def detect(precision: str, **settings: Any) -> list[Any]:
+    def detect(precision: Any, **settings: Any) -> list[Any]:
         options = {"device": arguments.device, "effort": "quick", "disable": arguments.disable}
         detector = foveal.Detector(model, precision=precision, **options, **settings)
         return [detector(photo) for photo in photos]

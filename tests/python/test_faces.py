@@ -140,6 +140,15 @@ def test_images_in_one_batch_do_not_mix(pipeline, photos):
         assert face.vector @ alone.vector > 0.995
 
 
+def test_a_stream_finds_what_a_call_finds(pipeline, found, corpus, tmp_path):
+    files = [corpus / f"images/faces/{name}.jpg" for name in PHOTOS]
+    (tmp_path / "empty.jpg").touch()
+    broken, *items = pipeline.stream([tmp_path / "empty.jpg", *files], decoder="cpu")
+    assert broken.error
+    for item, name in zip(items, PHOTOS, strict=True):
+        np.testing.assert_allclose(rows_of(item.result), rows_of(found[name]), atol=0.5)
+
+
 def test_two_hundred_faces(pipeline, photos, found):
     # With less margin, YuNet itself also sees faces in the seams.
     tiles = []
