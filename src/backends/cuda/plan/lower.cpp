@@ -7,7 +7,6 @@
 #include "backends/cuda/plan/plan.h"
 #include "backends/cuda/rewrites/rewrites.h"
 #include "core/error.h"
-#include "core/log.h"
 #include "core/shape.h"
 
 namespace foveal::cuda {
@@ -319,15 +318,11 @@ Plan lower(Graph graph, Toolbox& tools, bool specialised) {
   std::optional<Graph> split = split_large_batches(graph, tools.options(), target);
   Plan whole = record_plan(std::move(graph), tools, target);
   if (!split) return whole;
-  try {
-    // Parts cost a few percent of the time, so they must save a quarter of the memory.
-    Plan in_parts = record_plan(std::move(*split), tools, target);
-    if (likely_arena_bytes(in_parts, target) <= likely_arena_bytes(whole, target) / 4 * 3)
-      return in_parts;
-  } catch (const Error& error) {
-    log(LogLevel::debug, "the batch is not split: {}", error.what());
-  }
-  return whole;
+  // Parts cost a few percent of the time, so they must save a quarter of the memory.
+  Plan in_parts = record_plan(std::move(*split), tools, target);
+  const bool saves =
+      likely_arena_bytes(in_parts, target) <= likely_arena_bytes(whole, target) / 4 * 3;
+  return saves ? std::move(in_parts) : std::move(whole);
 }
 
 }  // namespace foveal::cuda
