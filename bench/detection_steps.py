@@ -24,7 +24,7 @@ def main() -> None:
     report = Report(options.out / "detection_steps.json")
     # Otherwise a kernel starts early, and its time includes waiting for the one before.
     detector = foveal.Detector(
-        options.model, device="cuda", effort=options.effort, disable=["early_launch"]
+        options.model, device="cuda", effort=options.effort, disable=["early-launch"]
     )
     photo = cv2.imread(str(options.photo))
     if photo is None:
