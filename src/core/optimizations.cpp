@@ -9,9 +9,10 @@ namespace foveal {
 namespace {
 
 constexpr auto kNames = std::to_array<std::string_view>(
-    {"fold-scales", "rebatch", "merge-convs", "fuse-elementwise", "fuse-epilogue", "fuse-layers",
-     "pair-convs", "fuse-upsample", "skip-concat", "concat-in-place", "split-batch", "reuse-memory",
-     "own-conv", "hopper", "cudnn", "cuda-graph", "overlap", "early-launch", "exact-scales"});
+    {"fold-scales", "rebatch",      "merge-convs",   "fuse-elementwise", "fuse-epilogue",
+     "fuse-layers", "pair-convs",   "fuse-upsample", "skip-concat",      "concat-in-place",
+     "split-batch", "reuse-memory", "own-conv",      "hopper",           "cudnn",
+     "cuda-graph",  "overlap",      "early-launch",  "exact-scales",     "exact-weights"});
 
 }  // namespace
 

@@ -31,6 +31,7 @@ enum class Optimization : std::uint8_t {
   overlap,
   early_launch,
   exact_scales,
+  exact_weights,
 };
 
 /// In the order of Optimization.

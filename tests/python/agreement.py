@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import onnxruntime
+from onnx import helper, numpy_helper
 
 # Relative L2 error of a whole output. tf32 has fp16's mantissa, but stores in fp32.
 RELATIVE_ERROR = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 2e-2}
@@ -28,6 +29,28 @@ def reference(model, feeds):
     )
     names = [output.name for output in session.get_outputs()]
     return dict(zip(names, session.run(names, dict(feeds)), strict=True))
+
+
+def dequantised(model):
+    """Takes activations as they are, with a scale of 1, and convolves them as floats."""
+    graph = model.graph
+    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    nodes = []
+    for node in graph.node:
+        if node.op_type == "DynamicQuantizeLinear":
+            nodes.append(helper.make_node("Identity", node.input, node.output[:1]))
+            graph.initializer.append(numpy_helper.from_array(np.float32(1), node.output[1]))
+            continue
+        if node.op_type == "ConvInteger":
+            x, filters, _, zero_point = node.input
+            centred = constants[filters].astype("f") - constants[zero_point].reshape(-1, 1, 1, 1)
+            graph.initializer.append(numpy_helper.from_array(centred, f"{node.output[0]}_filters"))
+            node.op_type = "Conv"
+            node.input[:] = [x, graph.initializer[-1].name]
+        nodes.append(node)
+    result = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
+    graph.CopyFrom(result)
+    return model
 
 
 def assert_agrees(got, want, precision="fp32", name="the result"):

@@ -1,8 +1,9 @@
 """Trained detectors on real photos, with no recipe given."""
 
 import numpy as np
+import onnx
 import pytest
-from agreement import assert_same_detections
+from agreement import assert_same_detections, dequantised
 from coco_map import EXPECTED_MAP50, as_rows, least_map50, map50
 from detector_models import detector
 
@@ -33,17 +34,17 @@ def test_map50(corpus, photos, device, name):
     assert score >= least_map50(name, device)
 
 
-NEAR_TIE = pytest.mark.xfail(
-    reason="NMS keeps the other of two tied boxes; see docs/verify.md", raises=AssertionError
-)
-
-
-@pytest.mark.parametrize("name", [pytest.param("yolox_nano", marks=NEAR_TIE), "yolov5n_fp16"])
-def test_fp16_finds_what_the_cpu_finds(corpus, photos, cuda, name):
-    model, images = corpus / f"models/detect/{name}.onnx", list(photos.values())[:8]
-    results = (detector(model, device, "fp16", conf=0.25)(images) for device in (cuda, "cpu"))
-    for got, want in zip(*results, strict=True):
-        assert_same_detections(got, want, 0.25)
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("name", [*RECIPES, "fastestdet"])
+def test_the_gpu_finds_what_onnx_runtime_finds(corpus, photos, cuda, tmp_path, name, precision):
+    model, images = corpus / f"models/detect/{name}.onnx", list(photos.values())
+    threshold = 0.65 if name == "fastestdet" else 0.25
+    onnx.save(dequantised(onnx.load(model)), tmp_path / "reference.onnx")
+    wanted = detector(tmp_path / "reference.onnx", "cpu", conf=threshold)(images)
+    found = detector(model, cuda, precision, conf=threshold, strict=True)(images)
+    assert sum(len(result.scores) for result in wanted) > 2 * len(images)
+    for got, want in zip(found, wanted, strict=True):
+        assert_same_detections(got, want, threshold)
 
 
 def test_fastestdet(corpus, photos, device):

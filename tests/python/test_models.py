@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from agreement import TWIN_MARGIN, assert_agrees, assert_same_detections, reference
-from onnx import helper, numpy_helper
+from agreement import assert_agrees, assert_same_detections, dequantised, reference
 from operator_cases import Builder, floats, reals, run, weights
 
 import foveal
@@ -109,45 +108,14 @@ CORPUS = {
 }
 
 
-def candidates(decode, outputs):
-    """Every box and class over the threshold."""
+def detections(decode, outputs):
+    """What NMS keeps of every box and class over the threshold."""
     boxes, scores = decode(*(output[0].astype(np.float32) for output in outputs))
     rows, classes = np.nonzero(scores > THRESHOLD)
-    return boxes[rows], scores[rows, classes], classes
-
-
-def assert_detections_have_twins(side, other):
-    """What NMS keeps of one side is among the other's candidates, where it may have lost a tie."""
-    boxes, scores, classes = side
+    boxes, scores = boxes[rows], scores[rows, classes]
     rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
     kept = cv2.dnn.NMSBoxesBatched(rectangles.tolist(), scores.tolist(), classes.tolist(), 0, 0.45)
-    distances = np.abs(boxes[kept, None] - other[0]).sum(axis=2)
-    nearest = np.where(classes[kept, None] == other[2], distances, np.inf).argmin(axis=1)
-    # A detection at the very threshold may have no twin, and must not be paired with a stranger.
-    clear = scores[kept] >= THRESHOLD + TWIN_MARGIN
-    twins = tuple(column[nearest[clear]] for column in other)
-    assert_same_detections(twins, tuple(column[kept[clear]] for column in side), THRESHOLD)
-
-
-def dequantised(model):
-    """Takes activations as they are, with a scale of 1, and convolves them as floats."""
-    graph = model.graph
-    constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    nodes = []
-    for node in graph.node:
-        if node.op_type == "DynamicQuantizeLinear":
-            nodes.append(helper.make_node("Identity", node.input, node.output[:1]))
-            graph.initializer.append(numpy_helper.from_array(np.float32(1), node.output[1]))
-            continue
-        if node.op_type == "ConvInteger":
-            x, filters, _, zero_point = node.input
-            centred = constants[filters].astype("f") - constants[zero_point].reshape(-1, 1, 1, 1)
-            graph.initializer.append(numpy_helper.from_array(centred, f"{node.output[0]}_filters"))
-            node.op_type = "Conv"
-            node.input[:] = [x, graph.initializer[-1].name]
-        nodes.append(node)
-    result = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
-    return helper.make_model(result, opset_imports=model.opset_import, ir_version=model.ir_version)
+    return boxes[kept], scores[kept], classes[kept]
 
 
 def on_gpu(path, device, precision):
@@ -166,11 +134,9 @@ def test_corpus_model(name, precision, cuda, corpus):
         feeds = {model.graph.input[0].name: pixels.astype("f2" if "fp16" in name else "f4")}
         got, want = engine.run(feeds), reference(model, feeds)
         if decode:
-            wanted = candidates(decode, want.values())
+            wanted = detections(decode, want.values())
             assert wanted[1].max() > 0.5
-            found = candidates(decode, map(got.get, want))
-            assert_detections_have_twins(wanted, found)
-            assert_detections_have_twins(found, wanted)
+            assert_same_detections(detections(decode, map(got.get, want)), wanted, THRESHOLD)
         if decode is end_to_end:
             # Rows whose scores almost tie may change places.
             got, want = got["output0"][..., 4], want["output0"][..., 4]

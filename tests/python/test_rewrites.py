@@ -133,14 +133,19 @@ def test_faint_filters_and_large_scales_survive(tmp_path, cuda):
     assert_agrees(list(got), list(reference(path, feeds)["y"]), "fp16")
 
 
-@pytest.mark.emulated
-def test_a_first_layer_keeps_all_of_its_weights(tmp_path, cuda):
-    weights = np.random.default_rng(0).normal(0, 1, (16, 3, 3, 3)).astype(np.float32)
-    weights -= weights.mean(axis=(2, 3), keepdims=True)
-    layers = [conv("x", "a", 16, 3, 3), op("Relu", ["a"], "b"), conv("b", "y", 8, 16, 3)]
+@pytest.mark.parametrize("effort", [pytest.param("quick", marks=pytest.mark.emulated), "normal"])
+@pytest.mark.parametrize(("inputs", "window"), [(3, 3), (12, 3), (24, 1), (64, 1)])
+def test_a_narrow_layer_keeps_all_of_its_weights(tmp_path, cuda, capfd, inputs, window, effort):
+    # Filters that sum to zero on a bright, even image leave only the rounding of their weights.
+    weights = np.random.default_rng(0).normal(0, 1, (16, inputs, window, window)).astype("f")
+    weights -= weights.mean(axis=(1, 2, 3), keepdims=True)
+    layers = [conv("x", "a", 16, inputs, window), op("Relu", ["a"], "b"), conv("b", "y", 8, 16, 3)]
     layers[0][1]["a.w"] = weights
-    feeds = {"x": np.full((2, 3, 5, 7), 200, np.float32)}
-    assert error_of(save(tmp_path, layers, (2, 3, 5, 7)), cuda, feeds, effort="quick") < 2e-3
+    feeds = {"x": np.full((2, inputs, 5, 7), 200, np.float32)}
+    path = save(tmp_path, layers, feeds["x"].shape)
+    assert error_of(path, cuda, feeds, effort=effort) < 5e-3
+    assert error_of(path, cuda, feeds, effort="quick", disable=["exact-weights"]) > 5e-2
+    assert "warning" not in capfd.readouterr().err
 
 
 @pytest.mark.emulated

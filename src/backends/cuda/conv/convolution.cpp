@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "core/convert.h"
-#include "core/error.h"
 #include "core/shape.h"
 
 namespace foveal::cuda {
@@ -23,6 +21,7 @@ std::string tuning_key(const Convolution& conv, Precision precision) {
                   conv.window, conv.strides, conv.dilations, conv.pads_before, conv.pads_after,
                   conv.groups, conv.bias.has_value(), static_cast<int>(precision));
   if (conv.transposed) key += " transposed";
+  if (conv.weight_parts > 1) key += " exact";
   if (conv.variable_weights) key += describe(*conv.variable_weights);
   for (const View& part : conv.more_inputs) key += describe(part);
   for (const Expression::Term& term : conv.epilogue.terms) {
@@ -107,6 +106,8 @@ bool Convolution::is_pointwise() const {
 void run_convolution(Lowering& op, Convolution conv) {
   // The kernels take a negative offset to mean padding.
   if (std::ranges::min(conv.x.strides) < 0) conv.x = op.dense(conv.x, conv.x.order());
+  if (suits_tensor_cores(op, conv) && op.target().optimizations.has(Optimization::exact_weights))
+    conv.weight_parts = count_weight_parts(conv);
   Choice choice{.result = conv.y, .candidates = own_candidates(op, conv), .shortlist = kShortlist};
   const auto pairs =
       conv.transposed ? conv.x.count() * conv.outputs() : conv.y.count() * conv.inputs();
@@ -155,47 +156,6 @@ bool has_aligned_pixels(const View& view) {
   return whole_packs.is_vectorizable(1, 8);
 }
 
-View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
-                    std::int64_t count, std::function<void(const float*, float*)> pack) {
-  if (!conv.weights) fail<Error>("weights that are not constant cannot be packed");
-  const auto make = [load = conv.weights->load, pack = std::move(pack), dtype, count] {
-    const Tensor plain = load();
-    const Tensor packed = zeros(DType::f32, {count});
-    pack(plain.values<const float>().data(), packed.values<float>().data());
-    return convert(packed, dtype);
-  };
-  return op.upload(Packed{conv.weights->source, conv.weights->tag + layout, dtype, {count}, make});
-}
-
-View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype) {
-  if (conv.variable_weights) return *conv.variable_weights;
-  const std::int64_t outer = conv.transposed ? conv.inputs() : conv.outputs();
-  const std::int64_t inner = (conv.transposed ? conv.outputs() : conv.inputs()) / conv.groups;
-  const std::int64_t taps = conv.taps();
-  const View flat = packed_weights(op, conv, "channels last", dtype, outer * inner * taps,
-                                   [=](const float* from, float* to) {
-                                     for (std::int64_t row = 0; row < outer * inner; ++row) {
-                                       float* place = to + row / inner * taps * inner + row % inner;
-                                       for (std::int64_t tap = 0; tap < taps; ++tap)
-                                         place[tap * inner] = *from++;
-                                     }
-                                   });
-  Shape shape{outer, inner};
-  shape.insert(shape.end(), conv.window.begin(), conv.window.end());
-  View view = View::over(std::make_shared<Buffer>(), dtype, shape, channels_last(shape.size()));
-  view.buffer = flat.buffer;
-  return view;
-}
-
-View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count) {
-  const Tensor source = conv.bias.value_or(Tensor());
-  return op.upload(Packed{source, "padded", DType::f32, {count}, [source, count] {
-                            std::vector<float> values = to_vector<float>(source);
-                            values.resize(count);
-                            return make_tensor(values);
-                          }});
-}
-
 Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
                           int lanes) {
   const Order last = channels_last(4);
@@ -216,6 +176,7 @@ Kernel convolution_kernel(std::string_view file, std::string_view function, cons
       .constant("kStrideX", conv.strides[1])
       .constant("kDilationY", conv.dilations[0])
       .constant("kDilationX", conv.dilations[1])
+      .constant("kWeightParts", conv.weight_parts)
       .constant("kStoresPacks", whole_packs.is_vectorizable(1, word) ? 1 : 0)
       .constant("kPackLanes", lanes)
       .value("pad_top", conv.pads_before[0])

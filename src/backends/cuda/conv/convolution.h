@@ -41,12 +41,16 @@ struct Convolution {
   std::int64_t groups = 1;
   /// Then the weights are [inputs, outputs a group, window...].
   bool transposed = false;
+  /// Tensor cores take each weight as the sum of this many halves.
+  int weight_parts = 1;
   /// A 1x1 convolution of y that runs in the same kernel, so that y itself is never stored.
   std::shared_ptr<const Convolution> follower;
 
   std::int64_t inputs() const;
   std::int64_t outputs() const { return y.shape[1]; }
   std::int64_t taps() const;
+  /// The products that tensor cores make of each input channel.
+  std::int64_t weight_taps() const { return taps() * weight_parts; }
   /// Each result comes from the pixel at its own place.
   bool is_pointwise() const;
   /// Of the result, over the whole batch.
@@ -76,10 +80,17 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv);
 /// Every pixel's channels are adjacent and start on 16 bytes.
 bool has_aligned_pixels(const View& view);
 
+/// Rounded weights shift a whole feature map the same way, which costs a narrow layer more accuracy
+/// than its rounded inputs do. Such a layer has the time to multiply by what the rounding lost too.
+int count_weight_parts(const Convolution& conv);
+
 /// Constant weights rearranged by `pack`, which gets Weights::load()'s elements and a zeroed
 /// result.
 View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
                     std::int64_t count, std::function<void(const float*, float*)> pack);
+/// The same in fp16, from elements that are [outputs, inputs, weight parts, window...].
+View tensor_core_weights(Lowering& op, const Convolution& conv, const std::string& layout,
+                         std::int64_t count, std::function<void(const float*, float*)> pack);
 /// The weights with their second axis innermost.
 View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype);
 /// `count` floats: the bias, or zeros where there is none.

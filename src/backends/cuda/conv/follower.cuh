@@ -4,7 +4,7 @@
 // that the next takes its left factor in, so the leader's result never leaves the registers.
 #pragma once
 
-constexpr int kFollowerSteps = kWidth / 16;
+constexpr int kFollowerSteps = kWidth / 16 * kFollowerParts;
 constexpr int kFollowerBiasBytes = (kFollowerSlices * kFollowerWidth * 4 + 127) / 128 * 128;
 constexpr int kFollowerWeightBytes = kFollowerSlices * kFollowerSteps * kFollowerWidth * 32;
 
@@ -17,7 +17,7 @@ FOVEAL_DEVICE void load_follower(const Args& a, int at) {
                                                    threadIdx.x);
 }
 
-using Factor = u32[kFollowerSteps][1][4];
+using Factor = u32[kWidth / 16][1][4];
 
 /// The leader's epilogue, and its result in fp16.
 FOVEAL_DEVICE void finish_leader(const Args& a, const Pixel (&pixels)[2],
@@ -61,7 +61,7 @@ FOVEAL_DEVICE void run_follower(const Args& a, int at, const Pixel (&pixels)[2],
     begin_products();
 #pragma unroll
     for (int step = 0; step < kFollowerSteps; ++step) {
-      multiply_async(sums[0], factor[step][0], right + step * kBytesEach / 16);
+      multiply_async(sums[0], factor[step / kFollowerParts][0], right + step * kBytesEach / 16);
     }
     commit_products();
     await_products<0>();
@@ -69,7 +69,7 @@ FOVEAL_DEVICE void run_follower(const Args& a, int at, const Pixel (&pixels)[2],
 #else
 #pragma unroll
     for (int step = 0; step < kFollowerSteps; ++step) {
-      multiply_step(sums, factor[step], weights + step * kBytesEach);
+      multiply_step(sums, factor[step / kFollowerParts], weights + step * kBytesEach);
     }
 #endif
     writer.store_rows(a, pixels, slice * kFollowerWidth, sums[0]);

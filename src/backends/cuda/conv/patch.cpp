@@ -65,12 +65,12 @@ std::optional<Convolution> as_line(Convolution conv) {
   return possible ? std::optional(std::move(conv)) : std::nullopt;
 }
 
-/// [slice][16 channels][tap][2][column][8], as shared memory holds them. A follower's inputs come
-/// in the order of its leader's columns.
+/// [slice][16 channels][part][tap][2][column][8], as shared memory holds them. A follower's inputs
+/// come in the order of its leader's columns.
 View weights_for(Lowering& op, const Convolution& conv, int width, int slices, int depth,
                  bool follows) {
   const std::int64_t steps = depth / 16;
-  const std::int64_t taps = conv.taps();
+  const std::int64_t taps = conv.weight_taps();
   const std::int64_t inputs = conv.inputs();
   const std::int64_t outputs = conv.outputs();
   const auto pack = [=](const float* from, float* to) {
@@ -87,8 +87,8 @@ View weights_for(Lowering& op, const Convolution& conv, int width, int slices, i
       }
     }
   };
-  return packed_weights(op, conv, fmt::format("patch {} {} {}", width, steps, follows), DType::f16,
-                        slices * steps * taps * width * 16, pack);
+  return tensor_core_weights(op, conv, fmt::format("patch {} {} {}", width, steps, follows),
+                             slices * steps * taps * width * 16, pack);
 }
 
 /// Adds the inputs after the first, and load_parts(), which hands each of them all to the loader.
@@ -119,6 +119,7 @@ void add_follower(Lowering& op, Kernel& kernel, const Convolution& conv, const P
       .reads("follower_bias", padded_bias(op, *conv.follower, std::int64_t{slices} * width))
       .constant("kLeaderOutputs", conv.outputs())
       .constant("kFollowerWidth", width)
+      .constant("kFollowerParts", conv.follower->weight_parts)
       .constant("kFollowerSlices", slices)
       .code("#define FOVEAL_FOLLOWER\n");
 }

@@ -26,7 +26,7 @@ constexpr int kAcross = kPlanes * kPhasesX;
 constexpr int kPieces = kPhasesY * kLength * kAcross;
 constexpr int kPiecesEach = (kPieces + kTeamThreads - 1) / kTeamThreads;
 constexpr int kStepBytes = kWidth * 32;
-constexpr int kChunkWeightBytes = kChunk / 16 * kTaps * kStepBytes;
+constexpr int kChunkWeightBytes = kChunk / 16 * kWeightTaps * kStepBytes;
 constexpr int kPatchBytes = (kPhasesY * kAcross * kPlaneBytes + 127) / 128 * 128;
 constexpr int kStageBytes = kPatchBytes + (kResident ? 0 : kChunkWeightBytes);
 constexpr int kBiasBytes = (kWidth * 4 + 127) / 128 * 128;
@@ -162,10 +162,11 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
   const u64 right = matrix_descriptor(weights, kWidth * 16);
   begin_products();
 #pragma unroll
-  for (int step = 0; step < kChunk / 16 * kTaps; ++step) {
+  for (int step = 0; step < kChunk / 16 * kWeightTaps; ++step) {
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const int offset = step / kTaps * 2 * kPlaneBytes + tap_offset(step % kTaps) + row * 64 * 16;
+      const int offset =
+          step / kWeightTaps * 2 * kPlaneBytes + tap_offset(step % kTaps) + row * 64 * 16;
       multiply_async(sums[row], left + offset / 16, right + step * kStepBytes / 16);
     }
   }
@@ -183,7 +184,11 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
         load_matrices(matrices[row],
                       rows + step * 2 * kPlaneBytes + tap_offset(tap) + row * 64 * 16);
       }
-      multiply_step(sums, matrices, weights + (step * kTaps + tap) * kStepBytes);
+#pragma unroll
+      for (int part = 0; part < kWeightParts; ++part) {
+        multiply_step(sums, matrices,
+                      weights + (step * kWeightTaps + part * kTaps + tap) * kStepBytes);
+      }
     }
   }
 #endif

@@ -76,7 +76,8 @@ int fit_follower(PatchShape& shape, const Convolution& conv) {
   shape.follower_slices = static_cast<int>(ceil_div(outputs, 96));
   shape.follower_width = static_cast<int>(round_up(ceil_div(outputs, shape.follower_slices), 16));
   const std::int64_t columns = std::int64_t{shape.follower_slices} * shape.follower_width;
-  shape.follower_bytes = round_up(columns * 4, 128) + columns * shape.width * 2;
+  shape.follower_bytes =
+      round_up(columns * 4, 128) + columns * shape.width * conv.follower->weight_parts * 2;
   return std::max(sums, sums - shape.width / 4 + shape.follower_width / 2);
 }
 
@@ -93,7 +94,7 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const int sm_threads = shape.threads() * shape.blocks_per_sm;
   const std::int64_t spare_registers = std::min(65536 / sm_threads, 240) - registers;
   if (pieces > 32 || sm_threads > 1024 || spare_registers < 0 ||
-      conv.taps() * shape.chunk / 16 * shape.rows > 160 ||
+      conv.weight_taps() * shape.chunk / 16 * shape.rows > 160 ||
       (!conv.more_inputs.empty() && conv.inputs() % shape.chunk != 0)) {
     return false;
   }
@@ -104,7 +105,7 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const int skew = across == 2 ? 4 : across == 4 ? 2 : 1;
   shape.plane_bytes = (round_up(length - skew, 8) + skew) * 16;
   const std::int64_t patch_bytes = round_up(shape.plane_bytes * across * layout.phases_y, 128);
-  const std::int64_t chunk_weights = conv.taps() * shape.chunk * shape.width * 2;
+  const std::int64_t chunk_weights = conv.weight_taps() * shape.chunk * shape.width * 2;
   const std::int64_t stage_bytes = patch_bytes + (shape.resident ? 0 : chunk_weights);
   const std::int64_t fixed_bytes = round_up(std::int64_t{shape.width} * 4, 128) +
                                    shape.follower_bytes +
@@ -135,7 +136,7 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   // A tile's cycles on each of a multiprocessor's pipes.
   const auto real = [](auto number) { return static_cast<double>(number); };
   const double steps =
-      real(conv.taps() * shape.chunks * shape.chunk / 16 * shape.rows * shape.groups);
+      real(conv.weight_taps() * shape.chunks * shape.chunk / 16 * shape.rows * shape.groups);
   const double loaded = real(shape.chunks * stage_bytes);
   const int followed = shape.follower_slices * shape.follower_width;
   const double tensor =
@@ -246,7 +247,8 @@ std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target&
   const auto [entry, is_new] = known.try_emplace(
       {conv.inputs(), conv.outputs(), conv.window[0], conv.window[1], conv.strides[0],
        conv.strides[1], conv.dilations[0], conv.dilations[1], target.sm, target.multiprocessors,
-       warpgroups ? 1 : 0, conv.epilogue.streamed_operand(1, 8), std::ssize(conv.more_inputs)});
+       warpgroups ? 1 : 0, conv.epilogue.streamed_operand(1, 8), std::ssize(conv.more_inputs),
+       conv.weight_parts});
   if (is_new) entry->second = search(conv, target, linear, warpgroups);
   std::vector<PatchShape> shapes = entry->second;
   for (PatchShape& shape : shapes) shape.layout = layouts_for(conv, target, linear)[0];

@@ -23,7 +23,7 @@ struct SplitShape {
 };
 
 std::vector<SplitShape> rank_shapes(const Convolution& conv, const Target& target) {
-  const std::int64_t units = conv.taps() * ceil_div(conv.inputs(), 32);
+  const std::int64_t units = conv.weight_taps() * ceil_div(conv.inputs(), 32);
   std::vector<SplitShape> shapes;
   for (const int rows : {1, 2, 4}) {
     for (const int width : {8, 16, 24, 32, 40, 48, 64}) {
@@ -59,20 +59,19 @@ std::vector<SplitShape> rank_shapes(const Convolution& conv, const Target& targe
 /// [8 outputs][unit][lane][8].
 View weights_for(Lowering& op, const Convolution& conv, std::int64_t padded_outputs) {
   const std::int64_t per_tap = ceil_div(conv.inputs(), 32);
-  const std::int64_t taps = conv.taps();
+  const std::int64_t taps = conv.weight_taps();
   const std::int64_t inputs = conv.inputs();
   const std::int64_t outputs = conv.outputs();
-  return packed_weights(op, conv, "split", DType::f16, padded_outputs * taps * per_tap * 32,
-                        [=](const float* from, float* to) {
-                          for (std::int64_t output = 0; output < outputs; ++output) {
-                            for (std::int64_t input = 0; input < inputs; ++input) {
-                              float* place = to + (output / 8 * taps * per_tap + input / 32) * 256 +
-                                             output % 8 * 32 + input % 32;
-                              for (std::int64_t tap = 0; tap < taps; ++tap)
-                                place[tap * per_tap * 256] = *from++;
-                            }
-                          }
-                        });
+  return tensor_core_weights(
+      op, conv, "split", padded_outputs * taps * per_tap * 32, [=](const float* from, float* to) {
+        for (std::int64_t output = 0; output < outputs; ++output) {
+          for (std::int64_t input = 0; input < inputs; ++input) {
+            float* place = to + (output / 8 * taps * per_tap + input / 32) * 256 + output % 8 * 32 +
+                           input % 32;
+            for (std::int64_t tap = 0; tap < taps; ++tap) place[tap * per_tap * 256] = *from++;
+          }
+        }
+      });
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 
 constexpr int kWarps = kThreads / 32;
 constexpr int kUnitsPerTap = (kInputs + 31) / 32;
-constexpr int kUnits = kTaps * kUnitsPerTap;
+constexpr int kUnits = kWeightTaps * kUnitsPerTap;
 constexpr int kUnitsEach = (kUnits + kWarps - 1) / kWarps;
 constexpr int kBlocks = kWidth / 8;
 constexpr int kSlices = (kOutputs + kWidth - 1) / kWidth;
@@ -44,7 +44,7 @@ FOVEAL_DEVICE void split(const Args& a) {
           (index_t(first_channel / 8 + block) * kUnits + (exists ? unit : 0)) * 32 + lane;
       weights[item][block] = reinterpret_cast<const Eight*>(a.w.data)[at];
     }
-    const int tap = unit / kUnitsPerTap;
+    const int tap = kWeightParts > 1 ? unit / kUnitsPerTap % kTaps : unit / kUnitsPerTap;
     const int channel = unit % kUnitsPerTap * 32 + lane % 4 * 8;
 #pragma unroll
     for (int row = 0; row < kRows * 2; ++row) {

@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "backends/cuda/conv/convolution.h"
 #include "core/shape.h"
@@ -9,43 +8,30 @@
 namespace foveal::cuda {
 namespace {
 
-/// Filters that find edges in a bright image cancel most of it, so the rounding of their weights
-/// costs more accuracy than any other layer's. A small window has the time to multiply by what the
-/// rounding lost too.
-int parts_of_weights(const Convolution& conv) {
-  return conv.weights && conv.weights->source.dtype() != DType::f16 && conv.taps() <= 9 ? 2 : 1;
-}
-
-/// As many as fp16 holds.
-float leading_bits(float number) {
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(number) & ~0x1fffU);
-}
-
 /// [slice][line][step][part][2][column][8], where 8 is one of conv/stem.cuh's cells.
 View weights_for(Lowering& op, const Convolution& conv, int width, std::int64_t steps_per_line) {
-  const int parts = parts_of_weights(conv);
+  const int parts = conv.weight_parts;
   const std::int64_t slices = ceil_div(conv.outputs(), width);
   const std::int64_t inputs = conv.inputs();
   const std::int64_t outputs = conv.outputs();
   const Shape window = conv.window;
   const std::int64_t stride = conv.strides[1];
-  return packed_weights(
-      op, conv, fmt::format("stem {} {}", width, stride), DType::f16,
+  return tensor_core_weights(
+      op, conv, fmt::format("stem {} {}", width, stride),
       slices * window[0] * steps_per_line * parts * width * 16, [=](const float* from, float* to) {
         for (int column = 0; column < slices * width; ++column) {
           const int output = column / width * width + channel_of_column(column % width, width);
           if (output >= outputs) continue;
-          const std::int64_t count = inputs * window[0] * window[1];
+          const std::int64_t taps = window[0] * window[1];
+          const std::int64_t count = inputs * parts * taps;
           for (std::int64_t item = 0; item < count; ++item) {
             const std::int64_t x = item % window[1];
             const std::int64_t y = item / window[1] % window[0];
             const std::int64_t cell =
                 (column / width * window[0] + y) * steps_per_line * 2 + x / stride;
-            float* place = to + ((cell / 2 * parts * 2 + cell % 2) * width + column % width) * 8 +
-                           x % stride * (8 / stride) + item / window[1] / window[0];
-            const float weight = from[output * count + item];
-            *place = parts > 1 ? leading_bits(weight) : weight;
-            if (parts > 1) place[width * 16L] = weight - *place;
+            const std::int64_t plane = (cell / 2 * parts + item / taps % parts) * 2 + cell % 2;
+            to[(plane * width + column % width) * 8 + x % stride * (8 / stride) +
+               item / taps / parts] = from[output * count + item];
           }
         }
       });
@@ -81,7 +67,6 @@ std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
         .reads("bias", padded_bias(op, conv, slices * width))
         .constant("kWidth", width)
         .constant("kRows", rows)
-        .constant("kWeightParts", parts_of_weights(conv))
         .value("tiles", tiles)
         .value("tiles_y", tiles_y)
         .value("tiles_x", tiles_x)
@@ -89,7 +74,7 @@ std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
         .grid(std::min<std::int64_t>(tiles,
                                      std::int64_t{op.target().multiprocessors} * blocks_per_sm),
               slices)
-        .shared(width * (4 + conv.window[0] * steps_per_line * parts_of_weights(conv) * 32) +
+        .shared(width * (4 + conv.window[0] * steps_per_line * conv.weight_parts * 32) +
                 cells * 16);
     candidates.push_back(
         {fmt::format("{}x{} b{}", warps, rows * 16, blocks_per_sm), {std::move(kernel)}});

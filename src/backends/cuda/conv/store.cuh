@@ -2,6 +2,8 @@
 #pragma once
 
 constexpr int kTaps = kWindowY * kWindowX;
+/// Each part of the weights walks the window again.
+constexpr int kWeightTaps = kTaps * kWeightParts;
 
 /// A pixel of the result. One that lies outside has coordinates of 0, so that the epilogue can load
 /// its operands without a branch, and all of a tile's loads are in flight together.

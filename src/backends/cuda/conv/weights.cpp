@@ -1,0 +1,99 @@
+// A convolution's constants, in the forms that its kernels read.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "backends/cuda/conv/convolution.h"
+#include "core/convert.h"
+#include "core/error.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// With no more input channels than these, a layer that multiplies twice still waits for memory.
+constexpr std::int64_t kNarrowPointwise = 64;
+constexpr std::int64_t kNarrowWindow = 15;
+
+/// As many as fp16 holds.
+float leading_bits(float number) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(number) & ~0x1fffU);
+}
+
+/// Each run of `taps` weights, followed by what fp16 cannot hold of them.
+Tensor in_two_parts(const Tensor& weights, std::int64_t taps) {
+  const std::span<const float> whole = weights.values<const float>();
+  Tensor parts(DType::f32, {std::ssize(whole) * 2});
+  for (std::int64_t item = 0; item < std::ssize(whole); ++item) {
+    float* place = parts.values<float>().data() + item / taps * taps + item;
+    place[0] = leading_bits(whole[item]);
+    place[taps] = whole[item] - place[0];
+  }
+  return parts;
+}
+
+}  // namespace
+
+int count_weight_parts(const Convolution& conv) {
+  const bool narrow = conv.taps() == 1 ? conv.inputs() <= kNarrowPointwise
+                                       : conv.taps() <= 9 && conv.inputs() <= kNarrowWindow;
+  if (!narrow || !conv.weights || conv.weights->source.dtype() != DType::f32) return 1;
+  const auto fits = [](float weight) { return leading_bits(weight) == weight; };
+  return std::ranges::all_of(conv.weights->source.values<const float>(), fits) ? 1 : 2;
+}
+
+View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
+                    std::int64_t count, std::function<void(const float*, float*)> pack) {
+  if (!conv.weights) fail<Error>("weights that are not constant cannot be packed");
+  const auto make = [load = conv.weights->load, pack = std::move(pack), dtype, count] {
+    const Tensor plain = load();
+    const Tensor packed = zeros(DType::f32, {count});
+    pack(plain.values<const float>().data(), packed.values<float>().data());
+    return convert(packed, dtype);
+  };
+  return op.upload(Packed{conv.weights->source, conv.weights->tag + layout, dtype, {count}, make});
+}
+
+View tensor_core_weights(Lowering& op, const Convolution& conv, const std::string& layout,
+                         std::int64_t count, std::function<void(const float*, float*)> pack) {
+  Convolution held = conv;
+  if (held.weights && conv.weight_parts > 1) {
+    held.weights->load = [load = held.weights->load, taps = conv.taps()] {
+      return in_two_parts(load(), taps);
+    };
+  }
+  return packed_weights(op, held, fmt::format("{} in {}", layout, conv.weight_parts), DType::f16,
+                        count, std::move(pack));
+}
+
+View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype) {
+  if (conv.variable_weights) return *conv.variable_weights;
+  const std::int64_t outer = conv.transposed ? conv.inputs() : conv.outputs();
+  const std::int64_t inner = (conv.transposed ? conv.outputs() : conv.inputs()) / conv.groups;
+  const std::int64_t taps = conv.taps();
+  const View flat = packed_weights(op, conv, "channels last", dtype, outer * inner * taps,
+                                   [=](const float* from, float* to) {
+                                     for (std::int64_t row = 0; row < outer * inner; ++row) {
+                                       float* place = to + row / inner * taps * inner + row % inner;
+                                       for (std::int64_t tap = 0; tap < taps; ++tap)
+                                         place[tap * inner] = *from++;
+                                     }
+                                   });
+  Shape shape{outer, inner};
+  shape.insert(shape.end(), conv.window.begin(), conv.window.end());
+  View view = View::over(std::make_shared<Buffer>(), dtype, shape, channels_last(shape.size()));
+  view.buffer = flat.buffer;
+  return view;
+}
+
+View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count) {
+  const Tensor source = conv.bias.value_or(Tensor());
+  return op.upload(Packed{source, "padded", DType::f32, {count}, [source, count] {
+                            std::vector<float> values = to_vector<float>(source);
+                            values.resize(count);
+                            return make_tensor(values);
+                          }});
+}
+
+}  // namespace foveal::cuda
