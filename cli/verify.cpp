@@ -27,6 +27,8 @@ struct Sample {
 struct Verdict {
   bool agrees = true;
   std::string lines;
+  /// It differs only in the boxes that NMS kept.
+  bool only_ties = false;
 };
 
 /// Floats from 0 to 1 and any bytes. Other integers are 0, which is a valid index, or 1 in a mask.
@@ -75,16 +77,23 @@ class Verify : public Command {
 
     std::optional<Sample> first;
     std::optional<Sample> failed;
+    bool tied = false;
     for_each_sample(engine, [&](const Sample& sample) {
       const Verdict verdict = judge(verifier, sample);
       print(sample.name + "\n" + verdict.lines);
       if (!first) first = sample;
-      if (!verdict.agrees && !failed) failed = sample;
+      tied = tied || verdict.only_ties;
+      if (!verdict.agrees && !verdict.only_ties && !failed) failed = sample;
     });
     if (!first) fail("no photo was found");
-    if (failed) {
+    if (failed || tied) {
       print("the engine differs from the reference\n");
-      diagnose(verifier, *failed, precision);
+      if (failed) {
+        diagnose(verifier, *failed, precision);
+      } else {
+        print(fmt::format("every detection has a twin before NMS, so a near tie decided{}\n",
+                          precision == Precision::fp32 ? "" : "; try --precision fp32"));
+      }
       return kSomeFailed;
     }
     print("the engine agrees with the reference\n");
@@ -145,6 +154,7 @@ class Verify : public Command {
           sample.photo && photos_ ? photos_->match(*sample.photo, got, want) : PhotoCheck::Twins{};
       if (twins.count > 0) {
         verdict.agrees = twins.problem.empty();
+        verdict.only_ties = twins.only_ties;
         verdict.lines +=
             fmt::format("  detections: {}\n",
                         verdict.agrees ? fmt::format("the same {}", twins.count) : twins.problem);

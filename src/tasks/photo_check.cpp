@@ -20,6 +20,8 @@ using kernels::Detection;
 constexpr float kMargin = 0.05F;
 constexpr float kTwinOverlap = 0.95F;
 constexpr float kTwinScore = 0.02F;
+/// Of a photo's boxes before NMS, how many are searched for a twin.
+constexpr int kCandidates = 1000;
 constexpr kernels::Size kLargestCanvas{4096, 4096};
 
 std::vector<Tensor> run_on_cpu(Graph graph) {
@@ -57,7 +59,7 @@ PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
   }
   try {
     head_ = bind_head(model_->graph(), head_of(*model_, recipe_.input), recipe_);
-    head_->op.capacity = recipe_.max_det;
+    head_->op.capacity = std::max(recipe_.max_det, kCandidates);
   } catch (const InvalidInput& error) {
     log(LogLevel::info, "comparing raw outputs only: {}", error.what());
   }
@@ -114,7 +116,7 @@ std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& o
   head_.value().append_to(graph, table,
                           graph.add_constant("canvas", kernels::canvas_tensor(1, photo.canvas)));
   const Tensor found = run_on_cpu(std::move(graph))[0];
-  std::vector<Detection> detections(recipe_.max_det);
+  std::vector<Detection> detections(head_.value().op.capacity);
   std::memcpy(detections.data(), found.data(), detections.size() * sizeof(Detection));
   detections.resize(detections[0].count);
   return detections;
@@ -123,6 +125,10 @@ std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& o
 PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got,
                                     const TensorMap& want) const {
   if (!head_) return {};
+  Photo unsuppressed = photo;
+  unsuppressed.row.max_overlap = 1;
+  unsuppressed.row.max_detections = head_->op.capacity;
+  const std::array outputs{&want, &got};
   const std::array sides{decode(photo, want), decode(photo, got)};
   Twins twins;
   for (const int side : {0, 1}) {
@@ -131,11 +137,15 @@ PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got,
       if (one.score < recipe_.conf + kMargin) continue;
       twins.count = std::max(twins.count, ++count);
       const auto is_twin = [&](const Detection& other) { return are_twins(one, other); };
-      if (!twins.problem.empty() || std::ranges::any_of(sides[1 - side], is_twin)) continue;
+      if (std::ranges::any_of(sides[1 - side], is_twin)) continue;
+      if (!twins.problem.empty() && !twins.only_ties) continue;
+      const bool tied = std::ranges::any_of(decode(unsuppressed, *outputs[1 - side]), is_twin);
+      if (!twins.problem.empty() && tied) continue;
+      twins.only_ties = tied;
       twins.problem =
-          fmt::format("only the {} has class {}, {:.2f} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})",
-                      side == 0 ? "reference" : "engine", one.class_id, one.score, one.box.x1,
-                      one.box.y1, one.box.x2, one.box.y2);
+          fmt::format("only the {} {} class {}, {:.2f} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})",
+                      side == 0 ? "reference" : "engine", tied ? "keeps" : "has", one.class_id,
+                      one.score, one.box.x1, one.box.y1, one.box.x2, one.box.y2);
     }
   }
   return twins;

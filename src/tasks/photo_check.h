@@ -29,6 +29,8 @@ class PhotoCheck {
     std::size_t count = 0;
     /// Describes one of them that has no twin on the other side. Empty if all do.
     std::string problem;
+    /// Each of those has a twin that the other side's NMS left out.
+    bool only_ties = false;
   };
 
   /// An empty `recipe` takes the model's own. Any other network gets RGB from 0 to 1, stretched.

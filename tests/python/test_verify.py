@@ -4,7 +4,9 @@ import numpy as np
 import onnx
 import onnx.parser
 import pytest
+from detector_models import Builder, white, yolov8_head
 from onnx import helper, numpy_helper
+from PIL import Image
 
 PHOTO = "images/coco/000000000785.jpg"
 
@@ -98,6 +100,24 @@ def test_a_detector_is_judged_by_its_detections(cli, corpus, device, name):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "detections: the same" in result.stdout
     assert ("dequantised" in result.stdout) == (device == "cuda" and "int8" in name)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("offset", [0, 300], ids=["tie", "wrong scores"])
+def test_a_near_tie_is_told_from_a_wrong_result(cli, tmp_path, cuda, offset):
+    # fp16 makes the two scores equal. With the offset, it also rounds them to 0.75.
+    head = yolov8_head([[30, 30, 40, 40, 0.7, 0, 0], [33, 30, 40, 40, 0.70002, 0, 0]])
+    graph = Builder()
+    same, back = np.eye(7, dtype="f")[..., None], np.full(7, -offset, "f")
+    output = graph.Conv(graph.gated(head + offset), same, back)
+    model = graph.save(tmp_path / "tied.onnx", {"output0": output})
+    Image.fromarray(white()).save(tmp_path / "white.png")
+    arguments = [model, tmp_path / "white.png", "--recipe=yolov8"]
+    result = verify(cli, cuda, *arguments)
+    assert result.returncode == 1, result.stdout + result.stderr
+    assert f"only the reference {'has' if offset else 'keeps'} class 0, 0.70" in result.stdout
+    assert ("a near tie decided; try --precision fp32" in result.stdout) == (offset == 0)
+    assert verify(cli, cuda, *arguments, "--precision=fp32").returncode == 0
 
 
 def test_any_network_takes_a_folder_of_photos(cli, corpus, device):
