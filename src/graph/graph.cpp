@@ -79,6 +79,11 @@ const Tensor* Graph::constant(ValueId id) const {
   return tensor ? &*tensor : nullptr;
 }
 
+bool Graph::has_constant_settings(const Node& node) const {
+  const auto is_known = [&](ValueId id) { return id == kNoValue || constant(id) != nullptr; };
+  return node.inputs.empty() || std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known);
+}
+
 Uses::Uses(const Graph& graph)
     : producers_(graph.values.size(), -1),
       consumers_(graph.values.size()),

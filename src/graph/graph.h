@@ -98,6 +98,8 @@ struct Graph {
   ValueId add_constant(std::string name, Tensor tensor);
   /// Null if `id` is kNoValue or not a constant.
   const Tensor* constant(ValueId id) const;
+  /// Each of the node's inputs but the first is a constant or left out.
+  bool has_constant_settings(const Node& node) const;
 };
 
 /// Who writes and who reads each value, as indices into Graph::nodes. A snapshot.

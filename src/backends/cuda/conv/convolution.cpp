@@ -103,6 +103,14 @@ bool Convolution::is_pointwise() const {
   return taps() == 1 && strides == Shape{1, 1} && pads_before == none && pads_after == none;
 }
 
+void complete_epilogue(Expression& epilogue, const Lowering& op) {
+  if (op.epilogue() != nullptr) epilogue.then(*op.epilogue());
+  for (Expression::Term& term : epilogue.terms) {
+    if (term.kind == Expression::Term::Kind::operand && !term.repeated)
+      term.view = term.view.broadcast_to(op.output_shape(0));
+  }
+}
+
 void run_convolution(Lowering& op, Convolution conv) {
   // The kernels take a negative offset to mean padding.
   if (std::ranges::min(conv.x.strides) < 0) conv.x = op.dense(conv.x, conv.x.order());

@@ -57,6 +57,9 @@ struct Convolution {
   std::int64_t pixels() const { return y.count() / outputs(); }
 };
 
+/// Appends the fused nodes, and gives every operand that is not repeated the result's shape.
+void complete_epilogue(Expression& epilogue, const Lowering& op);
+
 /// Offers every way that suits `conv` to Lowering::choose().
 void run_convolution(Lowering& op, Convolution conv);
 

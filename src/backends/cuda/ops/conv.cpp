@@ -16,12 +16,6 @@ bool is_single(const Lowering& op) {
   return is_float(type) && type != DType::f64;
 }
 
-/// Appends the fused nodes, and gives every operand the result's shape.
-void complete(Expression& epilogue, const Lowering& op) {
-  if (op.epilogue() != nullptr) epilogue.then(*op.epilogue());
-  epilogue.map_views([&](const View& view) { return view.broadcast_to(op.output_shape(0)); });
-}
-
 /// One spatial axis as two.
 View as_image(View view) {
   if (view.rank() == 3) {
@@ -120,7 +114,7 @@ void lower_conv(Lowering& op) {
     const int operand = conv.epilogue.add_operand(op.reshape(op.input(2), per_channel));
     conv.epilogue.add_call("Add", {sum, operand}, DType::f32);
   }
-  complete(conv.epilogue, op);
+  complete_epilogue(conv.epilogue, op);
   conv.epilogue.map_views(as_image);
   conv.y = as_image(op.output(0, channels_last(rank)));
   gather_tiles(op, conv);
@@ -194,7 +188,7 @@ bool has_constant_matrix(const Lowering& op) {
 void lower_matmul(Lowering& op) {
   Convolution conv;
   conv.epilogue.add_anchor();
-  complete(conv.epilogue, op);
+  complete_epilogue(conv.epilogue, op);
   View a = op.input(0);
   if (has_constant_matrix(op))
     return multiply_by_constant(op, a, *op.constant(1), false, std::move(conv));
@@ -232,7 +226,7 @@ void lower_gemm(Lowering& op) {
   } else if (op.has_input(2)) {
     e.add_call("Add", {product, scaled(e.add_operand(op.input(2)), beta)}, type);
   }
-  complete(e, op);
+  complete_epilogue(e, op);
 
   const auto factor = [&](std::size_t index, const char* flag) {
     return node.get_int(flag, 0) != 0 ? op.input(index).permuted({1, 0}) : op.input(index);

@@ -256,13 +256,9 @@ const RegisterOperators kOperators{
 
 bool only_repeats(const Graph& graph, const Node& node) {
   if (!(node.is("Resize") || node.is("Upsample")) || !has_lowering(node)) return false;
-  const auto is_known = [&](ValueId id) { return id == kNoValue || graph.constant(id) != nullptr; };
   const Value& x = graph[node.inputs[0]];
   const Value& y = graph[node.outputs[0]];
-  if (!x.is_static() || !y.is_static() ||
-      !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known)) {
-    return false;
-  }
+  if (!x.is_static() || !y.is_static() || !graph.has_constant_settings(node)) return false;
   const auto floats_at = [&](std::size_t input) {
     const Tensor* numbers = graph.constant(node.input(input));
     return numbers != nullptr ? to_vector<float>(*numbers) : std::vector<float>();

@@ -83,11 +83,7 @@ class Distributor {
       cut.count = shape(id)[cut.axis];
       return cut;
     }
-    const auto is_known = [&](ValueId input) {
-      return input == kNoValue || graph_.constant(input) != nullptr;
-    };
-    if (!node.is("Slice") || !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_known))
-      return std::nullopt;
+    if (!node.is("Slice") || !graph_.has_constant_settings(node)) return std::nullopt;
     std::optional<Cut> cut;
     const std::vector<SliceAxis> axes = slice_axes(node, operands_of(graph_, node), whole);
     for (int axis = 0; axis < std::ssize(axes); ++axis) {

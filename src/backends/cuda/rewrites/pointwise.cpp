@@ -56,11 +56,7 @@ void lower_pointwise(Lowering& op) {
     conv.epilogue.terms[addend].repeated = true;
     conv.epilogue.add_call("Add", {sum, addend}, DType::f32);
   }
-  if (op.epilogue() != nullptr) {
-    Expression rest = *op.epilogue();
-    rest.map_views([&](const View& view) { return view.broadcast_to(op.output_shape(0)); });
-    conv.epilogue.then(rest);
-  }
+  complete_epilogue(conv.epilogue, op);
   conv.y = op.output(0, channels_last(4));
   run_convolution(op, std::move(conv));
 }
