@@ -35,7 +35,8 @@ def gaps_to_twins(side: Any, other: Any) -> list[float]:
 
 def compare(model: Path, photos: list[Any], arguments: argparse.Namespace) -> Row:
     def detect(precision: Any, **settings: Any) -> list[Any]:
-        options = {"device": arguments.device, "effort": "quick", "disable": arguments.disable}
+        options = {"device": arguments.device, "disable": arguments.disable}
+        options["effort"] = arguments.effort if precision == "fp16" else "quick"
         detector = foveal.Detector(model, precision=precision, **options, **settings)
         return [detector(photo) for photo in photos]
 
@@ -66,6 +67,7 @@ def main() -> None:
     add("--models", nargs="+", type=Path, default=models)
     add("--photos", type=Path, default=corpus() / "images/coco", help="a folder of JPEG files")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script out")
+    add("--effort", default="quick", help="of the fp16 build")
     add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimisations")
     add("--out", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()

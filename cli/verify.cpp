@@ -150,11 +150,12 @@ class Verify : public Command {
                         agrees || !problem.empty() ? "" : ", over the tolerance");
       }
       // Coordinates outweigh scores in a raw output, and rows that tie may swap.
-      const auto twins =
-          sample.photo && photos_ ? photos_->match(*sample.photo, got, want) : PhotoCheck::Twins{};
+      const auto noise = static_cast<float>(verifier.tolerance() / 4);
+      const auto twins = sample.photo && photos_ ? photos_->match(*sample.photo, got, want, noise)
+                                                 : PhotoCheck::Twins{};
       if (twins.count > 0) {
+        verdict.only_ties = verdict.agrees && twins.only_ties;
         verdict.agrees = twins.problem.empty();
-        verdict.only_ties = twins.only_ties;
         verdict.lines +=
             fmt::format("  detections: {}\n",
                         verdict.agrees ? fmt::format("the same {}", twins.count) : twins.problem);

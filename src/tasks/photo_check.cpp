@@ -122,8 +122,8 @@ std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& o
   return detections;
 }
 
-PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got,
-                                    const TensorMap& want) const {
+PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got, const TensorMap& want,
+                                    float noise) const {
   if (!head_) return {};
   Photo unsuppressed = photo;
   unsuppressed.row.max_overlap = 1;
@@ -139,7 +139,10 @@ PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got,
       const auto is_twin = [&](const Detection& other) { return are_twins(one, other); };
       if (std::ranges::any_of(sides[1 - side], is_twin)) continue;
       if (!twins.problem.empty() && !twins.only_ties) continue;
-      const bool tied = std::ranges::any_of(decode(unsuppressed, *outputs[1 - side]), is_twin);
+      const bool tied = std::ranges::any_of(
+          decode(unsuppressed, *outputs[1 - side]), [&](const Detection& other) {
+            return is_twin(other) && std::abs(other.score - one.score) <= noise;
+          });
       if (!twins.problem.empty() && tied) continue;
       twins.only_ties = tied;
       twins.problem =

@@ -29,7 +29,7 @@ class PhotoCheck {
     std::size_t count = 0;
     /// Describes one of them that has no twin on the other side. Empty if all do.
     std::string problem;
-    /// Each of those has a twin that the other side's NMS left out.
+    /// Each of those has a twin, equal but for noise, that the other side's NMS left out.
     bool only_ties = false;
   };
 
@@ -37,8 +37,8 @@ class PhotoCheck {
   PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe);
 
   Photo prepare(Image image) const;
-  /// Counts nothing unless the model is a detector.
-  Twins match(const Photo& photo, const TensorMap& got, const TensorMap& want) const;
+  /// Counts nothing unless the model is a detector. Rounding may move a score by `noise`.
+  Twins match(const Photo& photo, const TensorMap& got, const TensorMap& want, float noise) const;
 
  private:
   Tensor table_of(const Photo& photo) const;

@@ -37,6 +37,7 @@ def test_map50(corpus, photos, device, name):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", [*RECIPES, "fastestdet"])
 def test_the_gpu_finds_what_onnx_runtime_finds(corpus, photos, cuda, tmp_path, name, precision):
+    """If this fails after a kernel's rounding changed, `foveal verify` tells a tie from a fault."""
     model, images = corpus / f"models/detect/{name}.onnx", list(photos.values())
     threshold = 0.65 if name == "fastestdet" else 0.25
     onnx.save(dequantised(onnx.load(model)), tmp_path / "reference.onnx")

@@ -149,6 +149,18 @@ def test_a_narrow_layer_keeps_all_of_its_weights(tmp_path, cuda, capfd, inputs, 
 
 
 @pytest.mark.emulated
+@pytest.mark.parametrize("odd", ["infinite", "tiny"])
+def test_weights_that_two_halves_cannot_hold_are_only_rounded(tmp_path, cuda, odd):
+    weights = np.random.default_rng(0).uniform(3e-5, 6e-5, (16, 16, 1, 1)).astype("f")
+    if odd == "infinite":
+        weights *= 1000
+        weights[0, 0] = np.inf
+    layers = [(helper.make_node("Conv", ["x", "w"], ["a"]), {"w": weights})]
+    path = save(tmp_path, [*layers, op("Tanh", ["a"], "y")])
+    assert error_of(path, cuda, {"x": np.full((2, 16, 5, 7), 50, "f")}, effort="quick") < 2e-4
+
+
+@pytest.mark.emulated
 def test_a_photos_pixels_are_not_rounded(tmp_path, cuda):
     # Each filter takes a pixel from its neighbour, which is one level brighter.
     weights = np.zeros((8, 3, 1, 2), np.float32)

@@ -103,9 +103,11 @@ def test_a_detector_is_judged_by_its_detections(cli, corpus, device, name):
 
 
 @pytest.mark.emulated
-@pytest.mark.parametrize("offset", [0, 300], ids=["tie", "wrong scores"])
-def test_a_near_tie_is_told_from_a_wrong_result(cli, tmp_path, cuda, offset):
-    # fp16 makes the two scores equal. With the offset, it also rounds them to 0.75.
+@pytest.mark.parametrize(
+    ("offset", "verb"), [(0, "keeps"), (40, "has"), (300, "has")], ids=["tie", "coarse", "wrong"]
+)
+def test_a_near_tie_is_told_from_a_wrong_result(cli, tmp_path, cuda, offset, verb):
+    # fp16 makes the two scores equal. With an offset, it also rounds them to 0.6875 or 0.75.
     head = yolov8_head([[30, 30, 40, 40, 0.7, 0, 0], [33, 30, 40, 40, 0.70002, 0, 0]])
     graph = Builder()
     same, back = np.eye(7, dtype="f")[..., None], np.full(7, -offset, "f")
@@ -115,7 +117,7 @@ def test_a_near_tie_is_told_from_a_wrong_result(cli, tmp_path, cuda, offset):
     arguments = [model, tmp_path / "white.png", "--recipe=yolov8"]
     result = verify(cli, cuda, *arguments)
     assert result.returncode == 1, result.stdout + result.stderr
-    assert f"only the reference {'has' if offset else 'keeps'} class 0, 0.70" in result.stdout
+    assert f"only the reference {verb} class 0, 0.70" in result.stdout
     assert ("a near tie decided; try --precision fp32" in result.stdout) == (offset == 0)
     assert verify(cli, cuda, *arguments, "--precision=fp32").returncode == 0
 

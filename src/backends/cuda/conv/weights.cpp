@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "backends/cuda/conv/convolution.h"
 #include "core/convert.h"
@@ -15,6 +16,8 @@ namespace {
 /// With no more input channels than these, a layer that multiplies twice still waits for memory.
 constexpr std::int64_t kNarrowPointwise = 64;
 constexpr std::int64_t kNarrowWindow = 15;
+/// Of fp16. A second half could add nothing to a smaller weight.
+constexpr float kLeastNormal = 0x1p-14F;
 
 /// As many as fp16 holds.
 float leading_bits(float number) {
@@ -39,8 +42,15 @@ int count_weight_parts(const Convolution& conv) {
   const bool narrow = conv.taps() == 1 ? conv.inputs() <= kNarrowPointwise
                                        : conv.taps() <= 9 && conv.inputs() <= kNarrowWindow;
   if (!narrow || !conv.weights || conv.weights->source.dtype() != DType::f32) return 1;
-  const auto fits = [](float weight) { return leading_bits(weight) == weight; };
-  return std::ranges::all_of(conv.weights->source.values<const float>(), fits) ? 1 : 2;
+  const std::span<const float> weights = conv.weights->source.values<const float>();
+  const auto loses_bits = [](float weight) {
+    return std::abs(weight) >= kLeastNormal && leading_bits(weight) != weight;
+  };
+  // The rest of an infinity would be NaN.
+  const auto is_finite = [](float weight) { return std::isfinite(weight); };
+  const bool splits =
+      std::ranges::any_of(weights, loses_bits) && std::ranges::all_of(weights, is_finite);
+  return splits ? 2 : 1;
 }
 
 View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
