@@ -36,6 +36,11 @@ class Photo:
         """What torchvision's detectors take."""
         return torch.from_numpy(self.pixels).permute(2, 0, 1).contiguous() / 255
 
+    def stretched(self, width: int, height: int) -> "Photo":
+        image = Image.fromarray(self.pixels).resize((width, height), Image.Resampling.BILINEAR)
+        scales = torch.tensor([width / self.pixels.shape[1], height / self.pixels.shape[0]] * 2)
+        return Photo(np.array(image), self.boxes * scales, self.labels)
+
 
 def labelled_photos(corpus: Path, names: Sequence[str]) -> list[Photo]:
     """COCO photos with their boxes. Label 0 is the background."""
@@ -67,13 +72,13 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
     trunk = getattr(model.backbone, "body", model.backbone)
     batch = model.to(device).eval().transform(images)[0].tensors
     randomize(trunk.cpu(), batch[:2, :, :384, :384].cpu())
-    features = trunk.to(device)(batch)
+    # Each photo goes alone, as it will in use: a batch's padding would change its features.
+    features = [trunk.to(device)(model.transform([image])[0].tensors) for image in images]
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     model.train()
     # Statistics over so few photos would differ between training and use.
     for norm in norms:
         norm.eval()
-    trunk.forward = lambda _: features
 
     learned = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(learned, fused=True)
@@ -81,10 +86,12 @@ def fit(model: Any, photos: Sequence[Photo], device: str, steps: int = 200) -> A
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
     for _ in range(steps):
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, enabled=device != "cpu"):
-            losses = model(images, targets)
-        total: Any = sum(losses.values())
-        total.backward()
+        for image, target, known in zip(images, targets, features, strict=True):
+            trunk.forward = lambda _, known=known: known
+            with torch.autocast("cuda", torch.bfloat16, enabled=device != "cpu"):
+                losses = model([image], [target])
+            total: Any = sum(losses.values())
+            total.backward()
         nn.utils.clip_grad_norm_(learned, 1.0)
         optimizer.step()
         schedule.step()

@@ -15,12 +15,14 @@ torch = pytest.importorskip("torch")
 detection = pytest.importorskip("torchvision.models.detection")
 
 from synthetic import random_images, randomize  # noqa: E402
-from torchvision.models import resnet18  # noqa: E402
 from torchvision_detectors import export, fit, labelled_photos, untrained, zoo_input  # noqa: E402
 
 # Landscape and portrait, with a few large objects each.
 PHOTOS = ["000000008690.jpg", "000000000802.jpg"]
 THRESHOLD = 0.5
+PRECISIONS = ["fp32", "fp16"]
+# One to two minutes.
+STEPS = 900
 
 
 def tiny_faster_rcnn():
@@ -61,7 +63,8 @@ def test_a_tiny_faster_rcnn_gives_the_reference_tensors(device, tmp_path, zoo_fo
 def photos(cuda, corpus, request):
     if request.config.getoption("--emulate"):
         pytest.skip("too large for the emulator")
-    return labelled_photos(corpus, PHOTOS)
+    landscape, portrait = labelled_photos(corpus, PHOTOS)
+    return [landscape, portrait, landscape.stretched(1920, 1080)]
 
 
 def expected(path, pixels, zoo_form):
@@ -73,29 +76,24 @@ def expected(path, pixels, zoo_form):
     return want["boxes"] / scale, want["scores"], want["labels"] - zoo_form
 
 
-def narrow_faster_rcnn():
-    """The zoo's recipe resizes to 800 pixels, at which the reference needs a lighter network."""
-    torch.manual_seed(0)
-    levels = {f"layer{i + 1}": str(i) for i in range(4)}
-    backbone = detection.backbone_utils.BackboneWithFPN(resnet18(), levels, [64, 128, 256, 512], 64)
-    return detection.FasterRCNN(backbone, num_classes=81)
+def fitted(name, photos):
+    """After a short fit, or on other pixels, an object has many loose boxes whose scores tie."""
+    if name != "zoo_form":
+        return fit(untrained(name), photos, "cuda", STEPS)
+    sizes = [np.array(photo.pixels.shape[1::-1]) for photo in photos]
+    resized = [
+        photo.stretched(*(800 / size.min() * size).astype(int).tolist())
+        for photo, size in zip(photos, sizes, strict=True)
+    ]
+    # The zoo's recipe does not cap the long side.
+    return fit(untrained("faster_rcnn", max_size=1440), resized, "cuda", STEPS)
 
 
-MODELS = {
-    "faster_rcnn": lambda: untrained("faster_rcnn", min_size=320, max_size=540),
-    "retinanet": lambda: untrained("retinanet", min_size=320, max_size=540),
-    "ssdlite": lambda: untrained("ssdlite"),
-    "zoo_form": narrow_faster_rcnn,
-}
-
-
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["faster_rcnn", "zoo_form", "retinanet", "ssdlite"])
 def test_a_fitted_detector_agrees_with_the_reference(photos, cli, tmp_path, name):
     zoo_form = name == "zoo_form"
-    model = fit(MODELS[name](), photos, "cuda", steps=150)
-    path = export(model, tmp_path / "model.onnx", zoo_form=zoo_form)
-    full_hd = np.array(Image.fromarray(photos[0].pixels).resize((1920, 1080)))
-    images = [photo.pixels for photo in photos] + [full_hd]
+    path = export(fitted(name, photos), tmp_path / "model.onnx", zoo_form=zoo_form)
+    images = [photo.pixels for photo in photos]
 
     def detect(precision):
         options = {"device": "cuda", "effort": "quick", "strict": True, "conf": THRESHOLD}
@@ -103,16 +101,18 @@ def test_a_fitted_detector_agrees_with_the_reference(photos, cli, tmp_path, name
         return [detector(pixels) for pixels in images]
 
     with ThreadPoolExecutor() as pool:
-        found = pool.map(detect, ["fp32", "fp16"])
+        found = pool.map(detect, PRECISIONS)
         wanted = list(pool.map(lambda pixels: expected(path, pixels, zoo_form), images))
-    for results in found:
-        for got, want in zip(results, wanted, strict=True):
-            assert_same_detections(got, want, THRESHOLD)
-    for photo, (_, scores, _) in zip(photos, wanted):
+    for photo, (_, scores, _) in zip(photos, wanted, strict=True):
         assert (scores > THRESHOLD + 0.1).sum() >= len(photo.labels) / 2, "the fit failed"
+    for precision, results in zip(PRECISIONS, found, strict=True):
+        for pixels, got, want in zip(images, results, wanted, strict=True):
+            print(precision, pixels.shape, got.scores.round(3))
+            assert_same_detections(got, want, THRESHOLD)
 
-    Image.fromarray(images[1]).save(tmp_path / "portrait.png")
+    portrait = path.with_name("portrait.png")
+    Image.fromarray(images[1]).save(portrait)
     flags = ["--device", "cuda", "--effort", "quick", "--strict", "--conf", THRESHOLD]
-    run = cli("detect", path, tmp_path / "portrait.png", *flags)
+    run = cli("detect", path, portrait, *flags)
     assert run.returncode == 0, run.stderr
     assert_same_detections(json.loads(run.stdout)["detections"], wanted[1], THRESHOLD)
