@@ -1,5 +1,8 @@
 #include "backends/cuda/conv/convolution.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "core/shape.h"
