@@ -41,6 +41,12 @@ bool are_twins(const Detection& a, const Detection& b) {
          shared >= kTwinOverlap * joined;
 }
 
+bool has_twin(const Detection& one, const std::vector<Detection>& others, float gap = kTwinScore) {
+  return std::ranges::any_of(others, [&](const Detection& other) {
+    return are_twins(one, other) && std::abs(one.score - other.score) <= gap;
+  });
+}
+
 }  // namespace
 
 PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
@@ -125,31 +131,31 @@ std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& o
 PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got, const TensorMap& want,
                                     float noise) const {
   if (!head_) return {};
+  const std::array outputs{&want, &got};
+  const std::array sides{decode(photo, want), decode(photo, got)};
   Photo unsuppressed = photo;
   unsuppressed.row.max_overlap = 1;
   unsuppressed.row.max_detections = head_->op.capacity;
-  const std::array outputs{&want, &got};
-  const std::array sides{decode(photo, want), decode(photo, got)};
   Twins twins;
   for (const int side : {0, 1}) {
-    std::size_t count = 0;
-    for (const Detection& one : sides[side]) {
-      if (one.score < recipe_.conf + kMargin) continue;
-      twins.count = std::max(twins.count, ++count);
-      const auto is_twin = [&](const Detection& other) { return are_twins(one, other); };
-      if (std::ranges::any_of(sides[1 - side], is_twin)) continue;
-      if (!twins.problem.empty() && !twins.only_ties) continue;
-      const bool tied = std::ranges::any_of(
-          decode(unsuppressed, *outputs[1 - side]), [&](const Detection& other) {
-            return is_twin(other) && std::abs(other.score - one.score) <= noise;
-          });
-      if (!twins.problem.empty() && tied) continue;
-      twins.only_ties = tied;
-      twins.problem =
-          fmt::format("only the {} {} class {}, {:.2f} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})",
-                      side == 0 ? "reference" : "engine", tied ? "keeps" : "has", one.class_id,
-                      one.score, one.box.x1, one.box.y1, one.box.x2, one.box.y2);
-    }
+    std::vector<Detection> lone = sides[side];
+    std::erase_if(lone, [&](const Detection& one) { return one.score < recipe_.conf + kMargin; });
+    twins.count = std::max(twins.count, lone.size());
+    std::erase_if(lone, [&](const Detection& one) { return has_twin(one, sides[1 - side]); });
+    const bool is_wrong = !twins.problem.empty() && !twins.only_ties;
+    if (lone.empty() || is_wrong) continue;
+
+    const std::vector<Detection> candidates = decode(unsuppressed, *outputs[1 - side]);
+    const auto wrong = std::ranges::find_if_not(
+        lone, [&](const Detection& one) { return has_twin(one, candidates, noise); });
+    const bool tied = wrong == lone.end();
+    if (tied && twins.only_ties) continue;
+    const Detection& one = tied ? lone.front() : *wrong;
+    twins.only_ties = tied;
+    twins.problem =
+        fmt::format("only the {} {} class {}, {:.2f} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})",
+                    side == 0 ? "reference" : "engine", tied ? "keeps" : "has", one.class_id,
+                    one.score, one.box.x1, one.box.y1, one.box.x2, one.box.y2);
   }
   return twins;
 }
