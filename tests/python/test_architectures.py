@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from agreement import assert_agrees, reference
+from corpus_photos import IMAGENET, SCENES, load_photo
 
 import foveal
 
@@ -11,6 +12,15 @@ models = pytest.importorskip("torchvision.models")
 
 from synthetic import export_onnx, random_images, randomize  # noqa: E402
 
+PRECISIONS = ["fp32", "fp16"]
+# These are exported with an open batch size, and run on photos.
+COMMON = {
+    "mobilenet_v3": models.mobilenet_v3_large,
+    "efficientnet": models.efficientnet_b0,
+    "convnext": lambda: timm_model("convnext_atto"),
+    "vit": lambda: timm_model("vit_tiny_patch16_224"),
+    "deeplab_v3": lambda: models.segmentation.deeplabv3_mobilenet_v3_large(weights_backbone=None),
+}
 TIMM = [
     "convnextv2_atto",
     "densenet121",
@@ -52,14 +62,29 @@ class Called(torch.nn.Module):
         return self.call(self.model, images)
 
 
-def check(model, images, folder, precisions=("fp32", "fp16")):
-    path = export_onnx(randomize(model, images), images, folder / "model.onnx", dynamic_axes={})
+def timm_model(name, **settings):
+    return pytest.importorskip("timm").create_model(name, **settings)
+
+
+def assert_export_agrees(path, images, precisions=PRECISIONS):
+    """Returns ONNX Runtime's outputs."""
     feeds = {"images": images.numpy()}
     want = reference(path, feeds)
-    assert np.ptp(want["output0"]) > 0
     for precision in precisions:
         options = {"precision": precision, "effort": "quick", "strict": True}
         assert_agrees(foveal.Engine(path, device="cuda", **options).run(feeds), want, precision)
+    return want
+
+
+def check(model, images, folder, precisions=PRECISIONS):
+    path = export_onnx(randomize(model, images), images, folder / "model.onnx", dynamic_axes={})
+    assert np.ptp(assert_export_agrees(path, images, precisions)["output0"]) > 0
+
+
+def check_on_photos(path, photos):
+    # An export whose result ignored its input would agree with anything constant.
+    for first, second in assert_export_agrees(path, photos).values():
+        assert np.linalg.norm(first - second) > 0.05 * np.linalg.norm(first)
 
 
 @pytest.fixture(autouse=True)
@@ -68,9 +93,29 @@ def real_gpu(request):
         pytest.skip("too large for the emulator")
 
 
+@pytest.fixture
+def photos(corpus):
+    batch = [load_photo(corpus, photo, 224, 224, **IMAGENET) for photo in SCENES]
+    return torch.from_numpy(np.vstack(batch))
+
+
+@pytest.mark.parametrize("name", COMMON)
+def test_common_network(name, cuda, photos, tmp_path):
+    model = randomize(COMMON[name](), photos)
+    check_on_photos(export_onnx(model, photos, tmp_path / "model.onnx"), photos)
+
+
+def test_the_dynamo_exporter(cuda, photos, tmp_path):
+    pytest.importorskip("onnxscript")
+    model = randomize(timm_model("vit_tiny_patch16_224", depth=2), photos)
+    path = tmp_path / "model.onnx"
+    torch.onnx.export(model, (photos,), path, input_names=["images"], opset_version=23, dynamo=True)
+    check_on_photos(path, photos)
+
+
 @pytest.mark.parametrize("name", TIMM)
 def test_timm(name, cuda, tmp_path):
-    model = pytest.importorskip("timm").create_model(name)
+    model = timm_model(name)
     check(model, random_images((2, *model.pretrained_cfg["input_size"])), tmp_path)
 
 

@@ -1,32 +1,20 @@
-"""Whole networks on the GPU against ONNX Runtime, with no node left on the CPU."""
-
-import functools
+"""The corpus's networks, and one in NHWC, against ONNX Runtime with no node left on the CPU."""
 
 import cv2
 import numpy as np
 import onnx
 import pytest
 from agreement import assert_agrees, assert_same_detections, dequantised, reference
+from corpus_photos import IMAGENET, SCENES, load_photo
 from operator_cases import Builder, floats, reals, run, weights
 
 import foveal
 
 PRECISIONS = ["fp32", "fp16"]
-SCENES = ["coco/000000000785.jpg", "coco/000000001000.jpg"]
 FACES = ["faces/obama_1.jpg", "faces/two_people.jpg"]
 CROPS = [("faces/obama_1.jpg", np.s_[50:310, 215:475]), ("faces/obama_1.jpg", np.s_[:400, 150:550])]
-IMAGENET = {"mean": (123.7, 116.3, 103.5), "deviation": (58.4, 57.1, 57.4)}
 CENTRED = {"mean": 127.5, "deviation": 127.5}
 THRESHOLD = 0.25
-
-
-def load_photo(corpus, source, height, width, mean=0, deviation=255, bgr=False):
-    name, part = source if isinstance(source, tuple) else (source, np.s_[:])
-    pixels = cv2.resize(cv2.imread(str(corpus / "images" / name))[part], (width, height))
-    values = ((pixels if bgr else pixels[..., ::-1]) - np.array(mean, "f")) / np.array(
-        deviation, "f"
-    )
-    return np.ascontiguousarray(values.transpose(2, 0, 1)[None], np.float32)
 
 
 def cells(height, width, strides=(8, 16, 32), anchors=1):
@@ -155,59 +143,6 @@ def test_corpus_nms_model(precision, cuda, corpus):
         want = reference(folder / "nms_yolov5.onnx", feeds)
         assert want["selected_idx"].size > 0
         assert_agrees(engine.run(feeds), want, precision)
-
-
-def untrained(name, example):
-    torchvision, timm = pytest.importorskip("torchvision"), pytest.importorskip("timm")
-    from synthetic import randomize
-
-    make = {
-        "mobilenet_v3": torchvision.models.mobilenet_v3_large,
-        "efficientnet": torchvision.models.efficientnet_b0,
-        "convnext": functools.partial(timm.create_model, "convnext_atto"),
-        "vit": functools.partial(timm.create_model, "vit_tiny_patch16_224"),
-        "short_vit": functools.partial(timm.create_model, "vit_tiny_patch16_224", depth=2),
-        "deeplab_v3": functools.partial(
-            torchvision.models.segmentation.deeplabv3_mobilenet_v3_large, weights_backbone=None
-        ),
-    }
-    return randomize(make[name](), example)
-
-
-def photo_batch(corpus):
-    return np.vstack([load_photo(corpus, photo, 224, 224, **IMAGENET) for photo in SCENES])
-
-
-def assert_export_agrees(path, images, device):
-    want = reference(path, {"images": images})
-    # An export whose result ignored its input would agree with anything constant.
-    assert all(np.linalg.norm(y[0] - y[1]) > 0.05 * np.linalg.norm(y[0]) for y in want.values())
-    for precision in PRECISIONS:
-        got = on_gpu(path, device, precision).run({"images": images})
-        assert_agrees(list(map(got.get, want)), list(want.values()), precision)
-
-
-@pytest.mark.parametrize("name", ["mobilenet_v3", "efficientnet", "convnext", "vit", "deeplab_v3"])
-def test_exported_model(name, cuda, corpus, tmp_path):
-    torch = pytest.importorskip("torch")
-    from synthetic import export_onnx
-
-    images = photo_batch(corpus)
-    example = torch.from_numpy(images)
-    path = export_onnx(untrained(name, example), example, tmp_path / f"{name}.onnx")
-    assert_export_agrees(path, images, cuda)
-
-
-def test_model_from_the_dynamo_exporter(cuda, corpus, tmp_path):
-    torch = pytest.importorskip("torch")
-    pytest.importorskip("onnxscript")
-    images = photo_batch(corpus)
-    example = torch.from_numpy(images)
-    model, path = untrained("short_vit", example), tmp_path / "vit.onnx"
-    torch.onnx.export(
-        model, (example,), path, input_names=["images"], opset_version=23, dynamo=True
-    )
-    assert_export_agrees(path, images, cuda)
 
 
 def tensorflow_style():

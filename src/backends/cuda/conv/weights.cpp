@@ -36,6 +36,22 @@ Tensor in_two_parts(const Tensor& weights, std::int64_t taps) {
   return parts;
 }
 
+const Weights& constant_weights(const Convolution& conv) {
+  if (!conv.weights) fail<Error>("weights that are not constant cannot be packed");
+  return *conv.weights;
+}
+
+View upload_packed(Lowering& op, const Weights& weights, const std::string& layout, DType dtype,
+                   std::int64_t count, std::function<void(const float*, float*)> pack) {
+  const auto make = [load = weights.load, pack = std::move(pack), dtype, count] {
+    const Tensor plain = load();
+    const Tensor packed = zeros(DType::f32, {count});
+    pack(plain.values<const float>().data(), packed.values<float>().data());
+    return convert(packed, dtype);
+  };
+  return op.upload(Packed{weights.source, weights.tag + layout, dtype, {count}, make});
+}
+
 }  // namespace
 
 int count_weight_parts(const Convolution& conv) {
@@ -55,26 +71,16 @@ int count_weight_parts(const Convolution& conv) {
 
 View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,
                     std::int64_t count, std::function<void(const float*, float*)> pack) {
-  if (!conv.weights) fail<Error>("weights that are not constant cannot be packed");
-  const auto make = [load = conv.weights->load, pack = std::move(pack), dtype, count] {
-    const Tensor plain = load();
-    const Tensor packed = zeros(DType::f32, {count});
-    pack(plain.values<const float>().data(), packed.values<float>().data());
-    return convert(packed, dtype);
-  };
-  return op.upload(Packed{conv.weights->source, conv.weights->tag + layout, dtype, {count}, make});
+  return upload_packed(op, constant_weights(conv), layout, dtype, count, std::move(pack));
 }
 
 View tensor_core_weights(Lowering& op, const Convolution& conv, const std::string& layout,
                          std::int64_t count, std::function<void(const float*, float*)> pack) {
-  Convolution held = conv;
-  if (held.weights && conv.weight_parts > 1) {
-    held.weights->load = [load = held.weights->load, taps = conv.taps()] {
-      return in_two_parts(load(), taps);
-    };
-  }
-  return packed_weights(op, held, fmt::format("{} in {}", layout, conv.weight_parts), DType::f16,
-                        count, std::move(pack));
+  Weights held = constant_weights(conv);
+  if (conv.weight_parts > 1)
+    held.load = [load = held.load, taps = conv.taps()] { return in_two_parts(load(), taps); };
+  return upload_packed(op, held, fmt::format("{} in {}", layout, conv.weight_parts), DType::f16,
+                       count, std::move(pack));
 }
 
 View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype) {

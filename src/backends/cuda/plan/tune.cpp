@@ -153,8 +153,7 @@ class Tuner {
     if (tools_->options().frozen) {
       fail<Unsupported>(
           "the engine is frozen, and layer \"{}\" was not tuned for this GPU, these shapes and "
-          "this "
-          "version of foveal; `foveal build` tunes it",
+          "this version of foveal; `foveal build` tunes it",
           open[0]->step->name);
     }
     const auto seconds = [start = std::chrono::steady_clock::now()] {
