@@ -29,6 +29,8 @@ struct Verdict {
   std::string lines;
   /// It differs only in the boxes that NMS kept.
   bool only_ties = false;
+  /// Every raw output is within the tolerance, whatever the detections are.
+  bool outputs_agree = false;
 };
 
 /// Floats from 0 to 1 and any bytes. Other integers are 0, which is a valid index, or 1 in a mask.
@@ -77,19 +79,23 @@ class Verify : public Command {
 
     std::optional<Sample> first;
     std::optional<Sample> failed;
+    Verdict failure;
     bool tied = false;
     for_each_sample(engine, [&](const Sample& sample) {
       const Verdict verdict = judge(verifier, sample);
       print(sample.name + "\n" + verdict.lines);
       if (!first) first = sample;
       tied = tied || verdict.only_ties;
-      if (!verdict.agrees && !verdict.only_ties && !failed) failed = sample;
+      if (!verdict.agrees && !verdict.only_ties && !failed) {
+        failed = sample;
+        failure = verdict;
+      }
     });
     if (!first) fail("no photo was found");
     if (failed || tied) {
       print("the engine differs from the reference\n");
       if (failed) {
-        diagnose(verifier, *failed, precision);
+        diagnose(verifier, *failed, failure, precision);
       } else {
         print(fmt::format("every detection has a twin before NMS, so a near tie decided{}\n",
                           precision == Precision::fp32 ? "" : "; try --precision fp32"));
@@ -149,12 +155,13 @@ class Verify : public Command {
                         problem.empty() ? fmt::format("error {:.2g}", error) : problem,
                         agrees || !problem.empty() ? "" : ", over the tolerance");
       }
+      verdict.outputs_agree = verdict.agrees;
       // Coordinates outweigh scores in a raw output, and rows that tie may swap.
       const auto noise = static_cast<float>(verifier.tolerance() / 4);
       const auto twins = sample.photo && photos_ ? photos_->match(*sample.photo, got, want, noise)
                                                  : PhotoCheck::Twins{};
       if (twins.count > 0) {
-        verdict.only_ties = verdict.agrees && twins.only_ties;
+        verdict.only_ties = verdict.outputs_agree && twins.only_ties;
         verdict.agrees = twins.problem.empty();
         verdict.lines +=
             fmt::format("  detections: {}\n",
@@ -166,8 +173,16 @@ class Verify : public Command {
     return verdict;
   }
 
+  bool agrees_in_fp32(const Sample& sample) const {
+    Options options = engine_.options;
+    options.precision = Precision::fp32;
+    log(LogLevel::info, "trying --precision fp32");
+    return judge(Verifier(Engine(engine_.model, options)), sample).agrees;
+  }
+
   /// Names the layer, and then keeps layers in fp32 until the engine agrees.
-  void diagnose(const Verifier& verifier, const Sample& sample, Precision precision) const {
+  void diagnose(const Verifier& verifier, const Sample& sample, const Verdict& verdict,
+                Precision precision) const {
     std::optional<Finding> finding = verifier.first_divergence(sample.inputs);
     print(finding ? finding->text + "\n" : "no layer is over the tolerance in a pass of its own\n");
     if (const auto overflow =
@@ -176,6 +191,11 @@ class Verify : public Command {
     }
     if (!verifier.engine().device().is_cuda()) {
       return print("the CPU computes in the model's own types, which no option changes\n");
+    }
+    // A detector can magnify rounding that leaves every tensor within the tolerance.
+    if (!finding && verdict.outputs_agree && precision != Precision::fp32 &&
+        agrees_in_fp32(sample)) {
+      return print("it agrees with --precision fp32\n");
     }
     if (!finding || finding->layer.empty() || precision == Precision::fp32) {
       return print("try --disable all, and then one optimisation at a time\n");

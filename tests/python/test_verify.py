@@ -118,7 +118,8 @@ def test_a_near_tie_is_told_from_a_wrong_result(cli, tmp_path, cuda, offset, ver
     result = verify(cli, cuda, *arguments)
     assert result.returncode == 1, result.stdout + result.stderr
     assert f"only the reference {verb} class 0, 0.70" in result.stdout
-    assert ("a near tie decided; try --precision fp32" in result.stdout) == (offset == 0)
+    advice = "it agrees with" if offset else "a near tie decided; try"
+    assert result.stdout.endswith(f"{advice} --precision fp32\n"), result.stdout
     assert verify(cli, cuda, *arguments, "--precision=fp32").returncode == 0
 
 
