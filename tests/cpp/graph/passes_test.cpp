@@ -1,5 +1,7 @@
 #include "graph/passes/passes.h"
 
+#include <sched.h>
+
 #include "graph/graphs.h"
 
 namespace foveal::test {
@@ -191,7 +193,21 @@ TEST(Rebatch, RefusesWhatMightMixRows) {
   }
 }
 
-class CorpusModel : public testing::TestWithParam<std::string> {};
+/// Runs on one core. On many, ONNX Runtime's last bits depend on the batch size, which reorders the
+/// nearly equal scores that a TopK finds in random input.
+class CorpusModel : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    ASSERT_EQ(sched_getaffinity(0, sizeof cores_, &cores_), 0);
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+  }
+  void TearDown() override { EXPECT_EQ(sched_setaffinity(0, sizeof cores_, &cores_), 0); }
+
+ private:
+  cpu_set_t cores_{};
+};
 
 TEST_P(CorpusModel, SurvivesEveryPassAndExport) {
   FOVEAL_REQUIRE_CORPUS();
