@@ -16,7 +16,11 @@ import foveal
 
 PAGE = (Path(__file__).parents[2] / "docs" / "operators.md").read_text()
 # Each operator, and the forms of it that are left to the CPU.
-TABLE = dict(re.findall(r"^\| ([A-Z]\w*) \| (.*) \|$", PAGE, re.MULTILINE))
+TABLE = {
+    name: cells.split("|")[-1].strip()
+    for names, cells in re.findall(r"^\| ([A-Z]\w*(?:, [A-Z]\w*)*) \|(.*)\|$", PAGE, re.MULTILINE)
+    for name in names.split(", ")
+}
 TYPES = {onnx.TensorProto.BFLOAT16} | {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code))
     for code in ("?", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
@@ -31,7 +35,7 @@ DISPUTED = {
 if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
     # Until 1.24 these aligned the corners of an output whose size was not yet rounded down.
     DISPUTED |= {f"test_resize_downsample_scales_{m}_align_corners" for m in ("linear", "cubic")}
-ON_THE_EMULATOR = {"cumsum", "gathernd", "onehot", "scatternd", "tile"}
+ON_THE_EMULATOR = {"cumsum", "gathernd", "loop", "onehot", "qlinearmatmul", "scatternd", "tile"}
 
 
 def case_modules():
@@ -124,4 +128,5 @@ def test_node_cases(module, cuda, tmp_path, record_property):
 def test_the_page_lists_the_operators_that_the_code_has(cli):
     table = cli("operators").stdout
     assert "| MaxPool |" in table
+    assert {"Loop", "MaxPool", "QLinearConv"} <= TABLE.keys()
     assert PAGE.endswith(table), "docs/operators.md must end with the output of `foveal operators`"

@@ -57,6 +57,7 @@ class Editor {
 // The passes, each in the file of its name. simplify.cpp puts them in order.
 void drop_no_ops(Graph& graph);
 void expand_quantized_ops(Graph& graph);
+void expand_integer_products(Graph& graph);
 void undo_dynamic_quantization(Graph& graph);
 void undo_static_quantization(Graph& graph);
 void fold_padding(Graph& graph);

@@ -13,9 +13,7 @@ class Expansion {
 
   void run() {
     if (node_.is("QLinearConv")) return conv();
-    if (node_.is("QLinearMatMul") && editor_.graph()[node_.inputs[1]].dtype == DType::f32) {
-      return finish(editor_.add("MatMul", {activation(0), weights(3, 0)}), 6);
-    }
+    if (node_.is("QLinearMatMul")) return product();
     if (node_.domain == "com.microsoft" && editor_.opset() >= 10) runtime_op();
   }
 
@@ -24,6 +22,17 @@ class Expansion {
   ValueId required(std::size_t index) const {
     if (node_.input(index) == kNoValue) fail("{}: input {} is missing", node_.label(), index);
     return node_.inputs[index];
+  }
+
+  /// In fp32, whatever the model stores it in.
+  ValueId scale(std::size_t index) {
+    const ValueId given = required(index);
+    const Value value = editor_.graph()[given];
+    if (value.dtype.value_or(DType::f32) == DType::f32) return given;
+    if (value.constant) return editor_.constant(convert(*value.constant, DType::f32));
+    const ValueId wide = cast(editor_, given, DType::f32);
+    editor_.graph()[wide].shape = value.shape;
+    return wide;
   }
 
   void runtime_op() {
@@ -54,6 +63,20 @@ class Expansion {
     finish(editor_.add("Conv", inputs, node_.attributes), 6);
   }
 
+  void product() {
+    const std::optional<ValueId> left = rows();
+    if (left) finish(editor_.add("MatMul", {*left, weights(3, 0)}), 6);
+  }
+
+  /// A product's left operand, which may have a scale for each row.
+  std::optional<ValueId> rows() {
+    if (editor_.scalar(required(1))) return activation(0);
+    const std::optional<ValueId> scales = per_row(editor_, scale(1), required(0));
+    const std::optional<ValueId> zero_points = per_row(editor_, node_.input(2), required(0));
+    if (!scales || !zero_points) return std::nullopt;
+    return editor_.add("Mul", {centred(editor_, required(0), *zero_points), *scales});
+  }
+
   void gemm() {
     std::vector inputs{activation(0), weights(3, node_.get_int("transB", 0) != 0 ? 2 : 0)};
     inputs.push_back(node_.input(6) != kNoValue ? bias(6)
@@ -65,7 +88,7 @@ class Expansion {
   }
 
   ValueId activation(std::size_t first) {
-    std::vector inputs{required(first), required(first + 1), node_.input(first + 2)};
+    std::vector inputs{required(first), scale(first + 1), node_.input(first + 2)};
     std::erase(inputs, kNoValue);
     return editor_.add("DequantizeLinear", inputs);
   }
@@ -76,25 +99,24 @@ class Expansion {
     if (editor_.producer(integers) != nullptr && editor_.scalar(required(first + 1))) {
       return activation(first);
     }
-    const auto shaped = [&](std::size_t index) {
-      return rank == 0 ? node_.input(index) : per_filter(editor_, node_.input(index), rank);
-    };
-    return editor_.add("Mul", {centred(editor_, integers, shaped(first + 2)), shaped(first + 1)});
+    const auto shaped = [&](ValueId id) { return rank == 0 ? id : per_filter(editor_, id, rank); };
+    const ValueId whole = centred(editor_, integers, shaped(node_.input(first + 2)));
+    return editor_.add("Mul", {whole, shaped(scale(first + 1))});
   }
 
   ValueId bias(std::size_t index) {
-    const ValueId scale = editor_.add("Mul", {node_.input(1), node_.input(4)});
-    return editor_.add("Mul", {centred(editor_, node_.input(index), kNoValue), scale});
+    const ValueId both = editor_.add("Mul", {scale(1), scale(4)});
+    return editor_.add("Mul", {centred(editor_, node_.input(index), kNoValue), both});
   }
 
-  void finish(ValueId result, std::size_t scale) {
-    ValueId zero_point = node_.input(scale + 1);
+  void finish(ValueId result, std::size_t scale_index) {
+    ValueId zero_point = node_.input(scale_index + 1);
     if (zero_point == kNoValue) {
       const DType dtype = editor_.graph()[required(0)].dtype.value_or(DType::u8);
       zero_point = editor_.constant(zeros(dtype, {}));
     }
     editor_.graph()[node_.outputs[0]].dtype = editor_.graph()[zero_point].dtype;
-    editor_.become("QuantizeLinear", {result, required(scale), zero_point});
+    editor_.become("QuantizeLinear", {result, scale(scale_index), zero_point});
   }
 
   Editor& editor_;

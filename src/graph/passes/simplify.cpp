@@ -33,7 +33,8 @@ void dequantize_any_sizes(Graph& graph, const Evaluator& evaluate) {
   expand_quantized_ops(graph);  // Leaves the pairs that the static pass removes.
   undo_static_quantization(graph);
   undo_dynamic_quantization(graph);
-  propagate(graph, evaluate);  // Computes the float weights.
+  expand_integer_products(graph);  // Those that are left.
+  propagate(graph, evaluate);      // Computes the float weights.
 }
 
 }  // namespace

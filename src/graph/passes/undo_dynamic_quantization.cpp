@@ -23,12 +23,13 @@ ValueId take_float_operand(const Editor& editor, const Node& product, std::size_
 
 /// Matches Mul(Cast(ConvInteger or MatMulInteger), Mul(the operands' scales)).
 bool undo(Editor& editor, Node& node, ValueId sums, ValueId scale) {
-  const Node* cast = editor.producer(sums, "Cast");
+  const Node* to_float = editor.producer(sums, "Cast");
   const Node* both_scales = editor.producer(scale, "Mul");
-  if (cast == nullptr || both_scales == nullptr || cast->get_int("to") != onnx_type(DType::f32)) {
+  if (to_float == nullptr || both_scales == nullptr ||
+      to_float->get_int("to") != onnx_type(DType::f32)) {
     return false;
   }
-  const Node* product = editor.producer(cast->inputs[0]);
+  const Node* product = editor.producer(to_float->inputs[0]);
   if (product == nullptr || !(product->is("ConvInteger") || product->is("MatMulInteger"))) {
     return false;
   }
