@@ -1,6 +1,7 @@
 """ONNX's own node test cases, for every operator in docs/operators.md."""
 
 import collections
+import copy
 import importlib
 import re
 import warnings
@@ -73,16 +74,29 @@ def by_name(values, arrays):
     }
 
 
-def outcome_of(case, device, folder):
+def with_feeds(case, count):
+    """The model and its feeds. Inputs after the first `count` become constants."""
+    model = copy.deepcopy(case.model)
+    feeds = by_name(model.graph.input, case.data_sets[0][0])
+    for value in model.graph.input[count:]:
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(feeds.pop(value.name), value.name)
+        )
+    del model.graph.input[count:]
+    return model, feeds
+
+
+def outcome_of(case, device, folder, count):
     graph = case.model.graph
     if not has_tensor_types(graph):
         return "not run for their types"
     path = folder / f"{case.name}.onnx"
-    onnx.save(case.model, path)
-    ((inputs, outputs),) = case.data_sets
+    model, feeds = with_feeds(case, count)
+    onnx.save(model, path)
+    ((_, outputs),) = case.data_sets
     try:
         engine = foveal.Engine(path, device=device, precision="fp32", effort="quick", strict=True)
-        got = engine.run(by_name(graph.input, inputs))
+        got = engine.run(feeds)
     except foveal.Unsupported:
         if any(TABLE[node.op_type] for node in graph.node):
             return "fell back"
@@ -93,7 +107,7 @@ def outcome_of(case, device, folder):
             return "refused as too new"
         raise
     if case.name in DISPUTED:
-        assert_agrees(got, reference(path, by_name(graph.input, inputs)))
+        assert_agrees(got, reference(path, feeds))
         return "agreed with ONNX Runtime instead"
     for name, want in by_name(graph.output, outputs).items():
         rtol = case.rtol
@@ -113,7 +127,11 @@ def test_node_cases(module, cuda, tmp_path, record_property):
     names, failures = collections.defaultdict(list), []
     for case in cases_in(module):
         try:
-            outcome = outcome_of(case, cuda, tmp_path)
+            inputs = len(case.model.graph.input)
+            outcome = outcome_of(case, cuda, tmp_path, inputs)
+            # Real models hold weights, axes and sizes as constants, which take other paths.
+            if outcome == "passed" and inputs > 1:
+                outcome = outcome_of(case, cuda, tmp_path, 1)
         except (AssertionError, foveal.Error) as error:
             outcome = "failed"
             failures.append(f"{case.name}: {type(error).__name__}: {str(error).strip()[:700]}")
