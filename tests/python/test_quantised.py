@@ -2,30 +2,22 @@
 
 import numpy as np
 import onnx
-import onnx.parser
 import pytest
 from agreement import assert_agrees, reference
 from onnx import helper, numpy_helper
 from onnxruntime import quantization
+from toys import open_engine, write_model
 
 import foveal
 
 pytestmark = pytest.mark.emulated
 
 
-def save(path, text, opset=13, **constants):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
-    model.graph.initializer.extend(numpy_helper.from_array(v, k) for k, v in constants.items())
-    onnx.save(model, path)
-    return path
-
-
 def run(path, device, precision, feeds, strict=True):
-    options = {"precision": precision, "effort": "quick", "strict": strict}
-    return foveal.Engine(path, device=device, **options).run(feeds)
+    return open_engine(path, device, precision=precision, strict=strict).run(feeds)
 
 
-def network(path):
+def network(folder):
     random = np.random.default_rng(0)
     shapes = {"w0": (16, 3, 3, 3), "w1": (16, 1, 3, 3), "w2": (16, 16, 1, 1), "w3": (5, 32)}
     weights = {
@@ -39,7 +31,7 @@ def network(path):
         i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(h)  j = GlobalAveragePool(i)
         k = Flatten(j)  y = Gemm<transB=1>(k, w3) }"""
     b0, b1 = random.normal(0, 0.3, (2, 16)).astype("f")
-    return save(path, text, b0=b0, b1=b1, **weights)
+    return write_model(folder, text, 13, b0=b0, b1=b1, **weights)
 
 
 class Calibration(quantization.CalibrationDataReader):
@@ -74,7 +66,7 @@ def without_rounding(path):
 @pytest.mark.parametrize("per_channel", [False, True], ids=["per_tensor", "per_channel"])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
 def test_a_statically_quantised_network(cuda, tmp_path, form, per_channel, precision):
-    source = network(tmp_path / "float.onnx")
+    source = network(tmp_path)
     x = np.random.default_rng(1).normal(0, 1, (2, 3, 12, 12)).astype("f")
     for name in {"QDQ", form}:
         quantization.quantize_static(
@@ -98,7 +90,7 @@ def test_an_integer_product_is_exact_past_what_floats_hold(cuda, tmp_path, zero_
     a, b = random.integers(200, 256, (4, 600), "u1"), random.integers(200, 256, (600, 4), "u1")
     za, zb = random.integers(0, 9, zero_points, "u1"), random.integers(0, 9, 4, "u1")
     text = "(uint8[4,600] a) => (int32[4,4] y) { y = MatMulInteger(a, b, za, zb) }"
-    path = save(tmp_path / "m.onnx", text, b=b, za=za, zb=zb)
+    path = write_model(tmp_path, text, 13, b=b, za=za, zb=zb)
     want = (a.astype("i4") - za.reshape(-1, 1)) @ (b.astype("i4") - zb)
     assert want.min() > 2**24
     assert_agrees(run(path, cuda, "fp16", {"a": a})["y"], want)
@@ -112,7 +104,7 @@ def test_a_quantised_product_scales_rows_and_columns(cuda, tmp_path, scales):
     sa, sb = np.array([1, 2, 4, 1], scales), np.array([2, 1, 1, 2], scales)
     text = "(int8[4,4] a) => (int8[4,4] y) { y = QLinearMatMul(a, sa, za, b, sb, zb, sy, zy) }"
     constants = {"sa": sa, "za": za, "b": b, "sb": sb, "zb": zb}
-    path = save(tmp_path / "m.onnx", text, 21, sy=np.ones((), scales), zy=np.int8(3), **constants)
+    path = write_model(tmp_path, text, 21, sy=np.ones((), scales), zy=np.int8(3), **constants)
     want = ((a - za[:, None]) * sa[:, None]) @ ((b - zb) * sb) + 3
     assert_agrees(run(path, cuda, "fp32", {"a": a})["y"], want.astype("i1"))
 
@@ -121,7 +113,7 @@ def test_an_integer_convolution_is_left_to_the_cpu(cuda, tmp_path):
     random = np.random.default_rng(0)
     feeds = {"x": random.integers(0, 256, (1, 40, 4, 4), "u1")}
     text = "(uint8[1,40,4,4] x) => (int32[1,2,2,2] y) { y = ConvInteger(x, w) }"
-    path = save(tmp_path / "m.onnx", text, w=random.integers(0, 256, (2, 40, 3, 3), "u1"))
+    path = write_model(tmp_path, text, 13, w=random.integers(0, 256, (2, 40, 3, 3), "u1"))
     assert_agrees(run(path, cuda, "fp16", feeds, strict=False), reference(path, feeds))
     with pytest.raises(foveal.Unsupported, match="ConvInteger"):
         run(path, cuda, "fp16", feeds)
