@@ -133,6 +133,16 @@ def test_faint_filters_and_large_scales_survive(tmp_path, cuda):
     assert_agrees(list(got), list(reference(path, feeds)["y"]), "fp16")
 
 
+@pytest.mark.emulated
+def test_a_first_layer_keeps_all_of_its_weights(tmp_path, cuda):
+    weights = np.random.default_rng(0).normal(0, 1, (16, 3, 3, 3)).astype(np.float32)
+    weights -= weights.mean(axis=(2, 3), keepdims=True)
+    layers = [conv("x", "a", 16, 3, 3), op("Relu", ["a"], "b"), conv("b", "y", 8, 16, 3)]
+    layers[0][1]["a.w"] = weights
+    feeds = {"x": np.full((2, 3, 5, 7), 200, np.float32)}
+    assert error_of(save(tmp_path, layers, (2, 3, 5, 7)), cuda, feeds, effort="quick") < 2e-3
+
+
 @pytest.mark.parametrize("effort", [pytest.param("quick", marks=pytest.mark.emulated), "normal"])
 @pytest.mark.parametrize(("inputs", "window"), [(3, 3), (12, 3), (24, 1), (64, 1)])
 def test_a_narrow_layer_keeps_all_of_its_weights(tmp_path, cuda, capfd, inputs, window, effort):
