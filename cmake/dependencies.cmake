@@ -21,7 +21,7 @@ add_library(foveal_dependencies INTERFACE)
 target_link_libraries(foveal_dependencies INTERFACE
   fmt::fmt ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf Threads::Threads ${CMAKE_DL_LIBS})
 
-foreach(name IN ITEMS xxhash turbojpeg jpeg png16 webp tiff exif plutovg)
+foreach(name IN ITEMS xxhash turbojpeg jpeg png16 webp tiff exif plutovg simdutf yaml-cpp)
   find_library(FOVEAL_LIBRARY_${name} ${name} REQUIRED)
   target_link_libraries(foveal_dependencies INTERFACE ${FOVEAL_LIBRARY_${name}})
 endforeach()
