@@ -1,0 +1,42 @@
+#include "graph/digest.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "core/hash.h"
+
+namespace foveal {
+namespace {
+
+std::string digest_text(const Tensor& tensor) {
+  return fmt::format("{} {} {}", name_of(tensor.dtype()), tensor.shape(),
+                     content_hash({static_cast<const char*>(tensor.data()), tensor.bytes()}));
+}
+
+std::string digest_text(const std::shared_ptr<const Graph>& graph) { return digest_of(*graph); }
+
+std::string digest_text(const auto& plain) { return fmt::format("{}", plain); }
+
+}  // namespace
+
+std::string digest_of(const Graph& graph) {
+  std::string text =
+      fmt::format("{} {} {} {}\n", graph.inputs, graph.outputs, graph.captures, graph.metadata);
+  for (const Value& value : graph.values) {
+    text += fmt::format("{:?} {} {} {}\n", value.name, value.dtype ? name_of(*value.dtype) : "?",
+                        value.shape ? digest_text(*value.shape) : "?",
+                        value.constant ? digest_text(*value.constant) : "");
+  }
+  for (const Node& node : graph.nodes) {
+    text += fmt::format("{:?} {:?} {} {:?} {} {} {}\n", node.domain, node.op, node.opset, node.name,
+                        node.inputs, node.outputs, node.captures);
+    for (const auto& [name, attribute] : node.attributes) {
+      text +=
+          fmt::format("{:?} {:?}\n", name,
+                      std::visit([](const auto& held) { return digest_text(held); }, attribute));
+    }
+  }
+  return content_hash(text);
+}
+
+}  // namespace foveal

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "graph/graph.h"
+
+namespace foveal {
+
+/// A content_hash() of a graph's nodes, weights and metadata. It is the same wherever the weights
+/// were stored: in the ONNX file, beside it, or in an engine file.
+std::string digest_of(const Graph& graph);
+
+}  // namespace foveal
