@@ -2,6 +2,7 @@
 
 #include <any>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -17,6 +18,13 @@ struct Item : Frame {
   /// What to name its output files after: its path inside the folder that was given, or else the
   /// last part of its path.
   std::string name;
+  /// Which input it came from: how many calls of Pipeline::Selector came before that input's.
+  std::size_t input = 0;
+  /// digest_of() the whole file, if that was read into memory, as an image is. Otherwise 0.
+  std::uint64_t digest = 0;
+  /// With an `error`: the file's content is at fault, so another try would fail too. False if it
+  /// could not be read, or if a tool, a library or memory was lacking.
+  bool damaged = false;
   /// The task's answer.
   std::any result;
   /// An encoded picture that Task::finish made for the writer.
