@@ -48,11 +48,13 @@ void Batcher::join() {
 }
 
 void Batcher::list(const std::vector<std::string>& inputs, const Pipeline::Selector& select) {
+  std::size_t listed = 0;
   try {
     list_inputs(inputs, stop_, [&](Input input) {
+      const std::size_t number = listed++;
       const std::optional<std::int64_t> first_frame = select ? select(input) : 0;
       if (!first_frame) return;
-      const auto read = std::make_shared<Read>(Read{{std::move(input), *first_frame}});
+      const auto read = std::make_shared<Read>(Read{{std::move(input), *first_frame, number}});
       if (!reads_.push(read)) return;
       readers_.submit([this, read] {
         const auto timed = times_.measure(Stage::reading, readers_.size());
@@ -91,6 +93,9 @@ void Batcher::take(Source source) {
     return;
   }
   Item item{{.source = source.input.path, .error = source.input.error}, source.input.name};
+  item.input = source.number;
+  item.digest = source.digest;
+  item.damaged = source.damaged;
   if (source.type != media::FileType::video || !item.error.empty()) {
     const std::size_t weight = source.footprint();
     return add(std::move(item), std::move(source), weight);
@@ -99,6 +104,7 @@ void Batcher::take(Source source) {
     take_frames(source, item);
   } catch (const Error&) {
     item.error = current_error(item.source);
+    item.damaged = content_is_at_fault();
     add(std::move(item), {}, 0);
   }
 }

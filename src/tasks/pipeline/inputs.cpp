@@ -118,7 +118,7 @@ class Lister {
 
   void found(std::string path, std::string name, bool stray) {
     const bool optional = stray || !has_extension(path, kMediaExtensions);
-    visit_({std::move(path), std::move(name), optional, stray});
+    visit_({std::move(path), std::move(name), optional, stray, {}, true});
   }
 
   void folder(const fs::path& folder, const std::string& prefix) {

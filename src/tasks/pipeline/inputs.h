@@ -24,6 +24,8 @@ struct Input {
   bool stray = false;
   /// Why a folder, pattern or list gave nothing.
   std::string error;
+  /// From walking a folder or matching a pattern, and not named itself.
+  bool found = false;
 };
 
 /// Calls `visit` for each file that `arguments` stand for, in order, until a stop. A folder's files

@@ -137,6 +137,7 @@ class Pipeline::State {
       item.image = decode_image(bytes_of(source.bytes));
     } catch (const std::exception&) {
       item.error = current_error(item.source);
+      item.damaged = content_is_at_fault();
     }
   }
 

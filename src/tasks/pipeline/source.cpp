@@ -84,9 +84,11 @@ void Source::read(std::size_t most_bytes, const std::stop_token& stop) {
     }
     input.stray = type == media::FileType::unknown && input.optional;
     if (input.stray || postponed || type == media::FileType::video) return;
+    if (media::is_image(type)) digest = digest_of(bytes);
     header = media::read_header(bytes);
   } catch (const std::exception&) {
     input.error = current_error(input.path);
+    damaged = content_is_at_fault();
     bytes = std::string();
   }
 }
@@ -102,6 +104,18 @@ std::string current_error(std::string_view path) {
       message.remove_prefix(path.size() + 2);
     }
     return std::string(message);
+  }
+}
+
+bool content_is_at_fault() {
+  try {
+    throw;
+  } catch (const InvalidInput&) {
+    return true;
+  } catch (const Unsupported&) {
+    return true;
+  } catch (const std::exception&) {
+    return false;
   }
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/hash.h"
 #include "media/codecs.h"
 #include "tasks/pipeline/inputs.h"
 
@@ -16,11 +17,16 @@ struct Source {
   Input input;
   /// For a video: frames before this one are passed over.
   std::int64_t first_frame = 0;
+  /// As Item::input.
+  std::size_t number = 0;
 
   media::FileType type = media::FileType::unknown;
   /// All of an image, or the start of anything else.
   std::string bytes;
   media::Header header;
+  /// As in Item.
+  decltype(digest_of({})) digest{};
+  bool damaged = false;
   /// Whether read() left the file unread for its size.
   bool postponed = false;
 
@@ -37,5 +43,8 @@ struct Source {
 
 /// Inside a catch block: the message, without `path` in front, since a result names its source.
 std::string current_error(std::string_view path);
+
+/// Inside a catch block: whether the file's content is at fault, as for Item::damaged.
+bool content_is_at_fault();
 
 }  // namespace foveal::pipeline
