@@ -1,13 +1,20 @@
 #include "foveal/detector.h"
 
+#include <nanobind/stl/variant.h>
+
 #include <iterator>
+#include <variant>
 
 #include "arrays.h"
 #include "core/error.h"
+#include "pickling.h"
 #include "result_stream.h"
+#include "tasks/box_file.h"
 
 namespace foveal::python {
 namespace {
+
+using NamesOrFile = std::variant<std::vector<std::string>, std::filesystem::path>;
 
 static_assert(sizeof(Box) == 4 * sizeof(float));
 
@@ -18,9 +25,19 @@ nb::object column(const Detections& owner, const std::vector<T>& values, DType d
   return numpy_view(values.data(), dtype, row, nb::find(owner));
 }
 
+Detections detections_from(const nb::tuple& state) {
+  Detections found{boxes_in(box_rows(Inputs().tensor(state[0]))), values_in<float>(state[1]),
+                   values_in<int>(state[2])};
+  if (found.scores.size() != found.size() || found.classes.size() != found.size()) {
+    fail("expected a score and a class for each box");
+  }
+  return found;
+}
+
 void bind_detections(nb::module_& module) {
-  nb::class_<Detections>(module, "Detections", "What one image holds, best score first.")
-      .def_prop_ro(
+  nb::class_<Detections> type(module, "Detections", "What one image holds, best score first.");
+  bind_rows(type, {"boxes", "scores", "classes"}, detections_from);
+  type.def_prop_ro(
           "boxes", [](const Detections& self) { return column(self, self.boxes, DType::f32, {4}); },
           "[n,4] float32: x1, y1, x2, y2 in image pixels.")
       .def_prop_ro(
@@ -55,12 +72,13 @@ void bind_detector(nb::module_& module) {
           [](Detector* self, const std::filesystem::path& model,
              const std::optional<std::filesystem::path>& recipe, std::optional<float> conf,
              std::optional<float> iou, std::optional<int> max_det,
-             const std::optional<std::vector<std::string>>& labels, const nb::kwargs& keywords) {
-            const DetectorOptions own{.recipe = recipe.value_or("").string(),
-                                      .conf = conf,
-                                      .iou = iou,
-                                      .max_det = max_det,
-                                      .labels = labels.value_or(std::vector<std::string>{})};
+             const std::optional<NamesOrFile>& labels, const nb::kwargs& keywords) {
+            DetectorOptions own{.recipe = recipe.value_or("").string(),
+                                .conf = conf,
+                                .iou = iou,
+                                .max_det = max_det};
+            if (labels && labels->index() == 0) own.labels = std::get<0>(*labels);
+            if (labels && labels->index() == 1) own.labels_file = std::get<1>(*labels).string();
             const Options options = to_options(keywords);
             without_gil([&] { new (self) Detector(model.string(), own, options); });
           },

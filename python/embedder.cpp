@@ -5,6 +5,7 @@
 
 #include "arrays.h"
 #include "core/error.h"
+#include "pickling.h"
 #include "result_stream.h"
 
 namespace foveal::python {
@@ -25,9 +26,19 @@ Embeddings embed(const Embedder& embedder, nb::handle images, nb::handle boxes,
   return without_gil([&] { return embedder(given.all()[0], rows); });
 }
 
+Embeddings embeddings_from(const nb::tuple& state) {
+  const Tensor vectors = Inputs().tensor(state[0]);
+  const auto valid = values_in<int>(state[1]);
+  if (vectors.shape().size() != 2 || vectors.shape()[0] != std::ssize(valid)) {
+    fail("expected a flag for each vector");
+  }
+  return {make_tensor(to_vector<float>(vectors), vectors.shape()), {valid.begin(), valid.end()}};
+}
+
 void bind_embedder(nb::module_& module) {
-  nb::class_<Embeddings>(module, "Embeddings", "A row for each box, in order.")
-      .def_prop_ro(
+  nb::class_<Embeddings> type(module, "Embeddings", "A row for each box, in order.");
+  bind_rows(type, {"vectors", "valid"}, embeddings_from);
+  type.def_prop_ro(
           "vectors", [](const Embeddings& self) { return to_numpy(self.vectors); },
           "[n,D] float32. Each row has length 1.")
       .def_prop_ro("valid", flags_of,

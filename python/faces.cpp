@@ -4,6 +4,7 @@
 
 #include "arrays.h"
 #include "core/error.h"
+#include "pickling.h"
 #include "result_stream.h"
 
 namespace foveal::python {
@@ -14,9 +15,37 @@ nb::object points_of(const Face& owner, const std::vector<std::array<float, 2>>&
   return numpy_view(points.data(), DType::f32, {std::ssize(points), 2}, nb::find(owner));
 }
 
+std::vector<std::array<float, 2>> points_in(nb::handle array) {
+  const auto values = values_in<float>(array);
+  std::vector<std::array<float, 2>> points(values.size() / 2);
+  for (std::size_t i = 0; i < points.size(); ++i) points[i] = {values[2 * i], values[2 * i + 1]};
+  return points;
+}
+
+Face face_from(const nb::tuple& state) {
+  const auto box = values_in<float>(state[0]);
+  Face face{.box = {box.at(0), box.at(1), box.at(2), box.at(3)},
+            .score = nb::cast<float>(state[1]),
+            .points = points_in(state[2]),
+            .landmarks = points_in(state[3]),
+            .quality = nb::cast<std::optional<float>>(state[4]),
+            .vector = values_in<float>(state[5]),
+            .mask = nb::cast<std::optional<float>>(state[7])};
+  if (const nb::object attributes = state[6]; !attributes.is_none()) {
+    for (const auto& [name, value] : nb::cast<nb::dict>(attributes)) {
+      face.attributes[nb::cast<std::string>(name)] = nb::cast<float>(value);
+    }
+  }
+  return face;
+}
+
 void bind_face(nb::module_& module) {
-  nb::class_<Face>(module, "Face", "One face. What a stage gives is None if the pack lacks it.")
-      .def_prop_ro(
+  nb::class_<Face> type(module, "Face",
+                        "One face. What a stage gives is None if the pack lacks it.");
+  bind_pickling(type,
+                {"box", "score", "points", "landmarks", "quality", "vector", "attributes", "mask"},
+                face_from);
+  type.def_prop_ro(
           "box",
           [](const Face& self) { return numpy_view(&self.box, DType::f32, {4}, nb::find(self)); },
           "[4] float32: x1, y1, x2, y2 in image pixels.")

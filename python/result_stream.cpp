@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "core/error.h"
+#include "pickling.h"
 
 namespace foveal::python {
 namespace {
@@ -50,10 +51,26 @@ nb::object source_of(const PythonFrame& self) {
   return nb::steal(decoded);
 }
 
+PythonFrame frame_from(const nb::tuple& state) {
+  PythonFrame item{.result = state[7]};
+  item.frame.source = nb::cast<std::filesystem::path>(state[0]).string();
+  item.frame.frame = nb::cast<std::optional<std::int64_t>>(state[1]);
+  item.frame.time = nb::cast<std::optional<double>>(state[2]);
+  item.frame.width = nb::cast<int>(state[3]);
+  item.frame.height = nb::cast<int>(state[4]);
+  item.frame.error = nb::cast<std::optional<std::string>>(state[5]).value_or("");
+  if (const nb::object image = state[6]; !image.is_none()) {
+    item.frame.image = Images(image, "rgb").all().front();
+  }
+  return item;
+}
+
 void bind_result_stream(nb::module_& module) {
-  nb::class_<PythonFrame>(module, "FrameResult", "An image file or video frame, and its result.",
-                          nb::is_generic())
-      .def_prop_ro("source", &source_of)
+  nb::class_<PythonFrame> type(module, "FrameResult",
+                               "An image file or video frame, and its result.", nb::is_generic());
+  bind_pickling(type, {"source", "frame", "time", "width", "height", "error", "image", "result"},
+                frame_from);
+  type.def_prop_ro("source", &source_of)
       .def_prop_ro("frame", [](const PythonFrame& self) { return self.frame.frame; })
       .def_prop_ro("time", [](const PythonFrame& self) { return self.frame.time; })
       .def_prop_ro("width", [](const PythonFrame& self) { return self.frame.width; })

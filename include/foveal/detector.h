@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "foveal/engine.h"
@@ -12,7 +13,7 @@
 
 namespace foveal {
 
-/// What is unset comes from the recipe.
+/// What is unset comes from the recipe. One that cannot take effect on the model gives a warning.
 struct DetectorOptions {
   /// A built-in recipe's name or a TOML file. Empty chooses one from the model.
   std::string recipe;
@@ -21,6 +22,8 @@ struct DetectorOptions {
   std::optional<int> max_det;
   /// Class names, which replace the model's own.
   std::vector<std::string> labels;
+  /// A file of them instead: a list, a table with ids, JSON or YAML.
+  std::string labels_file;
 };
 
 /// What one image holds, best score first.
@@ -64,6 +67,7 @@ class Detector {
 
   /// Not part of the stable interface.
   struct State;
+  explicit Detector(std::shared_ptr<State> state) : state_(std::move(state)) {}
   const std::shared_ptr<State>& state() const { return state_; }
 
  private:

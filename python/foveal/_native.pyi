@@ -1,6 +1,17 @@
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from typing import Any, Generic, Literal, Protocol, TypeAlias, TypedDict, TypeVar, final, overload
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    Protocol,
+    SupportsIndex,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    final,
+    overload,
+)
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,6 +33,7 @@ _Order: TypeAlias = Literal["rgb", "bgr"]
 _Decoder: TypeAlias = Literal["auto", "nvjpeg", "cpu"]
 _File: TypeAlias = _Path | bytes | bytearray | _PillowImage
 _Image: TypeAlias = _File | _DLPack
+_Rows: TypeAlias = SupportsIndex | slice | Sequence[int] | NDArray[np.bool_ | np.integer[Any]]
 _Result = TypeVar("_Result")
 
 class _Options(TypedDict, total=False):
@@ -178,6 +190,8 @@ class Detections:
     @property
     def classes(self) -> NDArray[np.int32]: ...
     def __len__(self) -> int: ...
+    def __getitem__(self, rows: _Rows) -> Self: ...
+    def __iter__(self) -> Iterator[Self]: ...
 
 class Detector:
     def __init__(
@@ -188,7 +202,7 @@ class Detector:
         conf: float | None = None,
         iou: float | None = None,
         max_det: int | None = None,
-        labels: Sequence[str] | None = None,
+        labels: Sequence[str] | _Path | None = None,
         **options: Unpack[_Options],
     ) -> None: ...
     @overload
@@ -224,6 +238,8 @@ class Embeddings:
     @property
     def valid(self) -> NDArray[np.bool_]: ...
     def __len__(self) -> int: ...
+    def __getitem__(self, rows: _Rows) -> Self: ...
+    def __iter__(self) -> Iterator[Self]: ...
 
 class Embedder:
     def __init__(

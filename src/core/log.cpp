@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/environment.h"
+#include "core/text.h"
 
 namespace foveal {
 namespace {
@@ -26,8 +27,10 @@ LogLevel log_level() { return current_level().load(std::memory_order_relaxed); }
 void set_log_level(LogLevel level) { current_level() = level; }
 
 void write_log(LogLevel level, std::string_view message) {
+  // Messages quote users' files and models. Only debug messages may have several lines.
   const std::string line =
-      fmt::format("foveal: {}{}\n", level == LogLevel::warning ? "warning: " : "", message);
+      fmt::format("foveal: {}{}\n", level == LogLevel::warning ? "warning: " : "",
+                  level == LogLevel::debug ? std::string(message) : printable(message));
   // One write keeps threads' lines whole. A failed write to stderr has nowhere to be reported.
   static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
 }

@@ -1,7 +1,11 @@
 #include "core/text.h"
 
+#include <simdutf.h>
+
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cstring>
 #include <optional>
 
 #include "core/error.h"
@@ -13,116 +17,99 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr bool is_surrogate(char32_t code) { return code >= 0xD800 && code < 0xE000; }
-
-/// The length of the UTF-8 character that `text` starts with, or 0.
-std::size_t character_length(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  if (lead < 0xC2 || lead > 0xF4) return 0;
-  const std::size_t length = 2 + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
-  if (text.size() < length) return 0;
-  char32_t code = lead & (0x7FU >> length);
-  for (const char byte : text.substr(1, length - 1)) {
-    if ((byte & 0xC0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3F);
-  }
-  constexpr std::array<char32_t, 3> kLeast = {0x80, 0x800, 0x10000};
-  return code < kLeast[length - 2] || code > 0x10FFFF || is_surrogate(code) ? 0 : length;
-}
-
-void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int trailing = 1 + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>(0xFF80U >> trailing | code >> (6 * trailing));
-  for (int i = trailing - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3F));
-}
-
-struct WideEncoding {
-  std::size_t unit;
-  bool big_endian;
-};
-
-std::optional<WideEncoding> wide_encoding(std::string_view bytes) {
-  if (bytes.starts_with("\xFF\xFE\0\0"sv)) return {{4, false}};
-  if (bytes.starts_with("\0\0\xFE\xFF"sv)) return {{4, true}};
-  if (bytes.starts_with("\xFF\xFE")) return {{2, false}};
-  if (bytes.starts_with("\xFE\xFF")) return {{2, true}};
-  // Without a mark, UTF-16 shows in the zero half of each ASCII character.
-  if (bytes.size() < 4 || bytes.size() % 2 != 0) return std::nullopt;
-  std::array<std::size_t, 2> zeros{};
-  const std::string_view start = bytes.substr(0, 4096);
-  for (std::size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == '\0' ? 1 : 0;
-  const auto [few, many] = std::minmax(zeros[0], zeros[1]);
-  if (many * 4 > start.size() && few * 8 < many) return {{2, zeros[0] > zeros[1]}};
-  return std::nullopt;
-}
-
-std::string to_utf8(std::string_view bytes, WideEncoding encoding) {
-  std::string text;
-  const auto refuse = [&] {
-    fail("line {} is not valid UTF-{}", std::ranges::count(text, '\n') + 1, encoding.unit * 8);
-  };
-  const auto take = [&] {
-    if (bytes.size() < encoding.unit) refuse();
-    char32_t code = 0;
-    for (std::size_t i = 0; i < encoding.unit; ++i) {
-      const char byte = bytes[encoding.big_endian ? i : encoding.unit - 1 - i];
-      code = code << 8 | static_cast<unsigned char>(byte);
-    }
-    bytes.remove_prefix(encoding.unit);
-    return code;
-  };
-  while (!bytes.empty()) {
-    char32_t code = take();
-    if (encoding.unit == 2 && code >> 10 == 0xD800 >> 10) {
-      const char32_t low = take();
-      if (low >> 10 != 0xDC00 >> 10) refuse();
-      code = 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
-    }
-    if (code > 0x10FFFF || is_surrogate(code)) refuse();
-    append_utf8(text, code);
+std::string from_utf16(std::string_view bytes, bool big_endian) {
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), 2 * units.size());
+  std::string text(3 * units.size(), 0);
+  text.resize(big_endian
+                  ? simdutf::convert_utf16be_to_utf8(units.data(), units.size(), text.data())
+                  : simdutf::convert_utf16le_to_utf8(units.data(), units.size(), text.data()));
+  if (bytes.size() % 2 != 0 || text.empty() != bytes.empty()) {
+    fail("the text is not valid UTF-16; save the file as UTF-8");
   }
   return text;
+}
+
+std::string with_line_feeds(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  for (std::size_t at = 0; (at = text.find('\r')) != std::string_view::npos;) {
+    result.append(text.substr(0, at)) += '\n';
+    text.remove_prefix(at + 1);
+    // Writing CRLF through a text-mode file on Windows doubles the CR.
+    if (text.starts_with("\r\n")) text.remove_prefix(1);
+    if (text.starts_with('\n')) text.remove_prefix(1);
+  }
+  return result.append(text);
+}
+
+struct Character {
+  std::string_view bytes;
+  /// Absent for a byte that is not UTF-8.
+  std::optional<char32_t> code;
+};
+
+/// Removes the first character, or stray byte, from `text`.
+Character take_character(std::string_view& text) {
+  Character first{text.substr(0, 1)};
+  if (static_cast<unsigned char>(text[0]) < 0x80) first.code = text[0];
+  for (std::size_t size = 2; !first.code && size <= std::min<std::size_t>(text.size(), 4); ++size) {
+    std::array<char32_t, 4> codes{};
+    if (simdutf::convert_utf8_to_utf32(text.data(), size, codes.data()) == 1) {
+      first = {text.substr(0, size), codes[0]};
+    }
+  }
+  text.remove_prefix(first.bytes.size());
+  return first;
+}
+
+/// What a terminal obeys instead of showing: C0 and C1 controls, Unicode's line and paragraph
+/// separators, and the bidirectional overrides and isolates, which reorder a line.
+bool is_control(char32_t code) {
+  return code < 0x20 || (code >= 0x7F && code < 0xA0) || (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+std::string byte_escape(char byte) {
+  return fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
+}
+
+std::string code_escape(char32_t code) {
+  return fmt::format("\\u{:04x}", static_cast<std::uint32_t>(code));
+}
+
+/// The byte, if `text` starts with an escape that escape_file_name() may have written.
+std::optional<char> escaped_byte(std::string_view text) {
+  if (text.size() < 4 || !text.starts_with("\\x")) return std::nullopt;
+  unsigned char value = 0;
+  std::from_chars(text.data() + 2, text.data() + 4, value, 16);
+  const auto byte = static_cast<char>(value);
+  const bool is_ours = (value >= 0x80 || byte == '\\') && text.starts_with(byte_escape(byte));
+  return is_ours ? std::optional(byte) : std::nullopt;
 }
 
 }  // namespace
 
 std::string decode_text(std::string_view bytes, NonUtf8 non_utf8) {
-  std::string converted;
-  if (const auto encoding = wide_encoding(bytes)) {
-    converted = to_utf8(bytes, *encoding);
-    bytes = converted;
-  }
+  const simdutf::encoding_type mark = simdutf::BOM::check_bom(bytes.data(), bytes.size());
+  const bool is_utf16 = mark == simdutf::UTF16_LE || mark == simdutf::UTF16_BE;
+  if (is_utf16 || mark == simdutf::UTF8) bytes.remove_prefix(simdutf::BOM::bom_byte_size(mark));
+  std::string text = is_utf16 ? with_line_feeds(from_utf16(bytes, mark == simdutf::UTF16_BE))
+                              : with_line_feeds(bytes);
   // DOS editors end a file with Ctrl-Z.
-  if (bytes.ends_with('\x1A')) bytes.remove_suffix(1);
+  if (text.ends_with('\x1A')) text.pop_back();
 
-  std::string text;
-  text.reserve(bytes.size());
-  std::size_t line = 1;
-  while (!bytes.empty()) {
-    std::size_t length = character_length(bytes);
-    if (bytes[0] == '\r' || bytes[0] == '\n') {
-      // Writing CRLF through a text-mode file on Windows doubles the CR.
-      if (bytes.starts_with("\r\r\n")) length = 3;
-      if (bytes.starts_with("\r\n")) length = 2;
-      text += '\n';
-      ++line;
-    } else if (bytes.starts_with("\xEF\xBB\xBF") && (text.empty() || text.back() == '\n')) {
-      // Files joined with cat keep their marks, so any line may start with one.
-    } else if (non_utf8 == NonUtf8::refuse && (length == 0 || bytes[0] == '\0')) {
-      fail("line {} is not UTF-8 text (it holds the byte 0x{:02X}); save the file as UTF-8", line,
-           static_cast<unsigned char>(bytes[0]));
-    } else {
-      length = std::max<std::size_t>(length, 1);
-      text += bytes.substr(0, length);
-    }
-    bytes.remove_prefix(length);
+  const std::size_t bad = std::min(utf8_prefix_size(text), text.find('\0'));
+  if (non_utf8 == NonUtf8::refuse && bad < text.size()) {
+    fail("line {} is not UTF-8 text (it holds the byte 0x{:02X}); save the file as UTF-8",
+         std::ranges::count(std::string_view(text).substr(0, bad), '\n') + 1,
+         static_cast<unsigned char>(text[bad]));
   }
   return text;
+}
+
+std::size_t utf8_prefix_size(std::string_view bytes) {
+  return simdutf::validate_utf8_with_errors(bytes.data(), bytes.size()).count;
 }
 
 std::string read_text(const std::filesystem::path& path, NonUtf8 non_utf8) {
@@ -153,19 +140,23 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
+std::string ascii_lower(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return lower;
+}
+
 std::string printable(std::string_view bytes) {
   std::string text;
   while (!bytes.empty()) {
-    const auto byte = static_cast<unsigned char>(bytes[0]);
-    const std::size_t length = character_length(bytes);
-    if (const std::size_t at = "\t\n\r"sv.find(bytes[0]); at != std::string_view::npos) {
+    const auto [spelling, code] = take_character(bytes);
+    if (code && !is_control(*code)) {
+      text += spelling;
+    } else if (const std::size_t at = "\t\n\r"sv.find(spelling[0]); at != std::string_view::npos) {
       text += {'\\', "tnr"[at]};
-    } else if (length == 0 || byte < 0x20 || byte == 0x7F) {
-      text += fmt::format("\\x{:02x}", byte);
     } else {
-      text += bytes.substr(0, length);
+      text += code && spelling.size() > 1 ? code_escape(*code) : byte_escape(spelling[0]);
     }
-    bytes.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return text;
 }
@@ -173,22 +164,37 @@ std::string printable(std::string_view bytes) {
 void append_json_string(std::string& json, std::string_view bytes) {
   json += '"';
   while (!bytes.empty()) {
-    const auto byte = static_cast<unsigned char>(bytes[0]);
-    const std::size_t length = character_length(bytes);
-    if (length == 0) {
-      json += fmt::format("\\\\x{:02x}", byte);
-    } else if (byte < 0x20) {
-      json += fmt::format("\\u{:04x}", byte);
-    } else if (bytes.starts_with("\u2028") || bytes.starts_with("\u2029")) {
-      // Some line readers split at these.
-      json += bytes[2] == '\xA8' ? "\\u2028" : "\\u2029";
+    const auto [spelling, code] = take_character(bytes);
+    if (!code) {
+      json += '\\' + byte_escape(spelling[0]);
+    } else if (is_control(*code)) {
+      json += code_escape(*code);
     } else {
-      if (byte == '"' || byte == '\\') json += '\\';
-      json += bytes.substr(0, length);
+      if (*code == '"' || *code == '\\') json += '\\';
+      json += spelling;
     }
-    bytes.remove_prefix(std::max<std::size_t>(length, 1));
   }
   json += '"';
+}
+
+std::string escape_file_name(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const bool looks_escaped = escaped_byte(bytes).has_value();
+    const auto [spelling, code] = take_character(bytes);
+    text += looks_escaped || !code ? byte_escape(spelling[0]) : std::string(spelling);
+  }
+  return text;
+}
+
+std::string unescape_file_name(std::string_view text) {
+  std::string bytes;
+  while (!text.empty()) {
+    const std::optional<char> byte = escaped_byte(text);
+    bytes += byte.value_or(text[0]);
+    text.remove_prefix(byte ? 4 : 1);
+  }
+  return bytes;
 }
 
 }  // namespace foveal

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <nlohmann/json.hpp>
 #include <span>
-#include <system_error>
 
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/hash.h"
 #include "core/limits.h"
 #include "core/shape.h"
 #include "core/text.h"
@@ -17,36 +18,25 @@
 namespace foveal {
 namespace {
 
-namespace fs = std::filesystem;
-using Kind = Literal::Kind;
-
-/// One spelling for each path. JSON lines hold stray bytes as printable() writes them.
-std::string full_name(const std::string& source) {
-  std::error_code error;
-  return printable(fs::absolute(source, error).lexically_normal().string());
+/// Null if there is none.
+const Json& member_of(const Json& object, std::string_view key) {
+  static const Json kNull;
+  return object.contains(key) ? object[key] : kNull;
 }
 
-/// A bare file name stands for an image of that name in any folder.
-std::string key_of(const std::string& source) {
-  return source.find('/') == std::string::npos ? printable(source) : full_name(source);
-}
-
-Box box_of(const Literal* list) {
-  const auto is_number = [](const Literal& item) { return item.kind == Kind::number; };
-  if (list == nullptr || list->kind != Kind::list || list->items.size() != 4 ||
-      !std::ranges::all_of(list->items, is_number)) {
+Box box_of(const Json& list) {
+  if (!list.is_array() || list.size() != 4 || !std::ranges::all_of(list, &Json::is_number)) {
     fail("expected a box as [x1, y1, x2, y2]");
   }
-  const auto at = [&](std::size_t index) { return static_cast<float>(list->items[index].number); };
-  return {at(0), at(1), at(2), at(3)};
+  return {list[0].get<float>(), list[1].get<float>(), list[2].get<float>(), list[3].get<float>()};
 }
 
-std::optional<int> count_in(const Literal& table, std::string_view key) {
-  const Literal* found = table.find(key);
-  if (found == nullptr || found->kind == Kind::none) return std::nullopt;
-  const bool fits = found->kind == Kind::number && found->number >= 0 && found->number < 2e9;
-  if (!fits || found->number != std::floor(found->number)) fail("\"{}\" is not a count", key);
-  return static_cast<int>(found->number);
+std::optional<int> count_in(const Json& object, std::string_view key) {
+  const Json& found = member_of(object, key);
+  if (found.is_null()) return std::nullopt;
+  const double value = found.is_number() ? found.get<double>() : -1;
+  if (value < 0 || value >= 2e9 || value != std::floor(value)) fail("\"{}\" is not a count", key);
+  return static_cast<int>(value);
 }
 
 }  // namespace
@@ -58,8 +48,7 @@ Tensor box_rows(const Tensor& boxes) {
   if (columns == 5 || columns == 7 || columns == 9) {
     fail<Unsupported>(
         "the boxes have {} columns, which BoxMOT takes for oriented boxes; those are not "
-        "supported. "
-        "If they start with x1, y1, x2, y2, pass those four columns",
+        "supported. If they start with x1, y1, x2, y2, pass those four columns",
         columns);
   }
   if (columns != 4 && columns != 6 && columns != 8) {
@@ -78,101 +67,81 @@ std::vector<Box> boxes_in(const Tensor& rows) {
   return boxes;
 }
 
-BoxFile BoxFile::read(const fs::path& path) {
+BoxFile BoxFile::read(const std::filesystem::path& path) {
   const std::string bytes = read_file(path, limits::kTextFileBytes);
-  return with_context(path.string(), [&] { return parse(bytes); });
+  return with_context(path.string(), [&] { return parse(bytes, path); });
 }
 
-BoxFile BoxFile::parse(std::string_view bytes) {
+BoxFile BoxFile::parse(std::string_view bytes, const std::filesystem::path& path) {
   BoxFile file;
-  if (bytes.starts_with("\x93NUMPY")) {
-    file.entry("", {}).boxes = boxes_in(box_rows(parse_npy(bytes)));
-    return file;
+  file.origin_ = path.string();
+  file.digest_ = content_hash(bytes);
+  std::vector<Record> records = file.read_records(bytes);
+  std::size_t fractions = 0;
+  for (const Record& record : records) {
+    file.box_count_ += record.entry.boxes.size();
+    fractions += std::ranges::count_if(record.entry.boxes, is_in_fractions);
   }
-  const std::string text = decode_text(bytes);
-  const std::string_view content = trim(text);
-  if (content.starts_with('{')) {
-    for (const Line& line : lines_of(text)) {
-      with_context(fmt::format("line {}", line.number),
-                   [&] { file.add_detections(parse_literal(line.text)); });
-    }
-  } else if (content.starts_with('[')) {
-    const Literal list = parse_literal(content);
-    const Kind kind = list.items.empty() ? Kind::list : list.items[0].kind;
-    for (const Literal& item : kind == Kind::number ? std::span(&list, 1) : std::span(list.items)) {
-      if (kind == Kind::table) {
-        file.add_detections(item);
-      } else {
-        file.entry("", {}).boxes.push_back(box_of(&item));
-      }
-    }
-  } else {
-    for (const BoxRow& row : parse_box_table(text)) {
-      file.entry(row.source, row.frame).boxes.push_back(row.box);
-    }
+  // A detector may well give one tiny box in a corner.
+  if (fractions > 0 && (!file.lists_every_image_ || fractions * 2 > file.box_count_)) {
+    fail("the boxes are in fractions of the image, as in YOLO's labels: expected pixels");
   }
+  // No file that counts from 1 has a frame 0.
+  const auto is_frame_zero = [](const Record& record) { return record.frame == 0; };
+  if (file.columns_.mot && std::ranges::none_of(records, is_frame_zero)) file.first_frame_ = 1;
+  if (file.columns_.doubtful_source) file.doubtful_records_ = records;
+  file.index(std::move(records), path.parent_path());
   return file;
 }
 
-void BoxFile::add_detections(const Literal& record) {
-  lists_every_image_ = true;
-  const Literal* source = record.find("source");
-  const Literal* error = record.find("error");
-  const Literal* found = record.find("detections");
-  if (found == nullptr) found = record.find("faces");
-  if (source == nullptr || source->text.empty() ||
-      (error == nullptr && (found == nullptr || found->kind != Kind::list))) {
+std::vector<BoxFile::Record> BoxFile::read_records(std::string_view bytes) {
+  if (bytes.starts_with("\x93NUMPY")) return {{.entry = {boxes_in(box_rows(parse_npy(bytes)))}}};
+  const std::string text = decode_text(bytes);
+  const std::string_view content = trim(text);
+  std::vector<Record> records;
+  if (!content.starts_with('{') && !content.starts_with('[')) {
+    BoxTable table = parse_box_table(text);
+    columns_ = std::move(table.columns);
+    for (BoxRow& row : table.rows)
+      records.push_back({std::move(row.source), row.frame, {{row.box}}});
+    return records;
+  }
+
+  // One value may take several lines, as jq prints it.
+  if (content.starts_with('{') && !Json::accept(content)) {
+    lists_every_image_ = true;
+    for (const Line& line : lines_of(text)) {
+      records.push_back(with_context(fmt::format("line {}", line.number),
+                                     [&] { return record_of(parse_json(line.text)); }));
+    }
+    return records;
+  }
+  const Json value = parse_json(content);
+  const bool is_one = value.is_object() || (!value.empty() && value[0].is_number());
+  const std::span items =
+      is_one ? std::span(&value, 1) : std::span(value.get_ref<const Json::array_t&>());
+  lists_every_image_ = !items.empty() && items[0].is_object();
+  for (const Json& item : items) {
+    records.push_back(lists_every_image_ ? record_of(item) : Record{.entry = {{box_of(item)}}});
+  }
+  return records;
+}
+
+BoxFile::Record BoxFile::record_of(const Json& line) {
+  const std::string source = scalar_text(member_of(line, "source")).value_or("");
+  const Json& error = member_of(line, "error");
+  const Json& found = member_of(line, line.contains("faces") ? "faces" : "detections");
+  if (source.empty() || (error.is_null() && !found.is_array())) {
     fail(R"(expected a "source" and its "detections", as foveal detect writes them)");
   }
-  Entry read{
-      .size = {count_in(record, "width").value_or(0), count_in(record, "height").value_or(0)}};
-  if (found != nullptr) {
-    for (const Literal& item : found->items) read.boxes.push_back(box_of(item.find("box")));
+  Entry entry{.size = {count_in(line, "width").value_or(0), count_in(line, "height").value_or(0)}};
+  if (found.is_array()) {
+    for (const Json& item : found) entry.boxes.push_back(box_of(member_of(item, "box")));
   } else {
-    read.error = error->text.empty() ? "no reason given" : error->text;
+    entry.error = scalar_text(error).value_or("");
+    if (entry.error.empty()) entry.error = "no reason given";
   }
-  entry(source->text, count_in(record, "frame")) = std::move(read);
-}
-
-BoxFile::Entry& BoxFile::entry(const std::string& source, std::optional<std::int64_t> frame) {
-  const auto [place, is_new] = entries_.try_emplace(key_of(source));
-  if (is_new && !source.empty()) sources_.push_back(source);
-  return place->second[frame];
-}
-
-const BoxFile::Entry* BoxFile::find(const Frame& frame) const {
-  const std::string name = printable(fs::path(frame.source).filename().string());
-  for (const std::string& key : {full_name(frame.source), name, std::string()}) {
-    const auto frames = entries_.find(key);
-    if (frames == entries_.end()) continue;
-    for (const std::optional<std::int64_t> number : {frame.frame, std::optional<std::int64_t>()}) {
-      if (frames->second.contains(number)) return &frames->second.at(number);
-    }
-  }
-  return nullptr;
-}
-
-std::vector<Box> BoxFile::boxes_for(const Frame& frame) const {
-  const Entry* found = find(frame);
-  if (found == nullptr) {
-    if (lists_every_image_) fail("the box file has no line for this image");
-    return {};
-  }
-  if (!found->error.empty()) fail("its detection had failed: {}", found->error);
-  const auto [width, height] = found->size;
-  if (width > 0 && height > 0 && (width != frame.width || height != frame.height)) {
-    fail("the boxes are for a {}x{} image, but this is {}x{}", width, height, frame.width,
-         frame.height);
-  }
-  return found->boxes;
-}
-
-std::size_t BoxFile::box_count() const {
-  std::size_t count = 0;
-  for (const auto& source : entries_) {
-    for (const auto& frame : source.second) count += frame.second.boxes.size();
-  }
-  return count;
+  return {unescape_file_name(source), count_in(line, "frame"), std::move(entry)};
 }
 
 }  // namespace foveal

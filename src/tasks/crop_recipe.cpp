@@ -5,6 +5,8 @@
 #include <ranges>
 #include <utility>
 
+#include "core/log.h"
+
 namespace foveal {
 namespace {
 
@@ -93,6 +95,21 @@ CropRecipe CropRecipe::built_in(std::string_view name) {
     recipe.input.fill = Triple{124, 116, 104};
   }
   return recipe;
+}
+
+void RecipeChoice::warn_of_stage_keys(std::string_view reader) const {
+  constexpr auto kReaders =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"units", "landmarks"},
+                                                                    {"labels", "attributes"},
+                                                                    {"activation", "mask"},
+                                                                    {"mask_class", "mask"}});
+  for (const Layer& layer : layers) {
+    for (const auto& [key, stage] : kReaders) {
+      if (stage == reader || !layer.settings.has(key)) continue;
+      log(LogLevel::warning, "{}: {} has no effect: it is for the {} stage, not {}", layer.origin,
+          key, stage, reader);
+    }
+  }
 }
 
 void CropRecipe::read(Settings& settings) {

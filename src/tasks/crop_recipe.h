@@ -31,6 +31,9 @@ struct RecipeChoice {
   /// From a recipe's own TOML, whose key "base" may name a built-in one.
   static RecipeChoice of(Layer layer);
 
+  /// Warns of the keys that only a face stage reads, unless that is `reader`.
+  void warn_of_stage_keys(std::string_view reader) const;
+
   /// Recipe has `static Recipe built_in(name)` and `void read(Settings&)`.
   template <class Recipe>
   Recipe resolve(std::string_view default_base) const {

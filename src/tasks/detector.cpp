@@ -70,7 +70,7 @@ std::map<std::pair<int, int>, std::vector<std::size_t>> group_by_canvas(
 
 Detector::Detector(const std::string& model, const DetectorOptions& detector_options,
                    const Options& options)
-    : state_(make_detector_state(Engine(model, options), std::nullopt, detector_options)) {}
+    : state_(make_detector_state(Engine(model, options), detector_options)) {}
 
 std::vector<Detections> Detector::operator()(std::span<const Image> images) const {
   const ImageNetwork& network = state_->network;

@@ -1,14 +1,14 @@
 #include "tasks/detector_state.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
 #include "core/error.h"
 #include "core/log.h"
+#include "tasks/graph_thresholds.h"
 #include "tasks/head.h"
-#include "tasks/labels.h"
+#include "tasks/label_choice.h"
 #include "tasks/recipe_choice.h"
 
 namespace foveal {
@@ -23,87 +23,111 @@ void check_fraction(std::string_view name, std::optional<float> value) {
     fail("{} is {}; expected 0 to 1", name, *value);
 }
 
-void apply(const DetectorOptions& options, Recipe& recipe) {
-  if (options.iou && recipe.rule.suppression == kernels::Suppression::none) {
-    log(LogLevel::info, "iou has no effect: recipe {} does no NMS of its own", recipe.name);
-  }
-  set_if(recipe.conf, options.conf);
-  set_if(recipe.iou, options.iou);
-  set_if(recipe.max_det, options.max_det);
+/// The rows of a head that gives final boxes, or 0 if that is open.
+std::int64_t final_rows(const Head& head, const BoundHead& bound, const Recipe& recipe) {
+  const Shape shape = head.outputs[bound.op.boxes.tensor].shape.value_or(Shape{});
+  if (shape.size() < 3 || (recipe.rule.multi_label && bound.classes > 0)) return 0;
+  return bound.op.columns_first ? (shape.size() == 3 ? shape[2] : 0) : shape[1];
 }
 
-/// How many labels name every class that can be reported, or 0 if nothing says.
-std::size_t labels_needed(const Graph& graph, const BoundHead& bound, const Recipe& recipe) {
-  if (bound.classes == 0) return metadata_labels(graph.metadata).size();
-  return std::max(bound.classes + recipe.rule.class_offset - (recipe.head.background_last ? 1 : 0),
-                  0);
+/// Puts the user's thresholds in the recipe, and warns of each that cannot take effect.
+void apply(const Thresholds& asked, const Model& model, std::int64_t rows, Recipe& recipe,
+           const GraphThresholds& own) {
+  const auto warn = [&](std::string_view name, auto value, const std::string& why) {
+    log(LogLevel::warning, "{}: {} {} {}", model.name(), name, value, why);
+  };
+  const bool suppresses = recipe.rule.suppression != kernels::Suppression::none;
+  if (asked.conf) {
+    if (own.conf > asked.conf || recipe.in_graph.conf) recipe.in_graph.conf = asked.conf;
+    if (own.has_hidden_conf && asked.conf < recipe.conf) {
+      warn("conf", *asked.conf,
+           "may have no effect: the model's own NMS has a score threshold that cannot be changed");
+    }
+  }
+  if (asked.iou && own.sets_iou) {
+    recipe.in_graph.iou = asked.iou;
+  } else if (asked.iou && !suppresses) {
+    warn("iou", *asked.iou,
+         own.has_nms
+             ? "has no effect: the model's own NMS has an overlap that cannot be changed"
+             : fmt::format("has no effect: the model and recipe {} do no NMS", recipe.name));
+  }
+  std::int64_t most = recipe.rule.max_candidates;
+  if (rows > 0 && !suppresses) most = std::min(most, rows);
+  if (own.most_boxes) most = std::min(most, *own.most_boxes);
+  if (asked.max_det > most) {
+    warn("max_det", *asked.max_det,
+         fmt::format("has no effect past {}, which is the most that {} gives", most,
+                     most == recipe.rule.max_candidates ? "output.max_candidates" : "the model"));
+  }
+  set_if(recipe.conf, asked.conf);
+  set_if(recipe.iou, asked.iou);
+  set_if(recipe.max_det, asked.max_det);
 }
 
-bool names_background(std::string label) {
-  std::ranges::transform(label, label.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  std::erase(label, '_');
-  return label == "background" || label == "bg" || label == "n/a" || label == "unlabeled";
-}
-
-std::vector<std::string> choose_labels(const Model& model, const BoundHead& bound,
-                                       const Recipe& recipe, std::vector<std::string> labels) {
-  std::string_view source = "the label list";
-  if (labels.empty()) labels = recipe.labels;
-  if (labels.empty()) labels = model.labels();
-  if (labels.empty()) {
-    labels = metadata_labels(model.graph().metadata);
-    source = "the metadata";
+/// Warns of the keys in a user's recipe that this model leaves no room for.
+void warn_of_idle_keys(const std::string& file, const Recipe& recipe, const Head& head,
+                       const BoundHead& bound) {
+  const auto warn = [&](std::string_view key, std::string_view why) {
+    log(LogLevel::warning, "{}: {} has no effect: {}", file, key, why);
+  };
+  const kernels::Size size = recipe.input.size;
+  const kernels::Size fixed = head.input.size;
+  if (size.width > 0 && fixed.width > 0 && fixed.height > 0 &&
+      (size.width != fixed.width || size.height != fixed.height)) {
+    warn("input.size", fmt::format("the model takes only [{}, {}]", fixed.height, fixed.width));
   }
-  const std::size_t needed = labels_needed(model.graph(), bound, recipe);
-  if (labels.empty()) {
-    labels = config_labels(model.name());
-    if (labels.size() != needed) return {};
+  if (recipe.rule.class_agnostic && recipe.rule.suppression == kernels::Suppression::none) {
+    warn("output.class_agnostic", "the recipe does no NMS");
   }
-  if (labels.empty()) return labels;
-  const std::size_t given = labels.size();
-
-  // Some lists name the background and some do not.
-  const bool named_first = names_background(labels.front());
-  if (recipe.rule.class_offset == -1 && named_first) labels.erase(labels.begin());
-  if (recipe.rule.background == 0 && recipe.rule.class_offset == 0 && !named_first &&
-      labels.size() != needed) {
-    labels.insert(labels.begin(), "background");
+  if (recipe.rule.multi_label && bound.classes == 0) {
+    warn("output.multi_label", "the model gives one class for a box");
   }
-  if (recipe.head.background_last && labels.size() == needed + 1) labels.pop_back();
-  if (needed > 0 && labels.size() != needed && (bound.classes > 0 || source != "the metadata")) {
-    fail("{} has {} names, but the model has {} classes under recipe {}", source, given, needed,
-         recipe.name);
-  }
-  return labels;
 }
 
 }  // namespace
 
 std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
-                                                     std::optional<Recipe> given,
-                                                     const DetectorOptions& detector_options) {
-  check_fraction("conf", detector_options.conf);
-  check_fraction("iou", detector_options.iou);
-  if (const int wanted = detector_options.max_det.value_or(1);
-      wanted < 1 || wanted > kMostDetections) {
+                                                     const DetectorOptions& options,
+                                                     std::optional<int> usual_max_det) {
+  check_fraction("conf", options.conf);
+  check_fraction("iou", options.iou);
+  if (const int wanted = options.max_det.value_or(1); wanted < 1 || wanted > kMostDetections) {
     fail("max_det is {}; expected 1 to {}", wanted, kMostDetections);
   }
-  if (!given && !detector_options.recipe.empty()) given = load_recipe(detector_options.recipe);
+  if (!options.labels.empty() && !options.labels_file.empty()) {
+    fail("both labels and labels_file are given; expected one");
+  }
+  const Labels given_labels =
+      options.labels_file.empty() ? Labels{options.labels} : read_label_file(options.labels_file);
+  std::optional<Recipe> given;
+  if (!options.recipe.empty()) given = load_recipe(options.recipe);
 
   const std::shared_ptr<Model> model = model_of(engine);
   return with_context(model->name(), [&] {
-    if (const std::string saved = model->recipe(); !given && !saved.empty()) {
-      given = with_context("its recipe", [&] { return parse_recipe(saved); });
-    }
+    const bool is_saved = !given && !model->recipe().empty();
+    if (is_saved) given = with_context("its recipe", [&] { return parse_recipe(model->recipe()); });
     const Head head = head_of(*model, given ? given->input : Preprocessing{.multiple = 32});
     Recipe recipe = given ? std::move(*given) : choose_recipe(model->graph(), head);
     BoundHead bound = bind_head(model->graph(), head, recipe);
-    bound.op.capacity =
-        std::max({kUsualCapacity, recipe.max_det, detector_options.max_det.value_or(0)});
+    if (!options.recipe.empty()) warn_of_idle_keys(options.recipe, recipe, head, bound);
+    // The labels that were saved with a recipe fit it already.
+    std::vector<std::string> labels = model->labels();
+    if (!is_saved || labels.empty() || !given_labels.names.empty()) {
+      labels = choose_labels(*model, bound, recipe, given_labels);
+    }
+
+    Thresholds asked = recipe.stated;
+    set_if(asked.conf, options.conf);
+    set_if(asked.iou, options.iou);
+    set_if(asked.max_det, options.max_det);
+    const auto scores = static_cast<std::size_t>(bound.op.scores.tensor);
+    set_if(recipe.max_det, usual_max_det);
+    const int recipe_max_det = recipe.max_det;
+    apply(asked, *model, final_rows(head, bound, recipe), recipe,
+          find_graph_thresholds(model->graph(), scores));
+    bound.op.capacity = std::max({kUsualCapacity, recipe_max_det, recipe.max_det});
     bound.op.dense_boxes = true;
-    std::vector<std::string> labels = choose_labels(*model, bound, recipe, detector_options.labels);
-    apply(detector_options, recipe);
     recipe.labels.clear();
     model->attach(recipe.to_toml(), labels);
     recipe.labels = std::move(labels);
@@ -113,6 +137,7 @@ std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
     const std::int64_t batch =
         bound.one_image_only ? 1 : model->options().max_batch.value_or(usual_batch);
     ImageNetwork network(model, recipe.input, batch, [&](ImageGraph& wrapped) {
+      set_graph_thresholds(wrapped.graph, scores, recipe.in_graph);
       bound.append_to(wrapped.graph, wrapped.table, wrapped.canvas);
     });
     if (bound.one_image_only && network.largest_batch() > 1) {

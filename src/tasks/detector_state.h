@@ -20,10 +20,11 @@ struct Detector::State {
   int capacity = 0;
 };
 
-/// Without `recipe`: the one in `detector_options`, else the engine file's, else a built-in one.
+/// The recipe is the one in `options`, else the engine file's, else a built-in one.
+/// `usual_max_det` replaces its max_det.
 std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
-                                                     std::optional<Recipe> recipe,
-                                                     const DetectorOptions& detector_options);
+                                                     const DetectorOptions& options,
+                                                     std::optional<int> usual_max_det = {});
 
 /// The most images that one pass takes.
 inline std::size_t batch_size(const Detector& detector) {

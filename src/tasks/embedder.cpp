@@ -1,6 +1,7 @@
 #include "foveal/embedder.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -27,6 +28,7 @@ CropRecipe recipe_for(Model& model, const std::string& asked) {
                                                                     return Settings::parse(carried);
                                                                   })});
   auto recipe = choice.resolve<CropRecipe>("boxmot");
+  choice.warn_of_stage_keys("an Embedder");
   // A box has no points to align by, so a face is taken as aligned already.
   if (recipe.shape == kernels::CropShape::aligned) recipe.shape = kernels::CropShape::box;
   model.attach(recipe.to_toml(), {});
@@ -40,6 +42,18 @@ CropNetwork network_for(const std::shared_ptr<Model>& model, const CropRecipe& r
           [output](Graph& graph, ValueId valid) {
             graph.outputs = {kernels::add_normalize(graph, graph.outputs[output]), valid};
           }};
+}
+
+/// One tiny box among others, or one of whole pixels, is taken at its word.
+void refuse_fractions(std::span<const Box> boxes) {
+  const auto has_decimals = [](const Box& box) {
+    return box.x2 != std::floor(box.x2) || box.y2 != std::floor(box.y2);
+  };
+  const auto is_padding = [](const Box& box) { return box.x2 == 0 && box.y2 == 0; };
+  const auto is_tiny = [&](const Box& box) { return is_in_fractions(box) || is_padding(box); };
+  if (std::ranges::all_of(boxes, is_tiny) && std::ranges::any_of(boxes, has_decimals)) {
+    fail("the boxes are in fractions of the image: expected pixels");
+  }
 }
 
 Box whole(const Image& image) {
@@ -137,6 +151,7 @@ Embedder::Embedder(const std::string& model, const EmbedderOptions& embedder_opt
     : state_(std::make_shared<State>(model, embedder_options.recipe, options)) {}
 
 Embeddings Embedder::operator()(const Image& frame, std::span<const Box> boxes) const {
+  refuse_fractions(boxes);
   CropBatch batch(*this);
   batch.add(frame, boxes);
   return batch.run();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <initializer_list>
 
 #include "backends/cpu/cpu_backend.h"
@@ -10,9 +9,10 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
+#include "core/text.h"
 #include "graph/inference.h"
 #include "graph/passes/passes.h"
-#include "tasks/labels.h"
+#include "tasks/metadata.h"
 
 namespace foveal {
 namespace {
@@ -29,9 +29,7 @@ bool is_declared(const Value& value) {
 }
 
 bool is_called(const Value& value, std::initializer_list<std::string_view> words) {
-  std::string name = value.name;
-  std::ranges::transform(name, name.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
+  const std::string name = ascii_lower(value.name);
   return std::ranges::any_of(
       words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
 }
@@ -105,7 +103,7 @@ bool is_columns_first(const Head& head, const HeadSpec& spec, const Shape& shape
 /// Segmentation and pose heads carry more columns after their scores.
 int class_columns(const Graph& graph, const Head& head, int left) {
   const std::string task = task_of(graph);
-  const auto names = static_cast<int>(metadata_labels(graph.metadata).size());
+  const auto names = static_cast<int>(metadata_labels(graph.metadata).names.size());
   const bool has_prototypes = head.outputs.size() == 2 && shape_of(head.outputs[1]).size() == 4;
   if ((task == "segment" || task == "pose" || has_prototypes) && names > 0) return names;
   if (task == "pose")

@@ -7,7 +7,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "tasks/literal.h"
+#include "tasks/metadata.h"
 
 namespace foveal {
 namespace {
@@ -53,15 +53,13 @@ bool is_target_size(const Value& value) {
 }
 
 Size metadata_size(const Graph& graph) {
-  const Literal size = metadata_literal(graph.metadata, "imgsz").value_or(Literal{});
-  if (size.kind == Literal::Kind::none) return {kUsualSide, kUsualSide};
-  const double height = size.items.empty() ? size.number : size.items.front().number;
-  const double width = size.items.empty() ? size.number : size.items.back().number;
+  const std::vector<double> sides = metadata_numbers(graph.metadata, "imgsz");
+  if (sides.empty()) return {kUsualSide, kUsualSide};
   const auto is_side = [](double side) { return side >= 1 && side <= kLongestSide; };
-  if (!is_side(height) || !is_side(width) || size.items.size() > 2) {
+  if (sides.size() > 2 || !std::ranges::all_of(sides, is_side)) {
     fail("metadata \"imgsz\" is not [height, width], each 1 to {}", kLongestSide);
   }
-  return {static_cast<int>(width), static_cast<int>(height)};
+  return {static_cast<int>(sides.back()), static_cast<int>(sides.front())};
 }
 
 /// Builds ONNX nodes that mean the same in every opset from 9 on.

@@ -1,25 +1,45 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine/json.h"
+
 namespace foveal {
 
-/// Class names by id. They may stand one to a line, with or without their ids; on one line between
-/// commas, semicolons or tabs; in a JSON or Python list or table; or under `names:` in YAML. Throws
-/// InvalidInput, naming the line, if there are none or ids are missing.
-std::vector<std::string> parse_labels(std::string_view text);
-/// Errors name the file.
-std::vector<std::string> read_labels(const std::filesystem::path& path);
+/// Class names as their source gives them. choose_labels() matches them to a model's classes.
+struct Labels {
+  std::vector<std::string> names;
+  /// The source states each name's id, which is its index. An id that it leaves out has no name.
+  bool has_ids = false;
 
-/// Ultralytics' `names`. Empty if there are none.
-std::vector<std::string> metadata_labels(const std::map<std::string, std::string>& metadata);
+  /// Throws InvalidInput if `id` is not a class id, or has a name already.
+  void set(std::string_view id, std::string name);
+};
+
+/// Any of the forms in docs/detection.md. Throws InvalidInput, naming the line, if there are no
+/// names or they could be read in two ways.
+Labels parse_labels(std::string_view text);
+/// Errors name the file.
+Labels read_label_file(const std::filesystem::path& path);
+inline std::vector<std::string> read_labels(const std::filesystem::path& path) {
+  return read_label_file(path).names;
+}
+
+/// From a list of names, a list of {id, name} as in COCO's categories, or a table of names by id
+/// or of ids by name.
+Labels labels_in(const Json& value);
+/// The forms that are not JSON or YAML: a name a line, names on one line, or a CSV table.
+Labels parse_label_lines(std::string_view text);
 
 /// The `id2label` of a config.json beside the model or, as on the Hugging Face hub, beside its
 /// onnx/ folder. Empty if there is none.
-std::vector<std::string> config_labels(const std::filesystem::path& model);
+Labels config_labels(const std::filesystem::path& model);
+
+/// Digits alone, or with the ".0" that a data frame adds.
+bool is_whole_number(std::string_view text);
 
 }  // namespace foveal

@@ -107,6 +107,8 @@ void Recipe::read(Settings& settings) {
   }
   if (std::optional<Settings> table = settings.table("output")) {
     read_output(*table, head, rule);
+    set_if(in_graph.conf, table->number("graph_conf", 0, 1));
+    set_if(in_graph.iou, table->number("graph_iou", 0, 1));
     table->refuse_unknown();
   }
 }
@@ -157,6 +159,8 @@ std::string Recipe::to_toml() const {
   put("class_agnostic", rule.class_agnostic);
   put("max_candidates", rule.max_candidates);
   put("clip", rule.clip);
+  if (in_graph.conf) put("graph_conf", *in_graph.conf);
+  if (in_graph.iou) put("graph_iou", *in_graph.iou);
   return toml;
 }
 
@@ -184,6 +188,9 @@ Recipe load_recipe(const std::string& name_or_path) {
     if (!settings.has("base") && !(settings.has("input") && settings.has("output"))) {
       fail("a recipe needs a base, such as base = \"yolov8\", or both [input] and [output]");
     }
+    if (settings.has("conf")) recipe.stated.conf = recipe.conf;
+    if (settings.has("iou")) recipe.stated.iou = recipe.iou;
+    if (settings.has("max_det")) recipe.stated.max_det = recipe.max_det;
     if (!settings.has("name")) recipe.name = std::filesystem::path(name_or_path).stem();
     return recipe;
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -40,6 +41,13 @@ struct HeadSpec {
   std::string classes;
 };
 
+/// Thresholds that somebody chose, as opposed to a recipe's defaults.
+struct Thresholds {
+  std::optional<float> conf;
+  std::optional<float> iou;
+  std::optional<int> max_det;
+};
+
 /// Everything between a detector's network and its user, as data. docs/detection.md has the keys.
 struct Recipe {
   std::string name;
@@ -50,6 +58,10 @@ struct Recipe {
   float iou = 0.45F;
   int max_det = 300;
   std::vector<std::string> labels;
+  /// What the user's own file says, if load_recipe() read one.
+  Thresholds stated;
+  /// What replaces the thresholds inside the graph, so that an engine file keeps the choice.
+  Thresholds in_graph;
 
   /// Takes from `settings` the keys that it knows, `base` first, and keeps its own values for the
   /// rest. Its tables may hold no others.

@@ -8,8 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "kernels/efficient_nms.h"
-#include "tasks/labels.h"
-#include "tasks/literal.h"
+#include "tasks/metadata.h"
 
 namespace foveal {
 namespace {
@@ -28,7 +27,7 @@ class Chooser {
       : graph_(graph),
         head_(head),
         uses_(graph),
-        names_(static_cast<std::int64_t>(metadata_labels(graph.metadata).size())) {}
+        names_(static_cast<std::int64_t>(metadata_labels(graph.metadata).names.size())) {}
 
   Names candidates() const {
     if (head_.outputs.empty()) return {};
@@ -77,13 +76,6 @@ class Chooser {
              description->second.find(word) != std::string::npos;
     };
     return has({"GridSample"}) || mentions("DETR") || mentions("detr");
-  }
-
-  bool declares_end_to_end() const {
-    const Literal args = metadata_literal(graph_.metadata, "args").value_or(Literal{});
-    const Literal* nms = args.find("nms");
-    return metadata_literal(graph_.metadata, "end2end").value_or(Literal{}).number != 0 ||
-           (nms != nullptr && nms->number != 0);
   }
 
   /// torchvision's models start by taking the mean from the picture, and resize it themselves.
@@ -155,7 +147,8 @@ class Chooser {
     const std::int64_t columns = columns_first ? first : second;
     const int rows_a_cell = head_.rows_a_cell(columns_first ? second : first);
     if (columns < 5) return {};
-    if (declares_end_to_end() && !columns_first && !is_transformer()) return {"end-to-end"};
+    if (declares_end_to_end(graph_.metadata) && !columns_first && !is_transformer())
+      return {"end-to-end"};
     if (rows_a_cell == 0 || (columns == 6 && has({"TopK", "NonMaxSuppression"})))
       return for_chosen_rows(first, second);
     if (rows_a_cell == 3) return {"yolov5"};

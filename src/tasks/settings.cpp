@@ -18,32 +18,7 @@
 namespace foveal {
 namespace {
 
-using Kind = Literal::Kind;
-
 constexpr std::ptrdiff_t kMaxKeyParts = 32;
-
-Literal to_literal(const toml::node& node) {
-  if (const auto* flag = node.as_boolean())
-    return {.kind = Kind::boolean, .number = flag->get() ? 1.0 : 0.0};
-  if (const auto* text = node.as_string()) return {.kind = Kind::text, .text = text->get()};
-  if (const auto* real = node.as_floating_point())
-    return {.kind = Kind::number, .number = real->get()};
-  if (const auto* integer = node.as_integer()) {
-    return {.kind = Kind::number, .number = static_cast<double>(integer->get())};
-  }
-  Literal result;
-  if (const auto* list = node.as_array()) {
-    result.kind = Kind::list;
-    for (const toml::node& item : *list) result.items.push_back(to_literal(item));
-  } else if (const auto* table = node.as_table()) {
-    result.kind = Kind::table;
-    for (const auto& [key, item] : *table) {
-      result.keys.emplace_back(key.str());
-      result.items.push_back(to_literal(item));
-    }
-  }
-  return result;
-}
 
 /// toml++ limits the nesting of values, but follows a key like a.b.c to any depth, on the stack.
 void refuse_deep_keys(std::string_view toml) {
@@ -68,25 +43,35 @@ void refuse_deep_keys(std::string_view toml) {
   }
 }
 
-std::string describe(const Literal& value) {
-  switch (value.kind) {
-    case Kind::boolean:
-      return value.number != 0 ? "true" : "false";
-    case Kind::number:
-      return fmt::format("{}", value.number);
-    case Kind::text:
-      return toml_string(value.text);
-    case Kind::list:
-      return "a list";
-    case Kind::table:
-      return "a table";
-    case Kind::none:
-      break;
-  }
-  return "a date or a time";
+std::optional<double> number_of(const toml::node& value) {
+  if (const auto* whole = value.as_integer()) return static_cast<double>(whole->get());
+  return value.value_exact<double>();
+}
+
+std::string describe(const toml::node& value) {
+  if (const auto flag = value.value_exact<bool>()) return fmt::to_string(*flag);
+  if (const auto number = number_of(value)) return fmt::to_string(*number);
+  if (const auto text = value.value_exact<std::string>()) return toml_string(*text);
+  return value.is_array() ? "a list" : value.is_table() ? "a table" : "a date or a time";
+}
+
+/// `read` gives nothing for a value of the wrong type, and so does this for a key that is absent.
+template <class Read>
+auto read_value(const toml::node* value, const std::string& path, std::string_view expected,
+                Read read) -> decltype(read(*value)) {
+  if (value == nullptr) return {};
+  auto result = read(*value);
+  if (!result) fail("{} is {}; expected {}", path, describe(*value), expected);
+  return result;
 }
 
 }  // namespace
+
+struct Settings::Table : toml::table {
+  explicit Table(toml::table values) : toml::table(std::move(values)) {}
+};
+
+Settings::Settings() : table_(std::make_shared<Table>(toml::table())) {}
 
 Settings Settings::parse(std::string_view toml) {
   if (toml.size() > limits::kMetadataBytes) {
@@ -96,7 +81,7 @@ Settings Settings::parse(std::string_view toml) {
   refuse_deep_keys(toml);
   Settings settings;
   try {
-    settings.table_ = to_literal(toml::parse(toml));
+    settings.table_ = std::make_shared<Table>(toml::parse(toml));
   } catch (const toml::parse_error& error) {
     fail("line {}: {}", error.source().begin.line, printable(error.description()));
   }
@@ -108,32 +93,27 @@ Settings Settings::read(const std::filesystem::path& path) {
   return with_context(path.string(), [&] { return parse(text); });
 }
 
-bool Settings::has_text(std::string_view key) const {
-  const Literal* value = table_.find(key);
-  return value != nullptr && value->kind == Kind::text;
-}
+bool Settings::has(std::string_view key) const { return table_->contains(key); }
 
-const Literal* Settings::take(std::string_view key, Kind kind, std::string_view expected) {
+bool Settings::has_text(std::string_view key) const { return (*table_)[key].is_string(); }
+
+const Settings::Table& Settings::ask(std::string_view key) {
   if (std::ranges::find(asked_, key) == asked_.end()) asked_.emplace_back(key);
-  const Literal* value = table_.find(key);
-  if (value != nullptr && value->kind != kind) {
-    fail("{} is {}; expected {}", path_of(key), describe(*value), expected);
-  }
-  return value;
+  return *table_;
 }
 
 std::optional<bool> Settings::flag(std::string_view key) {
-  const Literal* value = take(key, Kind::boolean, "true or false");
-  return value != nullptr ? std::optional(value->number != 0) : std::nullopt;
+  return read_value(ask(key).get(key), path_of(key), "true or false",
+                    [](const toml::node& value) { return value.value_exact<bool>(); });
 }
 
 std::optional<double> Settings::number(std::string_view key, double low, double high) {
-  const Literal* value = take(key, Kind::number, "a number");
-  if (value == nullptr) return std::nullopt;
-  if (std::isnan(value->number) || value->number < low || value->number > high) {
-    fail("{} is {}; expected {} to {}", path_of(key), value->number, low, high);
+  const std::optional<double> value =
+      read_value(ask(key).get(key), path_of(key), "a number", number_of);
+  if (value && (std::isnan(*value) || *value < low || *value > high)) {
+    fail("{} is {}; expected {} to {}", path_of(key), *value, low, high);
   }
-  return value->number;
+  return value;
 }
 
 std::optional<int> Settings::integer(std::string_view key, int low, int high) {
@@ -144,42 +124,47 @@ std::optional<int> Settings::integer(std::string_view key, int low, int high) {
 }
 
 std::optional<std::string> Settings::text(std::string_view key) {
-  const Literal* value = take(key, Kind::text, "a string");
-  return value != nullptr ? std::optional(value->text) : std::nullopt;
+  return read_value(ask(key).get(key), path_of(key), "a string",
+                    [](const toml::node& value) { return value.value_exact<std::string>(); });
 }
 
 std::optional<std::vector<double>> Settings::numbers(std::string_view key) {
-  const Literal* given = table_.find(key);
-  const bool lone = given != nullptr && given->kind == Kind::number;
-  const Literal* value = take(key, lone ? Kind::number : Kind::list, "a number or a list of them");
+  const toml::node* value = ask(key).get(key);
   if (value == nullptr) return std::nullopt;
   std::vector<double> result;
-  for (const Literal& item : lone ? std::span(value, 1) : std::span(value->items)) {
-    if (item.kind != Kind::number || !std::isfinite(item.number)) {
-      fail("{} holds {}; expected numbers", path_of(key), describe(item));
+  const auto add = [&](const toml::node& item) {
+    const std::optional<double> number = number_of(item);
+    if (!number || !std::isfinite(*number)) {
+      fail("{} holds {}; expected a number or a list of them", path_of(key), describe(item));
     }
-    result.push_back(item.number);
+    result.push_back(*number);
+  };
+  if (const toml::array* list = value->as_array()) {
+    std::for_each(list->begin(), list->end(), add);
+  } else {
+    add(*value);
   }
   return result;
 }
 
 std::optional<std::vector<std::string>> Settings::texts(std::string_view key) {
-  const Literal* value = take(key, Kind::list, "a list of strings");
-  if (value == nullptr) return std::nullopt;
+  const toml::array* list = read_value(ask(key).get(key), path_of(key), "a list of strings",
+                                       [](const toml::node& value) { return value.as_array(); });
+  if (list == nullptr) return std::nullopt;
   std::vector<std::string> result;
-  for (const Literal& item : value->items) {
-    if (item.kind != Kind::text)
-      fail("{} holds {}; expected strings", path_of(key), describe(item));
-    result.push_back(item.text);
+  for (const toml::node& item : *list) {
+    if (!item.is_string()) fail("{} holds {}; expected strings", path_of(key), describe(item));
+    result.push_back(item.as_string()->get());
   }
   return result;
 }
 
 std::optional<Settings> Settings::table(std::string_view key) {
-  const Literal* value = take(key, Kind::table, "a table");
-  if (value == nullptr) return std::nullopt;
+  const toml::table* values = read_value(ask(key).get(key), path_of(key), "a table",
+                                         [](const toml::node& value) { return value.as_table(); });
+  if (values == nullptr) return std::nullopt;
   Settings inner;
-  inner.table_ = *value;
+  inner.table_ = std::make_shared<Table>(*values);
   inner.prefix_ = path_of(key) + ".";
   return inner;
 }
@@ -196,7 +181,8 @@ std::optional<std::size_t> Settings::choice_index(std::string_view key,
 }
 
 void Settings::refuse_unknown() const {
-  for (const std::string& key : table_.keys) {
+  for (const auto& entry : *table_) {
+    const std::string_view key = entry.first.str();
     if (std::ranges::find(asked_, key) == asked_.end()) {
       fail("unknown key {}; the keys here are {}", toml_string(path_of(key)),
            fmt::join(asked_, ", "));
@@ -205,13 +191,9 @@ void Settings::refuse_unknown() const {
 }
 
 std::string toml_string(std::string_view text) {
-  // JSON's escapes are all TOML's too, but it leaves DEL as it is.
+  // JSON's escapes are all TOML's too.
   std::string quoted;
   append_json_string(quoted, text);
-  for (std::size_t at = quoted.find('\x7f'); at != std::string::npos;
-       at = quoted.find('\x7f', at)) {
-    quoted.replace(at, 1, "\\u007f");
-  }
   return quoted;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -9,21 +10,19 @@
 #include <utility>
 #include <vector>
 
-#include "tasks/literal.h"
-
 namespace foveal {
 
 /// A TOML table whose keys are taken one by one, so that those left over can be refused. A value of
 /// the wrong type or out of range throws InvalidInput that names the key.
 class Settings {
  public:
-  Settings() = default;
+  Settings();
   /// Errors give the line, but not the file.
   static Settings parse(std::string_view toml);
   /// Also reads what Windows editors save. Errors name the file.
   static Settings read(const std::filesystem::path& path);
 
-  bool has(std::string_view key) const { return table_.find(key) != nullptr; }
+  bool has(std::string_view key) const;
   bool has_text(std::string_view key) const;
 
   std::optional<bool> flag(std::string_view key);
@@ -49,11 +48,15 @@ class Settings {
   void refuse_unknown() const;
 
  private:
-  const Literal* take(std::string_view key, Literal::Kind kind, std::string_view expected);
+  /// Keeps toml++ out of this header.
+  struct Table;
+
+  /// Notes `key` as a known one.
+  const Table& ask(std::string_view key);
   std::optional<std::size_t> choice_index(std::string_view key,
                                           std::span<const std::string_view> names);
 
-  Literal table_;
+  std::shared_ptr<const Table> table_;
   /// "input." inside the table [input].
   std::string prefix_;
   std::vector<std::string> asked_;

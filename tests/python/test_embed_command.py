@@ -105,7 +105,7 @@ def test_box_files(embed, folder, content):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("1,1,1363,569,103,241,1,1,0.86\n", "which of the 9 columns"),
+        ("10,10,50,90,7,0.9,0,3\n", "which of the 8 columns"),
         ("3 10 10 50 90\n", "which of the 5 columns"),
         ("0 0.5 0.5 0.2 0.3\n", "fractions of the image"),
         ("10 10 50 90\n60 60 20 30\n", "line 2: the box ends before it starts"),

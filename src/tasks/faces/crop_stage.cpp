@@ -64,6 +64,7 @@ CropRecipe recipe_for(Stage stage, const Model& model, const StageSetup& setup) 
   const RecipeChoice choice = setup.recipe_choice();
   const std::string_view fallback = default_recipe(stage, model.graph());
   auto recipe = with_context(name_of(stage), [&] { return choice.resolve<CropRecipe>(fallback); });
+  choice.warn_of_stage_keys(name_of(stage));
   log(LogLevel::info, "{}: {} with the recipe {}", name_of(stage), model.name(),
       setup.recipe.empty() ? fallback : setup.recipe);
   return recipe;

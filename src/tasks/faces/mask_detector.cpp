@@ -9,18 +9,18 @@
 namespace foveal::faces {
 namespace {
 
-constexpr int kMostDetections = 1000;
+constexpr int kMostMasks = 1000;
 /// Low, because two detectors draw a face's box differently.
 constexpr float kLeastOverlap = 0.3F;
 
-DetectorOptions options_of(StageSetup& setup) {
-  return with_context(setup.overrides.origin, [&] {
+Detector detector_of(StageSetup& setup) {
+  const DetectorOptions options = with_context(setup.overrides.origin, [&] {
     Settings& settings = setup.overrides.settings;
     return DetectorOptions{.recipe = setup.recipe,
                            .conf = settings.number("conf", 0, 1),
-                           .iou = settings.number("iou", 0, 1),
-                           .max_det = kMostDetections};
+                           .iou = settings.number("iou", 0, 1)};
   });
+  return Detector(make_detector_state(Engine(setup.model, setup.options), options, kMostMasks));
 }
 
 int mask_class_of(StageSetup& setup, const kernels::Decoding& rule) {
@@ -42,7 +42,7 @@ bool MaskDetector::fits(const StageSetup& setup, const Graph& graph) {
 }
 
 MaskDetector::MaskDetector(StageSetup setup)
-    : detector_(setup.model, options_of(setup), setup.options),
+    : detector_(detector_of(setup)),
       mask_class_(mask_class_of(setup, detector_.state()->recipe.rule)) {}
 
 void MaskDetector::describe(std::span<const Image> images,

@@ -146,6 +146,9 @@ class PackReader {
       if (batch < 1 || batch > kLargestBatch) {
         fail("{}_max_batch_size is {}, expected 1 to {}", name, batch, kLargestBatch);
       }
+      if (setup.model.empty()) {
+        log(LogLevel::warning, "{0}_max_batch_size has no effect: the pack has no {0} stage", name);
+      }
       setup.options.max_batch = batch;
     } else if (!options_.max_batch) {
       setup.options.max_batch = batch;

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/model.h"
+#include "tasks/head.h"
+#include "tasks/labels.h"
+#include "tasks/recipe.h"
+
+namespace foveal {
+
+/// A name for each class that the detector reports, or none at all. They are from `given`, else
+/// the recipe, the engine file, the metadata or config.json. A class that a table leaves out is
+/// named by its number. Throws InvalidInput if the names cannot be the model's.
+std::vector<std::string> choose_labels(const Model& model, const BoundHead& bound,
+                                       const Recipe& recipe, Labels given);
+
+}  // namespace foveal

@@ -1,0 +1,214 @@
+// Label files that are plain text or CSV.
+#include <algorithm>
+#include <initializer_list>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
+#include <span>
+
+#include "core/csv.h"
+#include "core/error.h"
+#include "core/text.h"
+#include "engine/yaml.h"
+#include "tasks/labels.h"
+
+namespace foveal {
+namespace {
+
+using CsvRows = std::span<const CsvRow>;
+
+constexpr std::string_view kSeparators = ",;\t|";
+
+template <class Body>
+void at_line(const CsvRow& row, Body body) {
+  with_context(fmt::format("line {}", row.line), body);
+}
+
+bool holds_id(const CsvRow& row, std::size_t column) {
+  return column < row.cells.size() && is_whole_number(row.cells[column]);
+}
+
+bool have_equal_widths(CsvRows rows) {
+  return std::ranges::all_of(
+      rows, [&](const CsvRow& row) { return row.cells.size() == rows[0].cells.size(); });
+}
+
+/// Without `id`, the rows are in the classes' order.
+Labels from_columns(CsvRows rows, std::optional<std::size_t> id, std::size_t name) {
+  Labels labels;
+  for (const CsvRow& row : rows) {
+    if (row.is_comment()) continue;
+    at_line(row, [&] {
+      if (row.cells.size() <= std::max(name, id.value_or(0)) || row.cells[name].empty()) {
+        fail("expected {}a name", id ? "an id and " : "");
+      }
+      id ? labels.set(row.cells[*id], row.cells[name]) : labels.names.push_back(row.cells[name]);
+    });
+  }
+  return labels;
+}
+
+/// Nothing unless `header` names a column of ids or of names.
+std::optional<Labels> from_headed_table(const CsvRow& header, CsvRows rows) {
+  if (header.cells.size() < 2 || std::ranges::any_of(header.cells, is_whole_number)) return {};
+  std::vector<std::string> keys(header.cells.size());
+  std::ranges::transform(header.cells, keys.begin(), column_key);
+  const auto find = [&](std::initializer_list<std::string_view> titles, auto fits) {
+    for (const std::string_view title : titles) {
+      const std::size_t column = std::ranges::find(keys, title) - keys.begin();
+      if (column < keys.size() && fits(column)) return std::optional(column);
+    }
+    return std::optional<std::size_t>();
+  };
+  auto id = find({"classid", "categoryid", "labelid", "id", "classindex"},
+                 [](std::size_t) { return true; });
+  // These may also hold names. A data frame's index has no title.
+  if (!id) {
+    id = find({"class", "label", "category", "index", "idx", "number", "no", ""},
+              [&](std::size_t column) { return holds_id(rows[0], column); });
+  }
+  auto name = find({"name", "classname", "categoryname", "displayname", "labelname", "label",
+                    "class", "category", "names"},
+                   [&](std::size_t column) { return column != id; });
+  if (!name || (!id && !have_equal_widths(rows))) return std::nullopt;
+  for (std::size_t column = 0; !id && column < keys.size(); ++column) {
+    if (column != name && holds_id(rows[0], column)) {
+      fail("line {}: cannot tell whether the column \"{}\" holds ids; call it id, or remove it",
+           header.line, printable(header.cells[column]));
+    }
+  }
+  for (const CsvRow& row : rows) {
+    if (row.cells.size() <= keys.size() || row.is_comment()) continue;
+    fail("line {}: has {} columns, but the header has {}; put the name in quotes", row.line,
+         row.cells.size(), keys.size());
+  }
+  return from_columns(rows, id, *name);
+}
+
+/// Nothing unless the rows have the same columns, and one of those is all whole numbers.
+std::optional<Labels> from_bare_table(CsvRows rows) {
+  const std::size_t width = rows[0].cells.size();
+  if (width < 2 || !have_equal_widths(rows)) return std::nullopt;
+  std::vector<std::size_t> numbers;
+  std::vector<std::size_t> words;
+  for (std::size_t column = 0; column < width; ++column) {
+    const auto holds = [&](const CsvRow& row) { return holds_id(row, column); };
+    (std::ranges::all_of(rows, holds) ? numbers : words).push_back(column);
+  }
+  if (numbers.empty()) return std::nullopt;
+  if (width == 2) return from_columns(rows, numbers[0], 1 - numbers[0]);
+  if (words.size() == 1 && numbers[0] == 0) return from_columns(rows, 0, words[0]);
+  fail(
+      "line {}: cannot tell which of the {} columns are the id and the name; add a header with "
+      "id and name",
+      rows[0].line, width);
+}
+
+/// `text` without the separators after it, and without quotes that enclose it.
+std::string bare_name(std::string_view text) {
+  text = trim(text.substr(0, text.find_last_not_of(kSeparators) + 1));
+  if (text.size() > 2 && text.starts_with('\'') && text.ends_with('\'')) {
+    return std::string(text.substr(1, text.size() - 2));
+  }
+  const std::optional<CsvRow> row = CsvReader(text).next();
+  return row && row->cells.size() == 1 ? row->cells[0] : std::string(text);
+}
+
+/// "3 car", "3: car" or "3,car".
+struct NumberedLine {
+  std::string_view id;
+  std::string name;
+  /// Only spaces follow the number, which may then be part of the name, as in "20 km/h".
+  bool doubtful = false;
+};
+
+std::optional<NumberedLine> as_numbered(const CsvRow& row) {
+  const std::string_view id = row.text.substr(0, row.text.find_first_not_of("0123456789"));
+  const std::size_t start = row.text.find_first_not_of(" :,;\t|", id.size());
+  if (id.empty() || start == id.size() || start == std::string_view::npos) return std::nullopt;
+  const std::string_view gap = row.text.substr(id.size(), start - id.size());
+  const std::string_view rest = row.text.substr(start);
+  NumberedLine line{id, bare_name(rest), gap.find_first_not_of(' ') == std::string_view::npos};
+  // "16:9" is a name too.
+  line.doubtful |= gap == ":" && is_whole_number(rest);
+  if (gap.find(':') != std::string_view::npos && (rest[0] == '"' || rest[0] == '\'')) {
+    // A line out of a YAML or Python table, with its escapes, comma and comment.
+    at_line(row, [&] {
+      const Json list = parse_literal(fmt::format("[{}\n]", rest));
+      if (list.size() != 1 || !list[0].is_string()) fail("expected one name");
+      line.name = list[0].get<std::string>();
+    });
+  }
+  return line;
+}
+
+/// Nothing unless each row starts with a number that is its id.
+std::optional<Labels> from_numbered_lines(CsvRows rows) {
+  std::vector<NumberedLine> lines;
+  std::set<std::string> names;
+  for (const CsvRow& row : rows) {
+    std::optional<NumberedLine> line = as_numbered(row);
+    if (!line) return std::nullopt;
+    names.insert(line->name);
+    lines.push_back(std::move(*line));
+  }
+  const auto has_id = [&](std::string_view digit) {
+    return std::ranges::any_of(lines, [&](const NumberedLine& line) {
+      return line.id.substr(std::min(line.id.find_first_not_of('0'), line.id.size() - 1)) == digit;
+    });
+  };
+  if (std::ranges::all_of(lines, &NumberedLine::doubtful)) {
+    // "1 star, 2 star" and "20 km/h, 30 mph" are names.
+    if ((names.size() == 1 && lines.size() > 1) || (!has_id("0") && !has_id("1"))) return {};
+    // Long lists repeat a few names, such as ImageNet's "crane" and COCO's "N/A".
+    if (!has_id("0") && names.size() * 8 < lines.size() * 7) {
+      fail(
+          "line {}: cannot tell whether the number in \"{}\" is an id; put each name in quotes, "
+          "or a colon after each id",
+          rows[0].line, printable(rows[0].text));
+    }
+  }
+  Labels labels;
+  for (std::size_t index = 0; index < rows.size(); ++index) {
+    at_line(rows[index], [&] { labels.set(lines[index].id, lines[index].name); });
+  }
+  return labels;
+}
+
+Labels from_one_line(const CsvRow& row) {
+  Labels labels;
+  for (const std::string& cell : row.cells) {
+    if (!cell.empty()) labels.names.push_back(cell.starts_with('\'') ? bare_name(cell) : cell);
+  }
+  return labels;
+}
+
+}  // namespace
+
+Labels parse_label_lines(std::string_view text) {
+  std::vector<CsvRow> rows;
+  CsvReader reader(text);
+  while (std::optional<CsvRow> row = reader.next()) rows.push_back(std::move(*row));
+
+  // A title may stand above a header, and a header may be a comment.
+  constexpr std::size_t kTitleRows = 8;
+  for (std::size_t top = 0; top + 1 < rows.size() && top < kTitleRows; ++top) {
+    if (auto labels = from_headed_table(rows[top], CsvRows(rows).subspan(top + 1))) return *labels;
+  }
+  std::erase_if(rows, [](const CsvRow& row) { return row.is_comment(); });
+  if (rows.empty()) return {};
+  if (rows.size() == 1 &&
+      (rows[0].cells.size() > 2 || holds_id(rows[0], 1) || !as_numbered(rows[0])))
+    return from_one_line(rows[0]);
+
+  const bool has_title = rows.size() > 2 && !as_numbered(rows[0]) &&
+                         std::ranges::none_of(rows[0].cells, is_whole_number);
+  const CsvRows body = CsvRows(rows).subspan(has_title ? 1 : 0);
+  if (auto labels = from_bare_table(body)) return *labels;
+  if (auto labels = from_numbered_lines(body)) return *labels;
+  Labels labels;
+  for (const CsvRow& row : rows) labels.names.push_back(bare_name(row.text));
+  return labels;
+}
+
+}  // namespace foveal
