@@ -5,10 +5,12 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/hash.h"
+#include "core/log.h"
 #include "detect_formats.h"
 #include "foveal/detector.h"
+#include "job_settings.h"
 #include "stream_command.h"
-#include "tasks/labels.h"
+#include "tasks/detector_state.h"
 
 namespace foveal::cli {
 namespace {
@@ -33,19 +35,18 @@ std::vector<media::Annotation> annotate(const Detections& detections,
   return annotations;
 }
 
-void write_coco(const fs::path& lines, std::span<const std::string> labels) {
-  AtomicFile file(fs::path(lines).replace_extension(".json"));
+void write_coco(const fs::path& lines, AtomicFile& file, std::span<const std::string> labels) {
   CocoWriter coco(labels, [&file](std::string_view text) { file.write(text); });
   std::ifstream input(lines);
   for (std::string line; std::getline(input, line);) coco.add(line);
   if (!input.eof()) fail_io(lines, "read");
   coco.finish();
-  file.commit();
 }
 
-template <class T>
-std::string setting_of(std::string_view name, const std::optional<T>& value) {
-  return setting(name, value ? fmt::to_string(*value) : "unset");
+/// What a recipe does, whatever it is called.
+std::string rules_of(Recipe recipe) {
+  recipe.name.clear();
+  return recipe.to_toml();
 }
 
 class Detect final : public Command {
@@ -66,7 +67,8 @@ class Detect final : public Command {
     flags.option("--conf", "X", detector_options_.conf, "The score that a box must pass");
     flags.option("--iou", "X", detector_options_.iou, "The overlap at which a box hides another");
     flags.option("--max-det", "N", detector_options_.max_det, "The most boxes in one image");
-    flags.option("--labels", "FILE", labels_file_, "Class names, one a line");
+    flags.option("--labels", "FILE", detector_options_.labels_file,
+                 "Class names: a list, a table with ids, JSON or YAML");
     flags.engine_options(options_);
   }
 
@@ -75,17 +77,21 @@ class Detect final : public Command {
       fail("--format {} writes a file for each image, and needs -o DIR", format_);
     }
     stream_.prepare(model_, options_);
-    if (!labels_file_.empty()) detector_options_.labels = read_labels(labels_file_);
     const Detector detector(model_, detector_options_, options_);
     const std::vector<std::string>& labels = detector.labels();
 
     Job job{.name = "detections", .task = pipeline::detection_task(detector)};
-    if (!stream_.output.empty()) job.settings = settings(labels);
+    if (!stream_.output.empty()) job.settings = settings(detector);
     job.members = [&](const Item& item, std::string& json) {
       append_detections(json, detections_of(item), labels);
     };
     job.annotations = [&](const Item& item) { return annotate(detections_of(item), labels); };
 
+    if (format_ == "coco" && labels.empty()) {
+      log(LogLevel::warning,
+          "the model has no class names, so category_id is the class; pass --labels for COCO's own "
+          "ids");
+    }
     CocoWriter coco(labels, print);
     if (format_ == "yolo") {
       job.side_file = {"labels/", ".txt", [](const Item& item) {
@@ -95,31 +101,32 @@ class Detect final : public Command {
       job.side_file = {"", ".tsv", [](const Item& item) { return tsv_text(detections_of(item)); }};
     } else if (format_ == "coco" && stream_.output.empty()) {
       job.print = [&](std::string_view lines) { coco.add(lines); };
-      job.conclude = [&](const fs::path&) { coco.finish(); };
+      job.conclude = [&] { coco.finish(); };
     } else if (format_ == "coco") {
-      // An earlier run's array must not pass for this one's if this one is cut short.
-      job.observe = [stale = stream_.output / "detections.json"](const Item&) mutable {
-        if (!stale.empty()) fs::remove(std::exchange(stale, {}));
+      job.summarize = [&](const fs::path& lines, AtomicFile& file) {
+        write_coco(lines, file, labels);
       };
-      job.conclude = [&](const fs::path& lines) { write_coco(lines, labels); };
     }
     return run_job(stream_, std::move(job));
   }
 
  private:
-  std::string settings(std::span<const std::string> labels) const {
-    return model_settings(model_, options_) +
-           setting("--recipe", fingerprint(detector_options_.recipe)) +
-           setting_of("--conf", detector_options_.conf) +
-           setting_of("--iou", detector_options_.iou) +
-           setting_of("--max-det", detector_options_.max_det) +
-           setting("--labels", content_hash(fmt::to_string(fmt::join(labels, "\n")))) +
-           setting("--format", format_);
+  results::RunSettings settings(const Detector& detector) const {
+    const DetectorOptions& given = detector_options_;
+    const Recipe& recipe = detector.state()->recipe;
+    const std::string labels = content_hash(fmt::to_string(fmt::join(detector.labels(), "\n")));
+    results::RunSettings all = model_settings(detector.engine(), options_);
+    all.insert(all.end(), {{"--conf", given_text(given.conf), fmt::to_string(recipe.conf)},
+                           {"--iou", given_text(given.iou), fmt::to_string(recipe.iou)},
+                           {"--max-det", given_text(given.max_det), fmt::to_string(recipe.max_det)},
+                           {"--labels", given.labels_file, labels},
+                           {"--recipe", given.recipe, rules_of(recipe)},
+                           {"--format", format_, format_, false}});
+    return all;
   }
 
   std::string model_;
   std::string format_ = "jsonl";
-  fs::path labels_file_;
   StreamFlags stream_;
   DetectorOptions detector_options_;
   Options options_;

@@ -10,9 +10,9 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "core/text.h"
-
+#include "core/hash.h"
 #include "core/log.h"
+#include "core/text.h"
 
 namespace foveal::cli {
 namespace {
@@ -25,14 +25,8 @@ int coco_category(int id) {
   return category;
 }
 
-/// COCO's own files are named after their ids. Any other image goes by its stem.
-std::string image_id(const nlohmann::json& line) {
-  std::string stem = std::filesystem::path(line.at("source").get<std::string>()).stem();
-  if (line.contains("frame")) stem += fmt::format("_{}", line.at("frame").get<std::int64_t>());
-  if (!stem.empty() && stem.size() <= 15 && stem.find_first_not_of("0123456789") == stem.npos) {
-    return fmt::to_string(std::stoll(stem));
-  }
-  return nlohmann::json(stem).dump();
+bool is_number(const std::string& text) {
+  return !text.empty() && text.size() <= 15 && text.find_first_not_of("0123456789") == text.npos;
 }
 
 }  // namespace
@@ -87,21 +81,39 @@ std::string tsv_text(const Detections& detections) {
 CocoWriter::CocoWriter(std::span<const std::string> labels,
                        std::function<void(std::string_view)> write)
     : write_(std::move(write)),
-      coco_classes_(labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush") {
-  if (labels.empty()) {
-    log(LogLevel::warning,
-        "the model has no class names, so category_id is the class; pass --labels for COCO's own "
-        "ids");
+      coco_classes_(labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush") {}
+
+/// COCO's own files are named after their ids, so an image goes by its stem while that is free.
+std::string CocoWriter::new_image_id(const std::string& source, const std::string& frame) {
+  const auto take = [this](const std::string& id) { return ids_.insert(digest_of(id)).second; };
+  std::string id = std::filesystem::path(source).stem().string() + frame;
+  if (is_number(id)) id = fmt::to_string(std::stoll(id));
+  if (take(id)) return is_number(id) ? id : nlohmann::json(id).dump();
+  id = source + frame;
+  if (!take(id)) {
+    const std::string path = id;
+    for (std::size_t& count = repeats_[digest_of(path)]; !take(id);) {
+      id = fmt::format("{}#{}", path, ++count + 1);
+    }
   }
+  if (!std::exchange(told_of_ids_, true)) {
+    log(LogLevel::warning,
+        "where images have the same stem, the later ones' image_id is a path: {}", id);
+  }
+  return nlohmann::json(id).dump();
 }
 
 void CocoWriter::add(std::string_view lines) {
   std::string text;
   for (const Line& each : lines_of(lines)) {
     const auto line = nlohmann::json::parse(each.text);
+    const std::string frame =
+        line.contains("frame") ? fmt::format("_{}", line.at("frame").get<std::int64_t>()) : "";
+    // An image that failed takes its id too, so that the others' ids do not depend on it.
+    const std::string image_id = new_image_id(line.at("source"), frame);
     if (!line.contains("detections")) continue;
     const std::string image =
-        fmt::format(R"("image_id":{},"file_name":{})", image_id(line), line.at("source").dump());
+        fmt::format(R"("image_id":{},"file_name":{})", image_id, line.at("source").dump());
     for (const auto& detection : line.at("detections")) {
       const auto box = detection.at("box").get<std::array<double, 4>>();
       const int id = detection.at("class");

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 
 #include "foveal/detector.h"
 
@@ -31,9 +34,16 @@ class CocoWriter {
   void finish();
 
  private:
+  /// As JSON. No two calls give the same.
+  std::string new_image_id(const std::string& source, const std::string& frame);
+
   std::function<void(std::string_view)> write_;
   bool coco_classes_;
   bool empty_ = true;
+  /// The digests of the ids so far, and how often each path has come again.
+  std::unordered_set<std::uint64_t> ids_;
+  std::unordered_map<std::uint64_t, std::size_t> repeats_;
+  bool told_of_ids_ = false;
 };
 
 }  // namespace foveal::cli

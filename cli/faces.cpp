@@ -7,6 +7,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "job_settings.h"
 #include "stream_command.h"
 #include "tasks/faces/face_task.h"
 #include "tasks/faces/pack.h"
@@ -32,8 +33,8 @@ class Gallery {
     auto photos = stream(faces, {folder}, {.decoder = decoder});
     while (auto photo = photos.next()) {
       if (photo->result.empty()) {
-        log(LogLevel::warning, "{}: is left out of --match: {}", printable(photo->source),
-            photo->error.empty() ? "it has no face" : printable(photo->error));
+        log(LogLevel::warning, "{}: is left out of --match: {}", photo->source,
+            photo->error.empty() ? "it has no face" : photo->error);
         continue;
       }
       const auto area = [](const Face& face) {
@@ -101,7 +102,7 @@ void append_face(std::string& json, const Face& face, bool has_mask_stage, const
   if (gallery != nullptr) {
     const Match match = gallery->nearest(face);
     json += R"(,"match":{"source":)";
-    append_json_string(json, *match.source);
+    append_json_string(json, escape_file_name(*match.source));
     fmt::format_to(out, R"(,"cosine":{:.5f}}})", match.cosine);
   }
   json += '}';
@@ -169,7 +170,7 @@ class Faces final : public Command {
     const bool has_mask_stage = std::ranges::count(faces.stages(), "mask") > 0;
 
     Job job{.name = "faces", .task = pipeline::face_task(faces)};
-    if (!stream_.output.empty()) job.settings = settings(gallery);
+    if (!stream_.output.empty()) job.settings = settings(faces, gallery);
     job.members = [&](const Item& item, std::string& json) {
       json += R"(,"faces":[)";
       for (const Face& face : faces_of(item)) {
@@ -187,19 +188,28 @@ class Faces final : public Command {
   }
 
  private:
-  std::string settings(const Gallery* gallery) const {
-    std::string lines;
+  results::RunSettings settings(const FacePipeline& faces, const Gallery* gallery) const {
+    results::RunSettings all;
     std::string origin;
-    for (const auto& [stage, setup] : faces::read_pack(pack_, face_options_, options_)) {
-      lines += model_settings(setup.model, setup.options);
-      lines += setting(fmt::format("{} recipe", faces::name_of(stage)), fingerprint(setup.recipe));
+    for (auto [stage, setup] : faces::read_pack(pack_, face_options_, options_)) {
+      setup.options.device = faces.device();
+      std::ranges::copy(model_settings(Engine(setup.model, setup.options), setup.options),
+                        std::back_inserter(all));
+      all.push_back(
+          {fmt::format("{} recipe", faces::name_of(stage)), setup.recipe,
+           RecipeChoice::is_file(setup.recipe) ? fingerprint(setup.recipe) : setup.recipe});
       origin = setup.overrides.origin;
     }
-    const auto text = [](const auto& value) { return value ? fmt::to_string(*value) : "unset"; };
-    return lines + setting("pack", fingerprint(origin)) +
-           setting("--conf", text(face_options_.conf)) + setting("--iou", text(face_options_.iou)) +
-           setting("--max-det", text(face_options_.max_det)) +
-           setting("--match", gallery != nullptr ? gallery->fingerprint() : "unset");
+    const auto option = [](std::string name, const auto& value) {
+      return results::Setting{std::move(name), given_text(value), given_text(value)};
+    };
+    all.insert(all.end(),
+               {{"pack", origin, fs::is_directory(origin) ? "" : fingerprint(origin)},
+                option("--conf", face_options_.conf),
+                option("--iou", face_options_.iou),
+                option("--max-det", face_options_.max_det),
+                {"--match", references_, gallery != nullptr ? gallery->fingerprint() : "unset"}});
+    return all;
   }
 
   fs::path pack_;

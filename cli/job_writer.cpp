@@ -19,6 +19,11 @@ constexpr std::size_t kFlushBytes = 1 << 16;
 /// For a video whose header has no rate, or cannot be read twice.
 constexpr double kUsualFrameRate = 25;
 
+std::string_view decoder_name(Decoder decoder) {
+  if (decoder == Decoder::automatic) return "auto";
+  return decoder == Decoder::cpu ? "cpu" : "nvjpeg";
+}
+
 std::string stem_of(const Item& item) { return fs::path(item.name).replace_extension(); }
 
 bool is_drawn_as_png(const Item& item) {
@@ -27,13 +32,30 @@ bool is_drawn_as_png(const Item& item) {
   return extension == ".png" || extension == ".bmp" || extension.starts_with(".tif");
 }
 
+results::StoreOptions store_options(const StreamFlags& flags, const Job& job) {
+  results::StoreOptions options{.folder = flags.output,
+                                .vectors = job.vectors,
+                                .job = job.name,
+                                .settings = job.settings,
+                                .resume = flags.resume,
+                                .summarize = job.summarize};
+  const std::string decoder(decoder_name(flags.decoder));
+  const std::string draw = flags.draw ? "on" : "off";
+  options.settings.push_back({"--decoder", decoder, decoder});
+  options.settings.push_back({"--draw", draw, draw, false});
+  if (flags.draw) options.suffixes = {".jpg", ".png", ".mp4"};
+  if (job.side_file) options.suffixes.push_back(job.side_file->suffix);
+  return options;
+}
+
 }  // namespace
 
-JobWriter::JobWriter(const StreamFlags& flags, const Job& job) : flags_(flags), job_(job) {
-  if (flags.output.empty()) return;
-  folder_.emplace(flags.output);
-  journal_.emplace(flags.output, job.name,
-                   job.settings + setting("--draw", flags.draw ? "on" : "off"), flags.resume);
+JobWriter::JobWriter(const StreamFlags& flags, const Job& job)
+    : flags_(flags),
+      job_(job),
+      flush_at_(kFlushBytes),
+      other_runs_(flags.inputs, job.vectors == nullptr ? flags.output : fs::path()) {
+  if (!flags.output.empty()) store_.emplace(store_options(flags, job));
 }
 
 void JobWriter::draw(Item& item) const {
@@ -45,49 +67,53 @@ void JobWriter::draw(Item& item) const {
 }
 
 std::optional<std::int64_t> JobWriter::select(const pipeline::Input& input) {
-  if (!folder_ || !journal_) return 0;
-  if (folder_->holds(input.path)) {
+  const std::size_t number = listed_++;
+  if ((store_ && store_->holds(input.path)) || (input.found && other_runs_.wrote(input.path))) {
     ++own_results_;
     return std::nullopt;
   }
-  const std::optional<std::int64_t> first_frame = journal_->remaining(input.path);
-  if (!first_frame) ++resumed_;
+  const std::optional<std::int64_t> first_frame = store_ ? store_->plan(input, number) : 0;
   // An annotated video cannot be continued, so it is made again from its start.
   return first_frame && flags_.draw ? 0 : first_frame;
 }
 
 void JobWriter::write(const Item& item) {
-  const bool in_video = item.source == video_source_ && item.frame != 0;
-  if (!in_video || !item.frame) finish_video();
-  video_source_ = item.frame ? item.source : "";
-  if (item.frame && flags_.draw && item.error.empty()) write_frame(item);
-  if (flags_.draw && journal_ && journal_->repeats_line(item)) return;
+  if (video_input_ != item.input) end_video();
+  video_input_ = item.frame ? std::optional(item.input) : std::nullopt;
+  has_result_ = has_result_ || item.error.empty();
+  if (store_) {
+    store_->begin(item);
+    // Only an error comes after a video's frames.
+    if (!item.frame) finish_drawing(item.damaged);
+    if (item.frame && flags_.draw && item.error.empty()) write_frame(item);
+    if (store_->has_line(item)) return;
+  }
 
-  if (job_.observe) job_.observe(item);
   std::string json;
-  pipeline::open_json_line(json, item);
+  results::open_json_line(json, item);
   if (item.error.empty()) {
     job_.members(item, json);
     write_files(item, json);
   } else {
     clear_progress();
-    log(LogLevel::warning, "{}{}: {}", printable(item.source),
-        item.frame ? fmt::format(", frame {}", *item.frame) : "", printable(item.error));
-    if (folder_ && !item.frame && !in_video) folder_->remove_results(item.source);
+    log(LogLevel::warning, "{}{}: {}", item.source,
+        item.frame ? fmt::format(", frame {}", *item.frame) : "", item.error);
   }
-  lines_ += json;
-  lines_ += "}\n";
-  if (lines_.size() >= kFlushBytes) flush();
+  json += '}';
+  if (store_ && !store_->add(item, json)) return;
+  lines_.append(json) += '\n';
+  if (lines_.size() >= flush_at_) flush();
 }
 
 void JobWriter::write_files(const Item& item, std::string& json) {
-  if (!folder_ || (!job_.side_file && item.picture.empty())) return;
-  const std::string stem = stem_of(item) + (item.frame ? fmt::format("_{}", *item.frame) : "");
+  if (!store_ || (!job_.side_file && item.picture.empty())) return;
+  const std::string stem = stem_of(item);
+  const std::string frame = item.frame ? fmt::format("_{}", *item.frame) : "";
   std::vector<std::string> names;
   bool tagged = false;
   const auto write = [&](const std::string& start, const std::string& end, std::string_view bytes) {
-    names.push_back(folder_->write(item.source, start, end, bytes));
-    tagged = tagged || names.back() != start + end;
+    names.push_back(store_->write({start, end, item.frame}, bytes));
+    tagged = tagged || names.back() != start + frame + end;
   };
   if (const auto& side = job_.side_file)
     write(side->folder + stem, side->suffix, side->content(item));
@@ -96,56 +122,74 @@ void JobWriter::write_files(const Item& item, std::string& json) {
 
   for (const std::string& name : names) {
     json += &name == names.data() ? R"(,"files":[)" : ",";
-    append_json_string(json, name);
+    append_json_string(json, escape_file_name(name));
   }
   json += ']';
   if (std::exchange(told_of_tags_, true)) return;
   clear_progress();
-  log(LogLevel::info, R"(where a name is taken, results get a tag and the line lists "files": {})",
-      printable(names.back()));
+  log(LogLevel::warning,
+      R"(a file of yours or of another input stays, so results get a tag and lines list "files": {})",
+      fmt::join(names, ", "));
 }
 
 void JobWriter::write_frame(const Item& item) {
-  if (!folder_) return;
+  if (!store_) return;
   if (!video_) {
-    const double rate =
-        item.source == pipeline::kStandardInput ? 0 : media::video_info(item.source).frame_rate;
-    video_.emplace(folder_->scratch_path(), item.width, item.height,
+    const double rate = store_->is_piped() ? 0 : media::video_info(item.source).frame_rate;
+    video_.emplace(store_->scratch("video"), item.width, item.height,
                    rate > 0 ? rate : kUsualFrameRate);
-    video_stem_ = stem_of(item);
+    video_name_ = {stem_of(item), ".mp4"};
   }
-  with_context((folder_->path() / (video_stem_ + ".mp4")).string(),
+  with_context((store_->folder() / video_name_.text()).string(),
                [&] { video_->write(item.image); });
 }
 
-void JobWriter::finish_video() {
-  if (!video_ || !folder_) return;
-  with_context((folder_->path() / (video_stem_ + ".mp4")).string(), [&] { video_->finish(); });
-  const std::string name = folder_->adopt(video_source_, video_stem_, ".mp4");
-  video_.reset();
-  clear_progress();
-  log(LogLevel::info, "wrote {}", printable((folder_->path() / name).string()));
+void JobWriter::end_video() {
+  if (!std::exchange(video_input_, std::nullopt) || !store_) return;
+  finish_drawing(true);
+  store_->end_video();
 }
 
-void JobWriter::abandon_video() {
-  if (!video_ || !folder_) return;
+/// A part of a video is worth keeping only if it cannot be drawn again.
+void JobWriter::finish_drawing(bool whole) {
+  if (!video_ || !store_) return;
+  if (whole || store_->is_piped()) {
+    with_context((store_->folder() / video_name_.text()).string(), [&] { video_->finish(); });
+    const std::string name = store_->adopt(video_name_, store_->scratch("video"));
+    clear_progress();
+    log(LogLevel::info, "wrote {}", (store_->folder() / name).string());
+  }
   video_.reset();
-  std::error_code ignored;
-  fs::remove(folder_->scratch_path(), ignored);
 }
 
 void JobWriter::flush() {
-  if (lines_.empty()) return;
-  const std::string lines = std::exchange(lines_, {});
-  if (journal_) journal_->append(lines);
-  job_.print(lines);
+  // Lines whose row numbers may yet change wait for commit(). Others are dropped if storing fails.
+  const bool held = store_ && store_->may_renumber();
+  const std::string lines = held ? "" : std::exchange(lines_, {});
+  flush_at_ = lines_.size() + kFlushBytes;
+  if (store_) store_->flush();
+  if (!lines.empty()) job_.print(lines);
 }
 
-void JobWriter::commit() {
+void JobWriter::stop() {
   flush();
-  finish_video();
-  if (journal_) journal_->commit();
-  if (job_.conclude) job_.conclude(journal_ ? journal_->path() : fs::path());
+  finish_drawing(false);
+  if (store_) store_->stop();
+}
+
+bool JobWriter::commit() {
+  end_video();
+  flush();
+  if (store_) has_result_ = store_->end_inputs();
+  if (store_ && has_result_) {
+    clear_progress();
+    results::ResultStore::Committed committed = store_->commit();
+    earlier_failures_ = committed.earlier_failures;
+    if (committed.renumbered) lines_ = std::move(*committed.renumbered);
+  }
+  if (!lines_.empty()) job_.print(std::exchange(lines_, {}));
+  if (has_result_ && job_.conclude) job_.conclude();
+  return has_result_;
 }
 
 }  // namespace foveal::cli

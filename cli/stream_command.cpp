@@ -8,10 +8,7 @@
 #include "backends/cuda/gpu.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "core/hash.h"
-#include "core/limits.h"
 #include "core/log.h"
-#include "core/text.h"
 #include "engine/model_file.h"
 #include "job_meter.h"
 #include "job_writer.h"
@@ -43,8 +40,7 @@ void catch_signals() {
 
 /// Dies of the signal, as a shell expects, and without waiting for a model that is being built.
 [[noreturn]] void end_by_signal(const StreamFlags& flags, JobWriter& writer, std::size_t results) {
-  writer.flush();
-  writer.abandon_video();
+  writer.stop();
   clear_progress();
   log(LogLevel::warning, "stopped after {} results{}", results,
       flags.output.empty() ? "" : "; add --resume to carry on");
@@ -91,21 +87,6 @@ void StreamFlags::prepare(const std::string& model, Options& options) const {
   options.max_batch = big ? kBigJobBatch : 1;
 }
 
-std::string setting(std::string_view name, std::string_view value) {
-  return fmt::format("{} {}\n", name, printable(value));
-}
-
-std::string fingerprint(const std::string& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return path;
-  return content_hash(read_file(path, limits::kTensorBytes));
-}
-
-std::string model_settings(const std::string& model, const Options& options) {
-  return setting("model", fingerprint(model)) +
-         setting("--precision", options.precision ? name_of(*options.precision) : "unset");
-}
-
 int run_job(const StreamFlags& flags, Job job) {
   JobWriter writer(flags, job);
   if (flags.draw) job.task.finish = [&writer](pipeline::Item& item) { writer.draw(item); };
@@ -133,17 +114,19 @@ int run_job(const StreamFlags& flags, Job job) {
 
   pipeline::Statistics statistics = pipeline.statistics();
   statistics.skipped += writer.own_results();
-  if (meter.results() == 0 && !writer.resumes()) {
+  if (!writer.commit()) {
+    if (meter.failed() > 0) {
+      fail("no input could be read{}", flags.output.empty() ? "" : ", so nothing was written");
+    }
     fail("no image or video in {} ({} other files skipped{})", fmt::join(flags.inputs, ", "),
-         statistics.skipped, writer.own_results() > 0 ? ", with the output folder's results" : "");
+         statistics.skipped, writer.own_results() > 0 ? ", with the results of earlier runs" : "");
   }
-  writer.commit();
   clear_progress();
   log(LogLevel::info, "{}", meter.summary(statistics, writer.resumed()));
-  if (!flags.output.empty())
-    log(LogLevel::info, "results are in {}", printable(flags.output.string()));
+  if (!flags.output.empty()) log(LogLevel::info, "results are in {}", flags.output.string());
   if (writer.earlier_failures() > 0) {
-    log(LogLevel::warning, "{} failed in the earlier run", writer.earlier_failures());
+    log(LogLevel::warning, "{} failed or did not finish in the earlier run",
+        writer.earlier_failures());
   }
   return meter.failed() + writer.earlier_failures() > 0 ? kSomeFailed : kAllDone;
 }

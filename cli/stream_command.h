@@ -8,8 +8,11 @@
 #include <vector>
 
 #include "command.h"
+#include "core/file.h"
 #include "media/draw.h"
 #include "tasks/pipeline/task.h"
+#include "tasks/results/run_settings.h"
+#include "tasks/results/vector_file.h"
 
 /// What the commands that run over photos and videos share.
 namespace foveal::cli {
@@ -38,32 +41,27 @@ struct SideFile {
   std::function<std::string(const pipeline::Item&)> content;
 };
 
-/// The callbacks see only items that have a result, except for `observe`.
+/// The callbacks see only items that have a result.
 struct Job {
   /// With -o, the JSON lines also go to DIR/<name>.jsonl.
   std::string name;
   pipeline::Task task;
-  /// Lines of what the results depend on, which --resume compares. See setting().
-  std::string settings;
+  /// With -o: what the results depend on, which --resume compares.
+  results::RunSettings settings;
   /// Appends the line's members after "height", each with a comma in front.
   std::function<void(const pipeline::Item&, std::string& json)> members;
   /// For --draw. Called from many threads at once.
   std::function<std::vector<media::Annotation>(const pipeline::Item&)> annotations;
   std::optional<SideFile> side_file;
-  /// Optional. Called in order for every item.
-  std::function<void(const pipeline::Item&)> observe;
+  /// Optional. With -o, writes DIR/<name>.json from the finished lines.
+  std::function<void(const std::filesystem::path& lines, AtomicFile&)> summarize;
+  /// Optional. The array that -o names in place of a folder, which `members` appends to.
+  results::VectorFile* vectors = nullptr;
   /// Takes whole JSON lines.
   std::function<void(std::string_view)> print = cli::print;
-  /// Optional. Called after the last item, with DIR/<name>.jsonl or an empty path.
-  std::function<void(const std::filesystem::path& lines)> conclude;
+  /// Optional. Called after the last line, if any input has a result.
+  std::function<void()> conclude;
 };
-
-/// A line of Job::settings.
-std::string setting(std::string_view name, std::string_view value);
-/// For a file, a hash of its content. Anything else stands for itself.
-std::string fingerprint(const std::string& path);
-/// The lines of Job::settings for a model and the options that change its results.
-std::string model_settings(const std::string& model, const Options& options);
 
 /// Runs the job to its end, with a progress bar and a summary. Returns the exit status.
 int run_job(const StreamFlags& flags, Job job);

@@ -13,6 +13,13 @@
 #include "core/scope_exit.h"
 
 namespace foveal {
+namespace {
+
+/// The way to give an unnamed file a name.
+constexpr const char* kOpenFiles = "/proc/self/fd";
+std::atomic<unsigned> temporaries = 0;
+
+}  // namespace
 
 void fail_io(const std::filesystem::path& path, std::string_view action) {
   const std::string reason = std::generic_category().message(errno);
@@ -44,13 +51,29 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
   }
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
-  static std::atomic<unsigned> serial = 0;
-  do {
-    temporary_ = path_.parent_path() / fmt::format(".foveal-{}-{}.tmp", ::getpid(), serial++);
-    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  } while (descriptor_ < 0 && errno == EEXIST);
-  if (descriptor_ < 0) fail_io(path_, "create");
+template <class Create>
+void AtomicFile::name_temporary(const Create& create) {
+  while (true) {
+    std::filesystem::path name =
+        path_.parent_path() / fmt::format(".foveal-{}-{}.tmp", ::getpid(), temporaries++);
+    if (create(name.c_str())) {
+      temporary_ = std::move(name);
+      return;
+    }
+    if (errno != EEXIST) fail_io(path_, "create");
+  }
+}
+
+AtomicFile::AtomicFile(std::filesystem::path path, bool unnamed) : path_(std::move(path)) {
+  if (unnamed && ::access(kOpenFiles, F_OK) == 0) {
+    const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
+    descriptor_ = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+    if (descriptor_ >= 0) return;
+  }
+  name_temporary([this](const char* name) {
+    descriptor_ = ::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return descriptor_ >= 0;
+  });
 }
 
 AtomicFile::~AtomicFile() {
@@ -68,13 +91,19 @@ void AtomicFile::write(std::string_view bytes) {
 
 void AtomicFile::commit(bool durable) {
   if (durable && ::fsync(descriptor_) != 0) fail_io(path_, "write");
+  if (temporary_.empty()) {
+    const std::string file = fmt::format("{}/{}", kOpenFiles, descriptor_);
+    name_temporary([&](const char* name) {
+      return ::linkat(AT_FDCWD, file.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
+  }
   if (::close(std::exchange(descriptor_, -1)) != 0) fail_io(path_, "write");
   if (::rename(temporary_.c_str(), path_.c_str()) != 0) fail_io(path_, "replace");
   temporary_.clear();
 }
 
 void write_file(const std::filesystem::path& path, std::string_view bytes, bool durable) {
-  AtomicFile file(path);
+  AtomicFile file(path, durable);
   file.write(bytes);
   file.commit(durable);
 }

@@ -14,7 +14,9 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit);
 /// A file that appears under its name, whole, at commit(), and leaves nothing behind otherwise.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  /// An `unnamed` file leaves nothing even if the process is killed, where the file system has such
+  /// files. One with a temporary name is quicker to commit.
+  explicit AtomicFile(std::filesystem::path path, bool unnamed = true);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -24,6 +26,10 @@ class AtomicFile {
   void commit(bool durable = true);
 
  private:
+  /// Calls `create` with one temporary name after another, until one is free.
+  template <class Create>
+  void name_temporary(const Create& create);
+
   std::filesystem::path path_;
   std::filesystem::path temporary_;
   int descriptor_ = -1;

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
 
 import numpy as np
 import onnx
@@ -77,6 +79,37 @@ def files_in(folder):
     }
 
 
+def snapshot(folder):
+    """Everything in a folder, to see that nothing was touched."""
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) if path.is_file() else None
+        for path in folder.rglob("*")
+    }
+
+
+def stop_after(command, folder, names, number=signal.SIGINT):
+    """Runs a command that reads a list on stdin, and signals it once these names have lines."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(list(map(str, command)), cwd=folder, **pipes) as process:
+        print(*names, sep="\n", file=process.stdin)
+        printed = "".join(process.stdout.readline() for _ in names)
+        process.send_signal(number)
+        assert process.wait() == -number
+    return printed
+
+
+def clip(path, frames, start=0):
+    """A lossless video of red, green and blue frames in turn."""
+    pixels = np.zeros((frames, 64, 64, 3), np.uint8)
+    for i in range(frames):
+        pixels[i, ..., (start + i) % 3] = 255
+    source = ["-v", "error", "-f", "rawvideo", "-pixel_format", "rgb24", "-video_size", "64x64"]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = [FFMPEG, *source, "-i", "-", "-c:v", "ffv1", "-y", path]
+    subprocess.run(command, input=pixels.tobytes(), check=True)
+    return path
+
+
 class Detect:
     """`foveal detect` with the colour model, run in `folder`."""
 
@@ -85,6 +118,10 @@ class Detect:
 
     def command(self, *args, device="cpu"):
         return ["detect", self.model, *args, "--device", device, "--effort", "quick"]
+
+    def stop_after(self, names, *args, number=signal.SIGINT):
+        command = [self.cli.path, *self.command("-", *args)]
+        return stop_after(command, self.folder, names, number)
 
     def __call__(self, *args, status=0, device="cpu", **options):
         result = self.cli(*self.command(*args, device=device), cwd=self.folder, **options)

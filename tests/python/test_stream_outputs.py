@@ -57,6 +57,29 @@ def test_coco_results(detect, tmp_path):
     assert json.loads((tmp_path / "out/detections.json").read_text()) == want
 
 
+def test_different_images_never_share_a_coco_id(detect, tmp_path):
+    names = ["c1/0001.png", "c2/0001.png", "c2/1.bmp", "c2/x.png", "c3/x.png", "c3/y.png"]
+    for name in names:
+        paint(tmp_path / name, "red")
+    result = detect("c1", "c2", "c3", "--format", "coco", "-q")
+    ids = [row["image_id"] for row in json.loads(result.stdout)]
+    assert ids == [1, "c2/0001.png", "c2/1.bmp", "x", "c3/x.png", "y"]
+    assert "image_id" in result.stderr
+    paint(tmp_path / names[0], (0, 0, 0))
+    detect("c1", "c2", "c3", "--format", "coco", "-o", "out")
+    rows = json.loads((tmp_path / "out/detections.json").read_text())
+    assert [row["image_id"] for row in rows] == ids[1:]
+
+
+def test_only_coco_output_warns_of_category_ids(detect, tmp_path):
+    paint(tmp_path / "a.png", "red")
+    detect.model = colour_model(tmp_path / "bare.onnx", names=None)
+    flags = ["a.png", "--recipe", "yolov8", "-q", "-o", "out", "--format"]
+    for kind in ("jsonl", "yolo", "tsv"):
+        assert detect(*flags, kind).stderr == ""
+    assert detect(*flags, "coco").stderr.count("category_id") == 1
+
+
 def test_coco_classes_get_coco_ids(cli, corpus):
     photos = corpus / "images/coco"
     truth = json.loads((photos / "instances.json").read_text())
@@ -147,15 +170,6 @@ def test_the_output_folder_may_be_among_the_inputs(detect, tmp_path, output):
     assert len(files) == len(inputs) + 5
     assert detect("in", "-o", output, "--draw", "--format", "yolo").stdout == first.stdout
     assert files_in(tmp_path / "in") == files
-
-
-def test_a_result_that_was_edited_is_kept(detect, tmp_path):
-    paint(tmp_path / "a.png", "red")
-    detect("a.png", "-o", "out", "--format", "yolo")
-    (tmp_path / "out/labels/a.txt").write_text("corrected")
-    [line] = parse(detect("a.png", "-o", "out", "--format", "yolo").stdout)
-    assert (tmp_path / "out/labels/a.txt").read_text() == "corrected"
-    assert (tmp_path / "out" / line["files"][0]).read_text().startswith("0 ")
 
 
 def test_nothing_found_and_failed_differ_and_leave_no_earlier_result(detect, tmp_path):

@@ -1,0 +1,120 @@
+// How a finished run's files take their final names.
+
+#include <algorithm>
+#include <fstream>
+#include <unordered_map>
+#include <utility>
+
+#include "core/file_moves.h"
+#include "core/hash.h"
+#include "core/log.h"
+#include "tasks/results/result_store.h"
+
+namespace foveal::results {
+
+namespace fs = std::filesystem;
+
+ResultStore::Committed ResultStore::commit() {
+  const Journal::Outcome outcome = journal_.outcome(folder());
+  Committed committed{.earlier_failures = outcome.earlier_failures};
+  if (outcome.rewrites || !journal_.resumes_complete() || journal_.has_unverified_lines()) open();
+
+  // A run that found all done leaves the lines as they are.
+  fs::path lines = files_.complete;
+  if (opened_) {
+    if (outcome.loses_results && !journal_.resumes_complete()) keep_partial();
+    if (outcome.rewrites && may_renumber()) committed.renumbered.emplace();
+    lines = journal_.finish(outcome, scratch("lines"), [&](std::string& line, bool is_new) {
+      if (!committed.renumbered) return;
+      options_.vectors->move_rows(line, scratch("vectors"));
+      if (is_new) committed.renumbered->append(line) += '\n';
+    });
+  }
+
+  // The lines come last. Until then the partial file stands, and --resume does the rest again.
+  Claim lines_claim = summary_claim(lines_name_, lines, outcome);
+  Claim claim = folder_.claim_summary(summary_name_, lines_claim.origin.digest);
+  claim.origin.piped = lines_claim.origin.piped;
+  claim.earlier = lines_claim.earlier;
+  if (options_.vectors == nullptr) {
+    publish_summary(claim, lines);
+  } else if (opened_) {
+    publish_vectors(claim, lines_claim, lines);
+  }
+  if (opened_) {
+    publish(lines_claim, lines_name_, lines);
+    journal_.mark_complete();
+  }
+  folder_.close();
+  if (options_.vectors != nullptr) {
+    options_.vectors->discard();
+    lock_.remove_if_empty();
+  }
+  if (const std::size_t count = folder_.moved_aside(); count > 0) {
+    log(LogLevel::warning, "earlier results that might be missed were moved aside: {}{}",
+        (folder() / folder_.last_aside()).string(),
+        count > 1 ? fmt::format(" and {} more", count - 1) : "");
+  }
+  return committed;
+}
+
+/// Whether the complete lines have more results for some source than these.
+bool ResultStore::lacks_earlier_results(const fs::path& lines) const {
+  std::unordered_map<std::uint64_t, std::int64_t> surplus;
+  for (const auto& [path, step] : {std::pair(files_.complete, 1), std::pair(lines, -1)}) {
+    if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
+    std::ifstream file(path, std::ios::binary);
+    for (std::string line; std::getline(file, line);) {
+      const std::optional<LineHead> head = head_of(line);
+      if (head && !head->failed) surplus[digest_of(head->source)] += step;
+    }
+  }
+  return std::ranges::any_of(surplus, [](const auto& entry) { return entry.second > 0; });
+}
+
+Claim ResultStore::summary_claim(const FileName& name, const fs::path& lines,
+                                 const Journal::Outcome& outcome) {
+  Claim claim = folder_.claim_summary(name, file_digest(lines).value_or(0));
+  claim.origin.piped = outcome.from_pipe;
+  if (journal_.resumes_complete()) {
+    const bool whole = !outcome.loses_results && !journal_.has_unverified_lines();
+    claim.earlier = whole ? Claim::Earlier::included : Claim::Earlier::kept;
+  } else if (outcome.has_retries && lacks_earlier_results(lines)) {
+    claim.earlier = Claim::Earlier::kept;
+  }
+  return claim;
+}
+
+void ResultStore::publish(Claim& claim, const FileName& name, const fs::path& finished) {
+  if (const std::string given = folder_.adopt(claim, name, finished); given != name.text()) {
+    log(LogLevel::warning, "{} is not as foveal wrote it, so it stays, and the results are in {}",
+        (folder() / name.text()).string(), (folder() / given).string());
+  }
+}
+
+void ResultStore::publish_summary(Claim& claim, const fs::path& lines) {
+  if (options_.summarize) {
+    AtomicFile file(scratch("summary"));
+    options_.summarize(lines, file);
+    file.commit();
+    publish(claim, summary_name_, scratch("summary"));
+  }
+  folder_.remove_stale(claim);
+}
+
+void ResultStore::publish_vectors(Claim& claim, Claim& lines_claim, const fs::path& lines) {
+  const fs::path array = options_.vectors->finish();
+  for (const FileName& name : {summary_name_, lines_name_}) {
+    require_own(name);
+    if (is_placeholder(name)) remove_file(folder() / name.text());
+  }
+  // The two belong together, so neither stays if one differs.
+  if (file_digest(files_.complete) != file_digest(lines) ||
+      file_digest(options_.vectors->path()) != file_digest(array)) {
+    folder_.remove_all(lines_claim);
+    folder_.remove_all(claim);
+  }
+  publish(claim, summary_name_, array);
+}
+
+}  // namespace foveal::results
