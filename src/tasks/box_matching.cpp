@@ -107,8 +107,13 @@ void BoxFile::index(std::vector<Record> records, const fs::path& folder) {
       const std::string path = name.empty() ? "" : under(base, name).string();
       place->second = by_path_.try_emplace(full_name(path), sources_.size()).first->second;
       if (place->second == sources_.size()) sources_.push_back({name, path});
-      by_name_.try_emplace(short_name(name), place->second);
-      by_name_.try_emplace(short_name(with_slashes(name)), place->second);
+      if (fs::path(with_slashes(name)).has_parent_path() && is_on_disk(path)) {
+        // seq1/img1/1.jpg must not lend its boxes to seq2/img1/1.jpg.
+        by_name_.try_emplace(full_name(under(folder, name)).substr(1), place->second);
+      } else {
+        by_name_.try_emplace(short_name(name), place->second);
+        by_name_.try_emplace(short_name(with_slashes(name)), place->second);
+      }
     }
     Entry& entry = sources_[place->second].frames[record.frame];
     if (lists_every_image_) {

@@ -4,28 +4,36 @@ ROOT := $(abspath ../..)
 CLANG ?= clang++
 DEPENDENCIES ?= $(ROOT)/build/dependencies
 SECONDS ?= 20
-TARGETS ?= engine_file foreign_header literal labels shapes npy recipe box_file
+# 0 takes a new one each time.
+SEED ?= 0
+TARGETS ?= engine_file foreign_header text metadata labels shapes npy recipe box_file
 
 OUT := $(ROOT)/build/fuzz
+CORPUS := $(OUT)/corpus
 SOURCES := tests/fuzz/parsers \
-	$(addprefix src/core/,convert device error file hash log shape tensor text) \
-	$(addprefix src/engine/,engine_file foreign npy syntax version) \
-	$(addprefix src/tasks/,box_file box_table builtin_recipes labels literal preprocessing recipe settings)
+	$(addprefix src/core/,convert csv device error file hash log shape tensor text) \
+	$(addprefix src/engine/,engine_file foreign json npy syntax version yaml) \
+	$(addprefix src/tasks/,box_columns box_file box_matching box_table builtin_recipes label_lines \
+		labels metadata preprocessing recipe settings)
 OBJECTS := $(SOURCES:%=$(OUT)/%.o)
 SANITIZE := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 
-.PHONY: all $(TARGETS)
+.PHONY: all check $(TARGETS)
 all: $(TARGETS)
 
+check:
+	rm -rf $(OUT)/check
+	$(MAKE) all SECONDS=2 CORPUS=$(OUT)/check SEED=1
+
 $(TARGETS): $(OUT)/parsers
-	@mkdir -p $(OUT)/corpus/$@
-	cd $(OUT)/corpus/$@ && FOVEAL_FUZZ_TARGET=$@ $< . -max_total_time=$(SECONDS) -timeout=10 \
+	@mkdir -p $(CORPUS)/$@
+	cd $(CORPUS)/$@ && FOVEAL_FUZZ_TARGET=$@ $< . -max_total_time=$(SECONDS) -seed=$(SEED) -timeout=10 \
 		-malloc_limit_mb=256 -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=$(OUT)/$@-
 
 # These sources also name functions that no parser calls, and that would bring in the whole library.
 $(OUT)/parsers: $(OBJECTS)
 	$(CLANG) $(SANITIZE) $^ -o $@ -L$(DEPENDENCIES)/lib -Wl,-rpath,$(DEPENDENCIES)/lib -lfmt -lxxhash \
-		-no-pie -Wl,--unresolved-symbols=ignore-in-object-files
+		-lsimdutf -lyaml-cpp -no-pie -Wl,--unresolved-symbols=ignore-in-object-files
 
 $(OUT)/%.o: $(ROOT)/%.cpp
 	@mkdir -p $(@D)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,13 +13,14 @@
 #include "core/file.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "engine/engine_file.h"
 #include "engine/foreign.h"
 #include "engine/npy.h"
 #include "engine/syntax.h"
 #include "tasks/box_file.h"
 #include "tasks/labels.h"
-#include "tasks/literal.h"
+#include "tasks/metadata.h"
 #include "tasks/recipe.h"
 
 namespace foveal {
@@ -63,12 +65,29 @@ void foreign_header(std::string_view input) {
   refuse_foreign(input, "model.engine");
 }
 
-void literal(std::string_view input) {
-  parse_literal(input);
-  metadata_labels({{"names", std::string(input)}});
+void text(std::string_view input) {
+  const auto is_utf8 = [](const std::string& made) {
+    return utf8_prefix_size(made) == made.size();
+  };
+  require([&] {
+    std::string json;
+    append_json_string(json, escape_file_name(input));
+    return unescape_file_name(scalar_text(parse_json(json)).value_or("")) == input;
+  });
+  require(
+      [&] { return is_utf8(printable(input)) && printable(printable(input)) == printable(input); });
+  const std::string decoded = decode_text(input);
+  require([&] { return is_utf8(decoded); });
 }
 
-void labels(std::string_view input) { parse_labels(input); }
+void metadata(std::string_view input) {
+  const std::string value(input.substr(input.empty() ? 0 : 1));
+  if (input.starts_with('n')) metadata_labels({{"names", value}});
+  if (input.starts_with('i')) metadata_numbers({{"imgsz", value}}, "imgsz");
+  if (input.starts_with('a')) declares_end_to_end({{"args", value}});
+}
+
+void labels(std::string_view input) { parse_labels(decode_text(input)); }
 
 void shapes(std::string_view input) {
   if (input.starts_with('=')) {
@@ -93,7 +112,12 @@ void recipe(std::string_view input) {
   require([&] { return parse_recipe(toml).to_toml() == toml; });
 }
 
-void box_file(std::string_view input) { BoxFile::parse(input).box_count(); }
+void box_file(std::string_view input) {
+  const BoxFile file = BoxFile::parse(input);
+  Frame frame{.source = "ph/1.jpg", .width = 4, .height = 4};
+  if (input.size() % 2 == 0) frame.frame = 1;
+  file.boxes_for(frame);
+}
 
 struct Target {
   std::string_view name;
@@ -118,10 +142,17 @@ std::vector<Target> targets() {
       {"foreign_header",
        foreign_header,
        {plan, u32_bytes(header.size()) + header + plan, "version https://git-lfs", "PK\3\4"}},
-      {"literal", literal, {R"({0: 'a', 1: "men's \x41\u00e9\n"})", "[640, -1.5e3, (True, None)]"}},
+      {"text",
+       text,
+       {"a\r\n\u00e9\u009b\n", "caf\xe9\\xe9\\x5c", "\xff\xfe"s + "a\0\x3d\xd8\0\xde"s}},
+      {"metadata",
+       metadata,
+       {R"(n{0: 'a', 1: "men's \x41\u00e9\n"})", "i(640, 1.5e3)", "a{'nms': True, 'b': (None,)}"}},
       {"labels",
        labels,
-       {"a\r\nb\n", "0 a\n1 b", "a,b,\"c\"", "names:\n  0: a\n  1: b\n", "\xff\xfe"s + "a\0"s}},
+       {"a\r\nb\n", "0 a\n1: 'b',", "a,b,\"c\"", "b,1\na,0", "sep=;\nid;name\n0;\"a\"\"\"\n",
+        "x: &x [a, \"\\_\"]\nnames:\n  0: a # b\n  1: >-\n    c\n", "names: &a\n- *a\n",
+        R"({"categories":[{"id":1,"name":"a"}]})"}},
       {"shapes", shapes, {"images:1x3x640x640,'b:0':1x4", "1x3", "=1.5GiB"}},
       {"npy",
        npy,
@@ -134,7 +165,7 @@ std::vector<Target> targets() {
       {"box_file",
        box_file,
        {array, "x1,y1,x2,y2\n1,2,3.5,4\n", "source;frame;x;y;w;h\n\"a.jpg\";1;1,5;2;3;4", "1 2 3 4",
-        "[[1,2,3,4]]",
+        "[[1,2,3,4]]", "1,-1,5,5,20,40,0.9\n", "name,x0,y0,x1,y1\nph\\1.jpg,1,2,3,4\n*,5,6,7,8",
         R"({"source":"a.jpg","width":4,"height":4,"frame":1,"detections":[{"box":[0,0,1,1]}]})"}}};
 }
 
