@@ -12,12 +12,12 @@
 namespace foveal {
 namespace {
 
-/// "1,080" is a whole number in one country and a fraction in the next.
-bool may_group_thousands(const std::string& cell) {
+/// "1,080" and "1.080" are each a whole number in one country and a fraction in the next.
+bool may_group_thousands(const std::string& cell, char mark) {
   const std::size_t first = cell.find_first_of("0123456789");
-  const std::size_t comma = cell.find(',');
-  return comma != std::string::npos && cell.size() - comma == 4 && first < comma &&
-         comma - first <= 2 && cell[first] != '0';
+  const std::size_t at = cell.find(mark);
+  return at != std::string::npos && cell.size() - at == 4 && first < at && at - first <= 2 &&
+         cell[first] != '0';
 }
 
 class TableReader {
@@ -62,8 +62,10 @@ class TableReader {
           "height",
           preamble_.line, printable(preamble_.text.substr(0, 60)));
     }
-    if (!ambiguous_.empty() && !has_decimal_comma_) {
-      fail("{} could be thousands or a fraction: write it with no comma", ambiguous_);
+    if (const std::string& doubt = has_decimal_comma_ ? doubtful_point_ : doubtful_comma_;
+        !doubt.empty()) {
+      fail("{} could be thousands or a fraction: write it with no {}", doubt,
+           has_decimal_comma_ ? "point" : "comma");
     }
     if (inverted_line_ != 0) {
       fail(
@@ -88,10 +90,11 @@ class TableReader {
     const std::string& text = cell(row, column);
     const std::optional<double> value = number_in(text);
     if (!value) fail("\"{}\" is not a number, in {}", printable(text), columns_.describe(column));
-    if (!may_group_thousands(text)) {
-      has_decimal_comma_ |= text.find(',') != std::string::npos;
-    } else if (ambiguous_.empty()) {
-      ambiguous_ = fmt::format("line {}: \"{}\"", row.line, text);
+    const bool by_comma = may_group_thousands(text, ',');
+    has_decimal_comma_ |= !by_comma && text.find(',') != std::string::npos;
+    std::string& doubt = by_comma ? doubtful_comma_ : doubtful_point_;
+    if (doubt.empty() && (by_comma || may_group_thousands(text, '.'))) {
+      doubt = fmt::format("line {}: \"{}\"", row.line, text);
     }
     return *value;
   }
@@ -128,8 +131,9 @@ class TableReader {
   std::size_t width_ = 0;
   CsvRow preamble_;
   std::vector<BoxRow> rows_;
-  /// The first number whose comma may group thousands, and its line.
-  std::string ambiguous_;
+  /// The first number whose comma, or point, may group thousands, and its line.
+  std::string doubtful_comma_;
+  std::string doubtful_point_;
   bool has_decimal_comma_ = false;
   std::size_t inverted_line_ = 0;
 };

@@ -175,6 +175,19 @@ std::optional<Labels> from_numbered_lines(CsvRows rows) {
   return labels;
 }
 
+/// One bad row must not turn the ids of the others into parts of their names.
+void refuse_damaged_table(CsvRows rows) {
+  const auto has_id = [](const CsvRow& row) {
+    const std::optional<NumberedLine> line = as_numbered(row);
+    return (line && !line->doubtful) || (row.cells.size() == 2 && holds_id(row, 1));
+  };
+  const auto odd = std::ranges::find_if_not(rows, has_id);
+  if (odd != rows.end() && std::ranges::count_if(rows, has_id) * 2 > std::ssize(rows)) {
+    fail(R"(line {}: "{}" is not an id and a name, as most lines are)", odd->line,
+         printable(odd->text));
+  }
+}
+
 Labels from_one_line(const CsvRow& row) {
   Labels labels;
   for (const std::string& cell : row.cells) {
@@ -204,8 +217,17 @@ Labels parse_label_lines(std::string_view text) {
   const bool has_title = rows.size() > 2 && !as_numbered(rows[0]) &&
                          std::ranges::none_of(rows[0].cells, is_whole_number);
   const CsvRows body = CsvRows(rows).subspan(has_title ? 1 : 0);
-  if (auto labels = from_bare_table(body)) return *labels;
-  if (auto labels = from_numbered_lines(body)) return *labels;
+  std::optional<Labels> table = from_bare_table(body);
+  if (!table) table = from_numbered_lines(body);
+  if (table) {
+    const auto is_id = [](const std::string& cell) { return column_key(cell).ends_with("id"); };
+    if (has_title && table->names[0].empty() && std::ranges::none_of(rows[0].cells, is_id)) {
+      fail(R"(line {}: "{}" may be a title, or class 0 without its id; remove it, or number it)",
+           rows[0].line, printable(rows[0].text));
+    }
+    return *table;
+  }
+  refuse_damaged_table(rows);
   Labels labels;
   for (const CsvRow& row : rows) labels.names.push_back(bare_name(row.text));
   return labels;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
@@ -22,6 +23,14 @@ constexpr std::size_t kMostLabels = std::size_t{1} << 20;
 
 /// Where Hugging Face's, Ultralytics' and COCO's files keep their names.
 constexpr std::array<std::string_view, 3> kNameKeys{"id2label", "names", "categories"};
+
+std::optional<double> whole_number_in(std::string_view text) {
+  if (text.empty() || text[0] < '0' || text[0] > '9') return std::nullopt;
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool parsed = error == std::errc() && end == text.data() + text.size();
+  return parsed && value == std::floor(value) ? std::optional(value) : std::nullopt;
+}
 
 std::string name_in(const Json& value, std::string_view id) {
   std::optional<std::string> name = scalar_text(value);
@@ -98,17 +107,14 @@ bool is_yaml(std::span<const Line> lines) {
          std::ranges::any_of(lines, holds_names);
 }
 
-Labels find_labels(std::string_view text, bool named_yaml) {
-  if (text.size() > limits::kMetadataBytes) {
-    fail("{} bytes of labels are past the limit of {} MiB", text.size(),
-         limits::kMetadataBytes >> 20);
-  }
+Labels find_labels(std::string_view text, std::string_view extension) {
+  const bool named_yaml = extension == ".yaml" || extension == ".yml";
   std::vector<Line> lines = lines_of(text);
   std::erase_if(lines, [](const Line& line) { return line.text.starts_with("# "); });
   Labels labels;
   if (lines.empty()) {
     fail("holds no labels");
-  } else if (is_literal(lines) && !named_yaml) {
+  } else if (extension == ".json" || (is_literal(lines) && !named_yaml)) {
     labels = from_document(parse_literal(text));
   } else if (named_yaml || is_yaml(lines)) {
     labels = from_document(Json::accept(text) ? parse_json(text) : parse_yaml(text));
@@ -121,17 +127,14 @@ Labels find_labels(std::string_view text, bool named_yaml) {
 
 }  // namespace
 
-bool is_whole_number(std::string_view text) {
-  if (text.ends_with(".0")) text.remove_suffix(2);
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
+bool is_whole_number(std::string_view text) { return whole_number_in(text).has_value(); }
 
 void Labels::set(std::string_view id, std::string name) {
-  std::size_t index = kMostLabels;
-  if (is_whole_number(id)) std::from_chars(id.data(), id.data() + id.size(), index);
-  if (index >= kMostLabels) {
+  const double number = whole_number_in(id).value_or(kMostLabels);
+  if (number >= kMostLabels) {
     fail("\"{}\" is not a class id from 0 to {}", printable(id), kMostLabels - 1);
   }
+  const auto index = static_cast<std::size_t>(number);
   names.resize(std::max(names.size(), index + 1));
   if (!names[index].empty()) fail("id {} is repeated", index);
   names[index] = std::move(name);
@@ -143,14 +146,12 @@ Labels labels_in(const Json& value) {
   return value.is_array() ? from_list(value) : from_mapping(value);
 }
 
-Labels parse_labels(std::string_view text) { return find_labels(text, false); }
+Labels parse_labels(std::string_view text) { return find_labels(text, ""); }
 
 Labels read_label_file(const std::filesystem::path& path) {
   const std::string bytes = read_file(path, limits::kMetadataBytes);
   const std::string extension = ascii_lower(path.extension().string());
-  return with_context(path.string(), [&] {
-    return find_labels(decode_text(bytes), extension == ".yaml" || extension == ".yml");
-  });
+  return with_context(path.string(), [&] { return find_labels(decode_text(bytes), extension); });
 }
 
 Labels config_labels(const std::filesystem::path& model) {

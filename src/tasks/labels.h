@@ -39,7 +39,7 @@ Labels parse_label_lines(std::string_view text);
 /// onnx/ folder. Empty if there is none.
 Labels config_labels(const std::filesystem::path& model);
 
-/// Digits alone, or with the ".0" that a data frame adds.
+/// 0 or more, also as a data frame or NumPy writes it: "2", "2.0" or "2.0e+00".
 bool is_whole_number(std::string_view text);
 
 }  // namespace foveal

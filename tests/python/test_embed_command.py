@@ -114,6 +114,7 @@ def test_box_files(embed, folder, content):
         ("x1,y1,x2,y2\n10,5,10,5,50,90\n", "the header has 4"),
         ("10,10,50,90\n#DIV/0!,10,50,90\n", "line 2"),
         ("10;10;1,080;90\n", "thousands or a fraction"),
+        ("10,5;10;1.080;90\n", "write it with no point"),
         ('{"source":"a.png"}\n', "as foveal detect writes"),
     ],
 )

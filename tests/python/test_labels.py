@@ -98,6 +98,8 @@ def test_any_names_that_pyyaml_json_or_python_writes(read, names, by_id, flow):
         ("name,colour\na,red\nb,green\nc,blue\n", ABC),
         ('id,name,note\n0.0,a,"two\nlines"\n1.0,b,\n2.0,c,"a;b|c"\n', ABC),
         ("0,a,255,0,0\n1,b,0,255,0\n2,c,0,0,255\n", ABC),
+        ("0.0e+00,a\n1.0e+00,b\n2.0e+00,c\n", ABC),
+        ("ID,Tier\n1,a\n2,b\n3,c\n", ABC),
         ("- a\n- b\n- c\n", ABC),
         ("[a, 'b', \"c\"]", ABC),
         ('{"b": 1, "a": 0, "c": 2}', ABC),
@@ -122,6 +124,8 @@ def test_tables_and_lists(read, text, names):
     ("text", "message"),
     [
         ("2 wheeler\n1 person\n3 wheeler\n", "line 1: cannot tell whether the number"),
+        ("n/a,a\n1,b\n2,c\n", "line 1: .* may be a title, or class 0"),
+        ("0,a\nx,b\n2,c\n", "line 2: .* is not an id and a name"),
         ("0,a,red\n1,b,green\n2,c,blue\n", "which of the 3 columns"),
         ("name,count\na,2\nb,0\nc,1\n", 'whether the column "count" holds ids'),
         ("id,name\n0,a\n1,b, or not\n2,c\n", "line 3: has 3 columns"),

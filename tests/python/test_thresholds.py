@@ -57,7 +57,6 @@ def scores_of(model, device="cpu", **options):
     return np.round(np.float64(detector(model, device, **options)(white()).scores), 3).tolist()
 
 
-@pytest.mark.emulated
 def test_conf_and_iou_reach_the_graphs_own_nms(model, device, capfd):
     assert scores_of(model, device, conf=0.001, iou=0.7) == [0.9, 0.8, 0.4, 0.1]
     assert "effect" not in capfd.readouterr().err
