@@ -28,9 +28,12 @@ void set_log_level(LogLevel level) { current_level() = level; }
 
 void write_log(LogLevel level, std::string_view message) {
   // Messages quote users' files and models. Only debug messages may have several lines.
-  const std::string line =
-      fmt::format("foveal: {}{}\n", level == LogLevel::warning ? "warning: " : "",
-                  level == LogLevel::debug ? std::string(message) : printable(message));
+  std::string line = level == LogLevel::warning ? "foveal: warning: " : "foveal: ";
+  while (!message.empty()) {
+    const std::size_t end = level == LogLevel::debug ? message.find('\n') : std::string_view::npos;
+    line += printable(message.substr(0, end)) + '\n';
+    message = end == std::string_view::npos ? "" : message.substr(end + 1);
+  }
   // One write keeps threads' lines whole. A failed write to stderr has nowhere to be reported.
   static_cast<void>(std::fwrite(line.data(), 1, line.size(), stderr));
 }

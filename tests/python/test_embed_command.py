@@ -70,7 +70,7 @@ def test_the_output_of_detect(embed, folder, device):
     result = embed("photos", "--boxes", "-", stdin=line("a.png", BOXES, width=240))
     first, second = (line["error"] for line in lines_of(result.stdout))
     assert "240x100" in first and "no line for this image" in second
-    assert np.load(folder / "v.npy").shape == (0, 384)
+    assert result.returncode == 2
 
 
 @pytest.mark.parametrize(
