@@ -18,8 +18,8 @@ void check_limits(const Value& value) {
   }
   if (value.is_static() && static_cast<std::size_t>(element_count(*value.shape)) >
                                limits::kTensorBytes / size_of(value.dtype.value_or(DType::u8))) {
-    fail("its output of shape {} is past the limit of {} GiB", shape_text(*value.shape),
-         limits::kTensorBytes >> 30);
+    fail<TensorTooLarge>("its output of shape {} is past the limit of {} GiB",
+                         shape_text(*value.shape), limits::kTensorBytes >> 30);
   }
 }
 
@@ -46,6 +46,8 @@ std::vector<Value> infer_node(const Node& node, std::span<const Value* const> in
       infer_by_schema(node, inputs, outputs);
     }
     std::ranges::for_each(outputs, check_limits);
+  } catch (const TensorTooLarge& error) {
+    fail<TensorTooLarge>("{} cannot take {}: {}", node.label(), shapes_text(inputs), error.what());
   } catch (const InvalidInput& error) {
     const std::string label = node.label();
     std::string_view cause = error.what();

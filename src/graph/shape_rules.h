@@ -7,10 +7,17 @@
 #include <span>
 #include <vector>
 
+#include "foveal/error.h"
 #include "graph/graph.h"
 
 // The parts of inference.h.
 namespace foveal {
+
+/// What infer_node() throws for an output past limits::kTensorBytes.
+class TensorTooLarge : public InvalidInput {
+ public:
+  using InvalidInput::InvalidInput;
+};
 
 /// A node's inputs. One that is left out is null.
 using Operands = std::span<const Value* const>;

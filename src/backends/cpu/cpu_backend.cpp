@@ -4,14 +4,22 @@
 #include <chrono>
 #include <cstring>
 #include <fstream>
+#include <mutex>
+#include <set>
 
 #include "backends/cpu/stage.h"
+#include "core/convert.h"
 #include "core/error.h"
+#include "core/limits.h"
+#include "core/log.h"
 #include "graph/inference.h"
 #include "graph/passes/passes.h"
+#include "graph/propagate.h"
 
 namespace foveal::cpu {
 namespace {
+
+constexpr std::size_t kMostRemembered = 4096;
 
 void require_host(const Tensor& tensor) {
   if (tensor.device().is_cuda()) {
@@ -41,6 +49,9 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
   }
 
   void prepare(std::span<const Shape> input_shapes) override {
+    std::vector<Value> inputs;
+    for (const Shape& shape : input_shapes) inputs.push_back({.shape = shape});
+    refuse_oversized(inputs);
     try {
       for (const auto& stage : stages_) stage->prepare();
     } catch (const InvalidInput&) {
@@ -67,10 +78,16 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
       fail("the graph takes {} inputs, not {}", graph_.inputs.size(), request.inputs.size());
     }
     std::map<ValueId, Tensor> live;
+    std::vector<Value> inputs;
     for (std::size_t i = 0; i < request.inputs.size(); ++i) {
       require_host(request.inputs[i]);
-      live[graph_.inputs[i]] = request.inputs[i];
+      const Tensor& input = live[graph_.inputs[i]] = request.inputs[i];
+      Value& known = inputs.emplace_back(Value{.shape = input.shape()});
+      const bool may_be_sizes = input.dtype() == DType::i64 && input.shape().size() < 2 &&
+                                input.size() <= limits::kTensorRank;
+      if (may_be_sizes) known.constant = input;
     }
+    refuse_oversized(inputs);
     for (std::size_t index = 0; index < stages_.size(); ++index) {
       const auto start = std::chrono::steady_clock::now();
       run_stage(*stages_[index], request, live);
@@ -85,6 +102,32 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
   }
 
  private:
+  /// ONNX Runtime would try to allocate a tensor of any size. Each set of inputs is checked once.
+  void refuse_oversized(const std::vector<Value>& inputs) const {
+    if (inputs.size() != graph_.inputs.size()) return;
+    std::vector<Shape> key;
+    for (const Value& input : inputs) {
+      key.push_back(input.shape.value());
+      key.push_back(input.constant ? to_vector<std::int64_t>(*input.constant) : Shape{});
+    }
+    const std::scoped_lock lock(mutex_);
+    if (checked_.contains(key)) return;
+    Graph graph = graph_;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      graph[graph.inputs[i]].shape = inputs[i].shape;
+      graph[graph.inputs[i]].constant = inputs[i].constant;
+    }
+    try {
+      propagate(graph, {});
+    } catch (const TensorTooLarge&) {
+      throw;
+    } catch (const Error& error) {
+      log(LogLevel::debug, "{}", error.what());  // If it is one, the run fails too.
+    }
+    if (checked_.size() == kMostRemembered) checked_.clear();
+    checked_.insert(std::move(key));
+  }
+
   void run_stage(const Stage& stage, const RunRequest& request,
                  std::map<ValueId, Tensor>& live) const {
     std::vector<const Tensor*> inputs;
@@ -133,6 +176,8 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
   std::vector<std::unique_ptr<Stage>> stages_;
   /// For each stage, the values that nothing needs after it.
   std::vector<std::vector<ValueId>> last_reads_;
+  mutable std::mutex mutex_;
+  mutable std::set<std::vector<Shape>> checked_;
 };
 
 class CpuExecutor final : public Executor {

@@ -41,7 +41,8 @@ SessionCache& sessions() {
   return cache;
 }
 
-/// The node alone, without names or shapes, so that nodes of one kind share a session.
+/// The node alone, without names, and without shapes unless its padding follows them, so that
+/// nodes of one kind share a session.
 Graph isolate(Node node, std::span<const Tensor* const> inputs) {
   Graph graph;
   std::size_t next = 0;
@@ -49,7 +50,9 @@ Graph isolate(Node node, std::span<const Tensor* const> inputs) {
     for (ValueId& id : *ids) {
       const Tensor* input = next < inputs.size() ? inputs[next++] : nullptr;
       id = input == nullptr ? kNoValue : graph.add_value({.name = "in", .dtype = input->dtype()});
-      if (id != kNoValue) graph.inputs.push_back(id);
+      if (id == kNoValue) continue;
+      graph.inputs.push_back(id);
+      if (node.get_string("auto_pad", "").starts_with("SAME")) graph[id].shape = input->shape();
     }
   }
   for (ValueId& id : node.outputs) {
@@ -57,7 +60,7 @@ Graph isolate(Node node, std::span<const Tensor* const> inputs) {
   }
   node.name = node.op;
   graph.nodes.push_back(std::move(node));
-  limit_loops(graph);
+  adapt_to_runtime(graph);
   return graph;
 }
 

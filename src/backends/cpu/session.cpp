@@ -1,164 +1,24 @@
 #include "backends/cpu/session.h"
 
-#include <onnxruntime_c_api.h>
+#include <unistd.h>
 
-#include <algorithm>
-#include <charconv>
-#include <cstdlib>
-#include <filesystem>
+#include <atomic>
+#include <mutex>
 
-#include "backends/cpu/cpu_backend.h"
+#include "backends/cpu/host_resize.h"
+#include "backends/cpu/runtime.h"
 #include "core/error.h"
-#include "core/library.h"
-#include "core/log.h"
 #include "core/scope_exit.h"
 #include "graph/onnx_io.h"
 
 namespace foveal::cpu {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr int kApiVersion = 20;
-constexpr std::string_view kLibraryName = "libonnxruntime.so.1";
-
-/// The 20 of "1.20.1".
-int minor_version(std::string_view version) {
-  int minor = 0;
-  if (version.starts_with("1."))
-    std::from_chars(version.data() + 2, version.data() + version.size(), minor);
-  return minor;
-}
-
-/// The files named libonnxruntime.so.1.<minor>.<patch> that are new enough, newest first.
-std::vector<std::string> versioned_libraries() {
-  const std::string prefix = fmt::format("{}.", kLibraryName);
-  std::vector<std::pair<int, std::string>> found;
-  for (const fs::path& folder : library_folders({"onnxruntime/capi"})) {
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      const std::string name = entry->path().filename();
-      if (!name.starts_with(prefix)) continue;
-      const int minor = minor_version(std::string_view(name).substr(kLibraryName.size() - 1));
-      if (minor >= kApiVersion) found.emplace_back(minor, entry->path());
-    }
-  }
-  std::ranges::stable_sort(found, [](const auto& a, const auto& b) { return a.first > b.first; });
-  std::vector<std::string> paths;
-  paths.reserve(found.size());
-  for (auto& [minor, path] : found) paths.push_back(std::move(path));
-  return paths;
-}
-
-Library open_library() {
-  for (const std::string& path : versioned_libraries()) {
-    try {
-      return Library::open(path);
-    } catch (const DeviceError& error) {
-      log(LogLevel::debug, "skipping an ONNX Runtime: {}", error.what());
-    }
-  }
-  try {
-    return Library::open(std::string(kLibraryName));
-  } catch (const DeviceError& error) {
-    fail<DeviceError>("cannot load ONNX Runtime ({}); `pip install onnxruntime` brings it",
-                      error.what());
-  }
-}
-
-struct Runtime {
-  RuntimeInfo info;
-  const OrtApi* api = nullptr;
-  // These are never released, since a session may outlive static destruction.
-  OrtEnv* environment = nullptr;
-  OrtMemoryInfo* host_memory = nullptr;
-
-  Runtime() {
-    // Newer versions start their telemetry before the API can switch it off.
-    setenv("ORT_DISABLE_TELEMETRY", "1", 0);
-    const Library library = open_library();
-    const OrtApiBase* base = library.get<decltype(OrtGetApiBase)>("OrtGetApiBase")();
-    info = {.version = base->GetVersionString(), .path = library.path()};
-    api = base->GetApi(kApiVersion);
-    if (api == nullptr) {
-      fail<DeviceError>("{} is ONNX Runtime {}; foveal needs 1.{} or later", info.path,
-                        info.version, kApiVersion);
-    }
-    check(api->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "foveal", &environment));
-    check(api->DisableTelemetryEvents(environment));
-    check(api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &host_memory));
-  }
-
-  void check(OrtStatus* status) const;
-};
-
-const Runtime& runtime() {
-  static const Runtime instance;
-  return instance;
-}
-
-/// What follows the last `marker`, or all of `text` if there is none.
-std::string_view after(std::string_view text, std::string_view marker) {
-  const std::size_t at = text.rfind(marker);
-  return at == std::string_view::npos ? text : text.substr(at + marker.size());
-}
-
-std::string_view before(std::string_view text, std::string_view marker) {
-  return text.substr(0, text.find(marker));
-}
-
-/// One line, without ONNX Runtime's source locations and with the node named as foveal names it.
-std::string tidy(std::string_view message) {
-  std::string_view cause = after(message, "Status Message: ");
-  if (const std::string_view rest = after(cause, " was false. "); rest.size() > 1) cause = rest;
-  if (const std::string_view word = before(cause, " ");
-      word.find(".cc:") != std::string_view::npos || word.find(".h:") != std::string_view::npos) {
-    // The location is followed by the function's name, or by its whole signature.
-    cause.remove_prefix(std::min(cause.size(), word.size() + 1));
-    const bool has_signature = before(cause, ") ").find("::") != std::string_view::npos;
-    const std::size_t end = has_signature ? cause.find(") ") : cause.find(' ');
-    if (end != std::string_view::npos) cause.remove_prefix(end + (has_signature ? 2 : 1));
-  }
-  std::string line(after(cause, "InferenceError] "));
-  std::ranges::replace(line, '\n', ' ');
-  line.erase(line.find_last_not_of(' ') + 1);
-
-  const std::string_view running = after(message, "while running ");
-  if (running.size() == message.size()) return line;
-  return fmt::format("node \"{}\" ({}): {}", before(after(running, "Name:'"), "' Status"),
-                     before(running, " node"), line);
-}
-
-void Runtime::check(OrtStatus* status) const {
-  if (status == nullptr) return;
-  const ScopeExit release([&] { api->ReleaseStatus(status); });
-  const std::string_view message = api->GetErrorMessage(status);
-  const auto says = [&](std::string_view part) {
-    return message.find(part) != std::string_view::npos;
-  };
-  if (says("Failed to allocate") || says("bad_alloc")) {
-    fail<DeviceError>("out of host memory: {}", tidy(message));
-  }
-  if (says("Unsupported model IR version") || says("official released onnx opset")) {
-    fail<Unsupported>(
-        "the model's opset is too new for ONNX Runtime {}; export it with an older one, or run "
-        "`pip install --upgrade onnxruntime`",
-        info.version);
-  }
-  if (api->GetErrorCode(status) == ORT_NOT_IMPLEMENTED || says("is not a registered function")) {
-    fail<Unsupported>("ONNX Runtime {} cannot run it: {}", info.version, tidy(message));
-  }
-  fail("{}", tidy(message));
-}
-
-void check(OrtStatus* status) { runtime().check(status); }
-
 template <class T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
 Owned<OrtSessionOptions> make_options(const SessionOptions& wanted) {
-  const OrtApi& api = *runtime().api;
+  const OrtApi& api = ort();
   OrtSessionOptions* options = nullptr;
   check(api.CreateSessionOptions(&options));
   Owned<OrtSessionOptions> owned(options, api.ReleaseSessionOptions);
@@ -166,6 +26,11 @@ Owned<OrtSessionOptions> make_options(const SessionOptions& wanted) {
   check(api.SetIntraOpNumThreads(options, static_cast<int>(wanted.threads)));
   // A worker that spins takes its core from decoding and from the session's other runs.
   check(api.AddSessionConfigEntry(options, "session.intra_op.allow_spinning", "0"));
+  // These two would round to int8 what the model keeps in float: weights, and activations.
+  check(api.AddSessionConfigEntry(options, "optimization.disable_specified_optimizers",
+                                  "WeightBiasQuantization"));
+  check(api.AddSessionConfigEntry(options, "session.qdq_matmulnbits_accuracy_level", "1"));
+  check(api.AddCustomOpDomain(options, host_resize_domain()));
   if (!wanted.fixed_shapes) check(api.DisableMemPattern(options));
   if (!wanted.long_lived) {
     check(api.DisableCpuMemArena(options));
@@ -177,7 +42,7 @@ Owned<OrtSessionOptions> make_options(const SessionOptions& wanted) {
 template <class Count, class Name>
 std::vector<std::string> read_names(const OrtSession* session, Count get_count, Name get_name) {
   OrtAllocator* allocator = nullptr;
-  check(runtime().api->GetAllocatorWithDefaultOptions(&allocator));
+  check(ort().GetAllocatorWithDefaultOptions(&allocator));
   std::size_t count = 0;
   check(get_count(session, &count));
   std::vector<std::string> names;
@@ -197,48 +62,33 @@ std::vector<const char*> pointers_to(const std::vector<std::string>& names) {
   return pointers;
 }
 
-/// Takes over `value`, and sets it to null.
-Tensor adopt(OrtValue*& value, const std::string& name) {
-  const OrtApi& api = *runtime().api;
-  const std::shared_ptr<OrtValue> owner(std::exchange(value, nullptr), api.ReleaseValue);
-  int is_tensor = 0;
-  check(api.IsTensor(owner.get(), &is_tensor));
-  if (is_tensor == 0) fail<Unsupported>("\"{}\" is not a tensor", name);
-
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  check(api.GetTensorTypeAndShape(owner.get(), &info));
-  const ScopeExit release([&] { api.ReleaseTensorTypeAndShapeInfo(info); });
-  ONNXTensorElementDataType type{};
-  std::size_t rank = 0;
-  check(api.GetTensorElementType(info, &type));
-  check(api.GetDimensionsCount(info, &rank));
-  Shape shape(rank);
-  check(api.GetDimensions(info, shape.data(), rank));
-  const std::optional<DType> dtype = dtype_from_onnx(type);
-  if (!dtype) fail<Unsupported>("\"{}\" has an element type that foveal does not support", name);
-  void* data = nullptr;
-  check(api.GetTensorMutableData(owner.get(), &data));
-  return Tensor::wrap(data, *dtype, std::move(shape), Device::cpu(), owner);
+/// A forked child has none of the session's threads, and would wait for ever for them to end.
+std::shared_ptr<OrtSession> owned_by_this_process(OrtSession* session) {
+  return {session, [maker = ::getpid()](OrtSession* held) {
+            if (::getpid() == maker) ort().ReleaseSession(held);
+          }};
 }
 
 }  // namespace
 
-RuntimeInfo runtime_info() { return runtime().info; }
-
-bool has_signed_conv_integer() { return minor_version(runtime().info.version) >= 24; }
-
 Session::Session(std::string_view model, const SessionOptions& options) {
-  const OrtApi& api = *runtime().api;
+  const OrtApi& api = ort();
+  // The first session enters foveal's domain in a global table, which has no lock of its own.
+  static std::atomic<bool> is_registered = false;
+  static std::mutex registering;
+  std::unique_lock lock(registering, std::defer_lock);
+  if (!is_registered) lock.lock();
   OrtSession* session = nullptr;
-  check(api.CreateSessionFromArray(runtime().environment, model.data(), model.size(),
+  check(api.CreateSessionFromArray(ort_environment(), model.data(), model.size(),
                                    make_options(options).get(), &session));
-  session_.reset(session, api.ReleaseSession);
+  is_registered = true;
+  session_ = owned_by_this_process(session);
   input_names_ = read_names(session, api.SessionGetInputCount, api.SessionGetInputName);
   output_names_ = read_names(session, api.SessionGetOutputCount, api.SessionGetOutputName);
 }
 
 std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
-  const OrtApi& api = *runtime().api;
+  const OrtApi& api = ort();
   std::vector<OrtValue*> feeds(input_names_.size());
   std::vector<OrtValue*> fetched(output_names_.size());
   const ScopeExit release([&] {
@@ -248,16 +98,16 @@ std::vector<Tensor> Session::run(std::span<const Tensor* const> inputs) const {
   for (std::size_t i = 0; i < feeds.size(); ++i) {
     const Tensor& input = *inputs[i];
     check(api.CreateTensorWithDataAsOrtValue(
-        runtime().host_memory, input.data(), input.bytes(), input.shape().data(),
-        input.shape().size(), static_cast<ONNXTensorElementDataType>(onnx_type(input.dtype())),
-        &feeds[i]));
+        host_memory(), input.data(), input.bytes(), input.shape().data(), input.shape().size(),
+        static_cast<ONNXTensorElementDataType>(onnx_type(input.dtype())), &feeds[i]));
   }
   check(api.Run(session_.get(), nullptr, pointers_to(input_names_).data(), feeds.data(),
                 feeds.size(), pointers_to(output_names_).data(), fetched.size(), fetched.data()));
   std::vector<Tensor> outputs;
   outputs.reserve(fetched.size());
   for (std::size_t i = 0; i < fetched.size(); ++i) {
-    outputs.push_back(adopt(fetched[i], output_names_[i]));
+    const std::shared_ptr<OrtValue> owner(std::exchange(fetched[i], nullptr), api.ReleaseValue);
+    outputs.push_back(tensor_of(owner.get(), fmt::format("\"{}\"", output_names_[i]), owner));
   }
   return outputs;
 }

@@ -22,9 +22,6 @@ struct SessionOptions {
   bool fixed_shapes = false;
 };
 
-/// The ONNX Runtime in use runs a ConvInteger whose weights are int8.
-bool has_signed_conv_integer();
-
 /// A model loaded into ONNX Runtime. Thread-safe.
 class Session {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/cpu/rewrites.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/limits.h"
@@ -37,27 +38,7 @@ void guard_loop_body(Graph& body, int opset) {
   body[body.outputs[0]].dtype = DType::boolean;
 }
 
-/// The same products from unsigned weights, which are all that older runtimes have a kernel for.
-void make_conv_weights_unsigned(Graph& graph) {
-  const auto shifted = [&](const Tensor& source) {
-    Tensor result = convert(source, DType::u8);
-    for (std::uint8_t& byte : result.values<std::uint8_t>()) byte ^= 0x80;
-    return graph.add_constant("unsigned", std::move(result));
-  };
-  for (Node& node : graph.nodes) {
-    const Tensor* weights = node.is("ConvInteger") ? graph.constant(node.input(1)) : nullptr;
-    if (weights == nullptr || weights->dtype() != DType::i8) continue;
-    const std::optional<Tensor> zero_point =
-        node.input(3) == kNoValue ? zeros(DType::i8, {}) : graph[node.input(3)].constant;
-    if (!zero_point || zero_point->dtype() != DType::i8) continue;
-    node.inputs.resize(4, kNoValue);
-    node.inputs[1] = shifted(*weights);
-    node.inputs[3] = shifted(*zero_point);
-  }
-}
-
-}  // namespace
-
+/// Makes every Loop fail at limits::kLoopTrips, since ONNX Runtime has no limit.
 void limit_loops(Graph& graph) {
   for (Node& node : graph.nodes) {
     for (auto& [name, attribute] : node.attributes) {
@@ -69,6 +50,16 @@ void limit_loops(Graph& graph) {
       attribute = std::make_shared<const Graph>(std::move(body));
     }
   }
+}
+
+}  // namespace
+
+void adapt_to_runtime(Graph& graph) {
+  emulate_fused_sums(graph);
+  make_products_unsigned(graph);
+  spell_out_same_padding(graph);
+  take_over_resizes(graph);
+  limit_loops(graph);
 }
 
 std::vector<Tensor> run_limited(const Session& session, std::span<const Tensor* const> inputs) {
@@ -138,8 +129,9 @@ const Session& Stage::session(std::span<const Tensor* const> inputs) const {
   if (session_) return *session_;
   Graph graph = part_;
   for (std::size_t i = 0; i < inputs.size(); ++i) graph[graph.inputs[i]].dtype = inputs[i]->dtype();
-  limit_loops(graph);
-  if (!has_signed_conv_integer()) make_conv_weights_unsigned(graph);
+  make_dequantized_unsigned(graph);
+  adapt_to_runtime(graph);
+  fed_weights_ = feed_largest_weights(graph);
   const bool fixed =
       std::ranges::all_of(graph.inputs, [&](ValueId id) { return graph[id].is_static(); });
   return session_.emplace(
@@ -153,7 +145,12 @@ void Stage::prepare() const {
 }
 
 std::vector<Tensor> Stage::run(std::span<const Tensor* const> inputs) const {
-  if (!is_native()) return run_limited(session(inputs), inputs);
+  if (!is_native()) {
+    const Session& started = session(inputs);
+    std::vector<const Tensor*> all(inputs.begin(), inputs.end());
+    for (const Tensor& weights : fed_weights_) all.push_back(&weights);
+    return run_limited(started, all);
+  }
 
   const Node& node = part_.nodes.front();
   const auto position = [](const std::vector<ValueId>& ids, ValueId id) {

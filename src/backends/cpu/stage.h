@@ -37,6 +37,8 @@ class Stage {
   std::vector<ValueId> outputs_;
   mutable std::mutex mutex_;
   mutable std::optional<Session> session_;
+  /// The session's last inputs.
+  mutable std::vector<Tensor> fed_weights_;
 };
 
 std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph);
@@ -44,9 +46,9 @@ std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph);
 /// Runs a native operator. An input that is left out is null.
 std::vector<Tensor> run_native(const Node& node, std::span<const Tensor* const> inputs);
 
-/// Makes every Loop in the graph fail at limits::kLoopTrips, since ONNX Runtime has no limit.
-void limit_loops(Graph& graph);
-/// Runs a graph that went through limit_loops(), and says so if the limit stopped it.
+/// Applies the rewrites that every session needs, and makes each Loop fail at limits::kLoopTrips.
+void adapt_to_runtime(Graph& graph);
+/// Runs a graph that went through adapt_to_runtime(), and says so if that limit stopped it.
 std::vector<Tensor> run_limited(const Session& session, std::span<const Tensor* const> inputs);
 
 }  // namespace foveal::cpu

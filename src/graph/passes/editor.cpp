@@ -79,6 +79,19 @@ ValueId Editor::add(std::string op, std::vector<ValueId> inputs, Attributes attr
   return output;
 }
 
+std::vector<ValueId> Editor::add_copy(Node node) {
+  for (ValueId& id : node.outputs) {
+    if (id != kNoValue) id = graph_.add_value({.name = current_->name + "/" + node.op});
+  }
+  keep(std::move(node));
+  return nodes_.back().outputs;
+}
+
+ValueId Editor::once(ValueId id, const std::function<ValueId()>& make) {
+  if (!made_once_.contains(id)) made_once_.emplace(id, make());
+  return made_once_.at(id);
+}
+
 void Editor::become(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
   *current_ = {.op = std::move(op),
                .opset = opset_,

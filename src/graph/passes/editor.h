@@ -35,6 +35,11 @@ class Editor {
   ValueId ints(const std::vector<std::int64_t>& values);
   /// Puts a node in front of the one in hand, under the same name, and returns its output.
   ValueId add(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
+  /// Puts a copy of a node, of any domain, in front of the one in hand, and returns its new
+  /// outputs.
+  std::vector<ValueId> add_copy(Node node);
+  /// What `make` gave the first time that this pass asked it about `id`.
+  ValueId once(ValueId id, const std::function<ValueId()>& make);
   /// Makes the node in hand another operator, with the same name and first output.
   void become(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
   /// Gives `sources` to the readers of the outputs of the node in hand.
@@ -52,6 +57,7 @@ class Editor {
   std::deque<Node> nodes_;
   std::unordered_map<ValueId, const Node*> producers_;
   std::unordered_map<ValueId, ValueId> forwarded_;
+  std::unordered_map<ValueId, ValueId> made_once_;
 };
 
 // The passes, each in the file of its name. simplify.cpp puts them in order.

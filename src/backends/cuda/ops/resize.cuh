@@ -10,14 +10,17 @@ enum { kRoundPreferFloor, kRoundPreferCeil, kFloor, kCeil };
 using Value = decltype(Args::x)::value;
 constexpr int kRank = decltype(Args::x)::rank;
 
-/// Rounds as ONNX Runtime does, which decides the pixel that nearest takes at a tie.
-FOVEAL_DEVICE float source_of(const Args& a, int axis, int position) {
-  return (position + shift(a, axis)) * numerator(a, axis) / denominator(a, axis) + origin(a, axis);
+template <class Real>
+FOVEAL_DEVICE Real source_of(const Args& a, int axis, int position) {
+  return (static_cast<Real>(position) + shift(a, axis)) * numerator(a, axis) /
+             denominator(a, axis) +
+         origin(a, axis);
 }
 
-FOVEAL_DEVICE int nearest_to(float source, int rule) {
-  const float below = floorf(source);
-  const float rest = source - below;
+template <class Real>
+FOVEAL_DEVICE int nearest_to(Real source, int rule) {
+  const Real below = floor(source);
+  const Real rest = source - below;
   const bool up = rule == kRoundPreferFloor  ? rest > 0.5F
                   : rule == kRoundPreferCeil ? rest >= 0.5F
                                              : rule == kCeil && rest > 0;
@@ -82,9 +85,12 @@ FOVEAL_DEVICE void resize(const A& a) {
 #pragma unroll
   for (int axis = 0; axis < kRank; ++axis) {
     if (!resized(axis)) continue;
-    source[axis] = source_of(a, axis, out[axis]);
+    source[axis] = source_of<float>(a, axis, out[axis]);
     outside |= !(source[axis] >= 0 && source[axis] <= a.x.size[axis] - 1);
-    nearest[axis] = clamp_index(nearest_to(source[axis], rounding(a, axis)), a.x.size[axis]);
+    // See Mapping::exact.
+    const int pixel = kExact ? nearest_to(source_of<double>(a, axis, out[axis]), rounding(a, axis))
+                             : nearest_to(source[axis], rounding(a, axis));
+    nearest[axis] = clamp_index(pixel, a.x.size[axis]);
   }
 
   Value total[kLanes] = {};
