@@ -1,17 +1,16 @@
 #include "engine/hub.h"
 
 #include <algorithm>
-#include <cctype>
 #include <fstream>
-#include <vector>
 
-#include "core/environment.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
 #include "core/log.h"
-#include "engine/http.h"
-#include "engine/syntax.h"
+#include "engine/engine_file.h"
+#include "engine/hub_server.h"
+#include "engine/model_file.h"
+#include "graph/onnx_io.h"
 
 namespace foveal {
 namespace {
@@ -24,19 +23,6 @@ bool is_inner_path(const std::string& path) {
   return std::ranges::none_of(path, [](unsigned char c) { return c < ' '; }) &&
          std::ranges::none_of(std::initializer_list<const char*>{"//", "/./", "/../"},
                               [&](const char* bad) { return wrapped.find(bad) != wrapped.npos; });
-}
-
-bool is_commit(const std::string& text) {
-  return text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
-}
-
-std::string url_escape(const std::string& path) {
-  std::string escaped;
-  for (const unsigned char c : path) {
-    const bool plain = std::isalnum(c) != 0 || c == '/' || c == '.' || c == '-' || c == '_';
-    escaped += plain ? std::string(1, static_cast<char>(c)) : fmt::format("%{:02X}", c);
-  }
-  return escaped;
 }
 
 /// Empty if the file cannot be read.
@@ -57,112 +43,100 @@ void create_parent(const fs::path& path) {
   if (error) fail<IoError>("{}: cannot create: {}", path.parent_path().string(), error.message());
 }
 
-fs::path hub_home() {
-  if (const auto home = environment("HF_HOME")) return *home;
-  if (const auto cache = environment("XDG_CACHE_HOME")) return fs::path(*cache) / "huggingface";
-  return fs::path(environment("HOME").value_or(".")) / ".cache/huggingface";
-}
-
-bool offline() {
-  std::string value = environment("HF_HUB_OFFLINE").value_or("");
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return value == "1" || value == "on" || value == "yes" || value == "true";
-}
-
-/// The files that an ONNX model keeps its weights in, found by their encoding.
-std::vector<std::string> external_files(std::string_view onnx) {
-  // A StringStringEntryProto with the key "location", up to the length of its value.
-  constexpr std::string_view kEntry = "\x0a\x08location\x12";
-  std::vector<std::string> files;
-  for (std::size_t at = onnx.find(kEntry); at != std::string_view::npos;
-       at = onnx.find(kEntry, at)) {
-    at += kEntry.size();
-    if (onnx.size() - at < 2) break;
-    std::size_t length = static_cast<unsigned char>(onnx[at++]);
-    if (length >= 128) length += (static_cast<unsigned char>(onnx[at++]) - 1U) * std::size_t{128};
-    files.emplace_back(onnx.substr(at, std::min<std::size_t>(length, 4096)));
-  }
-  std::ranges::sort(files);
-  files.erase(std::unique(files.begin(), files.end()), files.end());
-  return files;
-}
-
-/// One repository, cached in the layout that the hub's own client uses.
+/// One repository, cached in the layout that the hub's own client uses: a file's bytes lie in
+/// blobs/ETAG, snapshots/COMMIT/FILE is a link to them, and refs/REVISION holds a commit.
 class Repository {
  public:
   Repository(const std::string& owner, const std::string& name)
       : id_(owner + "/" + name),
-        folder_(fs::path(environment("HF_HUB_CACHE").value_or(hub_home() / "hub")) /
-                fmt::format("models--{}--{}", owner, name)) {}
+        folder_(settings_.cache / fmt::format("models--{}--{}", owner, name)) {}
 
   fs::path fetch(const std::string& revision, const std::string& file) const {
     const fs::path ref = folder_ / "refs" / revision;
     const std::string known = is_commit(revision) ? revision : first_word(ref);
     const bool cached = is_commit(known) && is_file(snapshot(known) / file);
-    if (cached && (offline() || known == revision)) return snapshot(known) / file;
-    if (offline()) fail<IoError>("it is not in {}, and HF_HUB_OFFLINE is set", folder_.string());
-
-    std::string commit;
-    try {
-      commit = ask(revision, file, "HF_HUB_ETAG_TIMEOUT").headers["x-repo-commit"];
-      if (!is_commit(commit))
-        fail<IoError>("the server's answer names no commit; check HF_ENDPOINT");
-    } catch (const IoError& error) {
-      if (!cached) throw;
-      log(LogLevel::warning, "using the cached {}/{}: {}", id_, file, error.what());
-      return snapshot(known) / file;
+    std::string commit = known;
+    if (!cached || (known != revision && settings_.offline.empty())) {
+      if (const auto remote = ask_unless_cache_serves(revision, file, cached)) {
+        if (remote->size > kEngineFileBytes)
+          fail("the file is past the limit of {} GiB", kEngineFileBytes >> 30);
+        commit = remote->commit;
+        store(*remote, commit, file);
+      }
     }
-    if (!is_file(snapshot(commit) / file)) download_model(commit, file);
-    if (commit != known) {
-      create_parent(ref);
-      write_file(ref, commit);
-    }
+    fetch_external_data(commit, file);
+    // Last, so that the commit that it named before still serves if a download fails.
+    if (commit != known) remember(ref, commit);
     return snapshot(commit) / file;
   }
 
  private:
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
-  HttpResponse ask(const std::string& revision, const std::string& file, const char* timeout,
-                   std::function<void(std::string_view)> receive = {}) const {
-    std::string endpoint = environment("HF_ENDPOINT").value_or("https://huggingface.co");
-    if (endpoint.ends_with('/')) endpoint.pop_back();
-    const double seconds = with_context(
-        timeout, [&] { return parse_number<double>(environment(timeout).value_or("10")); });
-    const std::string url =
-        endpoint + url_escape(fmt::format("/{}/resolve/{}/{}", id_, revision, file));
-    HttpResponse response =
-        http_fetch({url, environment("HF_TOKEN").value_or(first_word(hub_home() / "token")),
-                    static_cast<long>(std::clamp(seconds, 1.0, 86400.0)), std::move(receive)});
-    if (response.status == 200) return response;
-    const char* advice = "try again later";
-    if (response.status == 404) advice = "there is no such repository, revision or file";
-    if (response.status == 401 || response.status == 403) {
-      advice = "check the name, and set HF_TOKEN if the repository is private or gated";
+  RemoteFile ask(const std::string& revision, const std::string& file, bool patient = true) const {
+    if (!settings_.offline.empty()) {
+      fail<IoError>("{} is not in {}, and {} is set", file, folder_.string(), settings_.offline);
     }
-    fail<IoError>("{} answers with status {}: {}", url, response.status, advice);
+    return ask_hub(settings_, fmt::format("{}/resolve/{}/{}", id_, revision, file), patient);
   }
 
-  /// The model appears last, so that its presence vouches for its external data.
-  void download_model(const std::string& commit, const std::string& file) const {
-    log(LogLevel::info, "downloading {}/{}", id_, file);
-    std::string bytes;
-    ask(commit, file, "HF_HUB_DOWNLOAD_TIMEOUT", [&](std::string_view part) {
-      if (bytes.append(part).size() > limits::kModelBytes) fail("the file is past 2 GiB");
-    });
-    create_parent(snapshot(commit) / file);
-    for (const std::string& location : external_files(bytes)) {
-      const std::string data = (fs::path(file).parent_path() / location).lexically_normal();
-      if (!is_inner_path(data) || is_file(snapshot(commit) / data)) continue;
-      create_parent(snapshot(commit) / data);
-      AtomicFile output(snapshot(commit) / data);
-      ask(commit, data, "HF_HUB_DOWNLOAD_TIMEOUT",
-          [&](std::string_view part) { output.write(part); });
-      output.commit();
+  std::optional<RemoteFile> ask_unless_cache_serves(const std::string& revision,
+                                                    const std::string& file, bool cached) const {
+    try {
+      return ask(revision, file, !cached);
+    } catch (const NotOnHub&) {
+      throw;
+    } catch (const IoError& error) {
+      if (!cached) throw;
+      log(LogLevel::warning, "using the cached {}/{}: {}", id_, file, error.what());
+      return std::nullopt;
     }
-    write_file(snapshot(commit) / file, bytes);
   }
 
+  void fetch_external_data(const std::string& commit, const std::string& model) const {
+    if (is_engine_file(snapshot(commit) / model)) return;
+    for (const std::string& location :
+         external_files(read_file(snapshot(commit) / model, limits::kModelBytes))) {
+      // Importing refuses any other.
+      const std::string inner = fs::path(location).lexically_normal();
+      const std::string file = fs::path(model).parent_path() / inner;
+      if (!is_inner_path(inner) || is_file(snapshot(commit) / file)) continue;
+      store(ask(commit, file), commit, file);
+    }
+  }
+
+  void store(const RemoteFile& remote, const std::string& commit, const std::string& file) const {
+    const fs::path link = snapshot(commit) / file;
+    if (is_file(link)) return;
+    const fs::path blob = folder_ / "blobs" / remote.etag;
+    const auto download_to = [&](const fs::path& path) {
+      log(LogLevel::info, "downloading {}/{}", id_, file);
+      create_parent(path);
+      with_context(file, [&] { download(settings_, remote, path); });
+    };
+    if (!settings_.symlinks || remote.etag.empty()) return download_to(link);
+    if (!is_file(blob)) download_to(blob);
+    create_parent(link);
+    std::error_code error;
+    if (!is_file(link)) fs::remove(link, error);  // A link whose blob has gone.
+    fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
+    // The file system may have no links, and then no other snapshot shares the blob.
+    if (error == std::errc::operation_not_permitted || error == std::errc::not_supported)
+      fs::rename(blob, link, error);
+    if (!is_file(link)) fail<IoError>("{}: cannot create: {}", link.string(), error.message());
+  }
+
+  /// A cache that cannot be written to still serves what it holds.
+  static void remember(const fs::path& ref, const std::string& commit) {
+    try {
+      create_parent(ref);
+      write_file(ref, commit);
+    } catch (const IoError& error) {
+      log(LogLevel::warning, "{}", error.what());
+    }
+  }
+
+  HubSettings settings_ = HubSettings::from_environment();
   std::string id_;
   fs::path folder_;
 };

@@ -24,11 +24,22 @@ ModelFile read_model_file(const std::filesystem::path& path) {
   if (bytes.starts_with(kEngineMagic)) {
     return with_context(path.string(), [&] { return parse_engine_file(bytes); });
   }
-  return {std::move(bytes), path.has_parent_path() ? path.parent_path() : "."};
+  return {std::move(bytes), path};
 }
 
 bool is_engine_file(const std::filesystem::path& path) {
   return read_start(path).starts_with(kEngineMagic);
+}
+
+void check_replaceable(const std::filesystem::path& path, std::string_view ours,
+                       const std::function<bool(const std::filesystem::path&)>& is_ours) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (!fs::exists(path, ignored)) return;
+  if (fs::is_directory(path, ignored)) fail("{}: this is a folder; name a file", path.string());
+  if (fs::is_regular_file(path, ignored) && (fs::is_empty(path, ignored) || is_ours(path))) return;
+  fail("{}: this is not {}, so foveal will not replace it; choose another name, or remove it",
+       path.string(), ours);
 }
 
 }  // namespace foveal

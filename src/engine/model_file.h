@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 #include <string_view>
@@ -13,11 +14,11 @@ namespace foveal {
 /// The entries of a TuningStore.
 using Tuning = std::map<std::string, std::string>;
 
-/// What an engine file holds. An ONNX file fills only `onnx` and `folder`.
+/// What an engine file holds. An ONNX file fills only `onnx` and `path`.
 struct ModelFile {
   std::string onnx;
-  /// Where the ONNX model's external data may lie. Empty for an engine file.
-  std::filesystem::path folder;
+  /// The ONNX file, beside which its external data lies. Empty for an engine file.
+  std::filesystem::path path;
   /// The version of foveal that wrote the engine file.
   std::string written_by;
   /// Only those that shape a build.
@@ -37,5 +38,10 @@ ModelFile read_model_file(const std::filesystem::path& path);
 
 /// Told by content. False if the file cannot be read.
 bool is_engine_file(const std::filesystem::path& path);
+
+/// Throws unless `path` is free, an empty file, or a file that `is_ours` accepts. `ours` describes
+/// those, as in "an engine file".
+void check_replaceable(const std::filesystem::path& path, std::string_view ours,
+                       const std::function<bool(const std::filesystem::path&)>& is_ours);
 
 }  // namespace foveal

@@ -94,6 +94,9 @@ PlanReport ModelProgram::describe(std::span<const Shape> input_shapes) {
   return program_->describe(input_shapes);
 }
 
-std::unique_ptr<Executor> ModelProgram::create_executor() { return program_->create_executor(); }
+std::unique_ptr<Executor> ModelProgram::create_executor() {
+  for (const auto& [level, message] : shared_->idle_options) log_once(level, message);
+  return program_->create_executor();
+}
 
 }  // namespace foveal

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "engine/notices.h"
 #include "engine/tuning_cache.h"
 
 namespace foveal {
@@ -22,6 +23,8 @@ class ModelProgram : public Program {
     Options options;
     std::shared_ptr<Backend> backend;
     std::shared_ptr<TuningCache> cache;
+    /// Said when the model first runs, since one that is only read may have a use for them.
+    std::vector<Notice> idle_options;
     std::atomic<bool> reported_fallbacks = false;
   };
 

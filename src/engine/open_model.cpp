@@ -1,13 +1,13 @@
 #include "engine/open_model.h"
 
 #include <algorithm>
-#include <set>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "engine/engine_file.h"
+#include "engine/notices.h"
 #include "engine/rows.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
@@ -41,14 +41,6 @@ bool has_layer(const Graph& graph, const std::string& name) {
          });
 }
 
-/// A pipeline opens several models, and one line about the device serves them all.
-void log_once(LogLevel level, const std::string& message) {
-  static std::mutex mutex;
-  static std::set<std::string> said;
-  const std::scoped_lock lock(mutex);
-  if (level >= log_level() && said.insert(message).second) write_log(level, message);
-}
-
 std::shared_ptr<Backend> choose_backend(Options options) {
   if (options.device.kind == Device::Kind::automatic) {
     try {
@@ -76,7 +68,7 @@ OpenModel::OpenModel(const std::string& name, const Options& options)
   shared_->name = name;
   static_cast<void>(Optimizations(settled.disable));
   with_context(name, [&] {
-    graph_ = import_onnx(file_.onnx, file_.folder);
+    graph_ = import_onnx(file_.onnx, file_.path);
     signature_ = std::make_unique<Signature>(graph_, settled);
     for (const std::string& layer : settled.keep_fp32) {
       if (!has_layer(graph_, layer)) fail("there is no layer \"{}\" to keep in fp32", layer);
@@ -85,6 +77,7 @@ OpenModel::OpenModel(const std::string& name, const Options& options)
 
   shared_->backend = choose_backend(settled);
   settled.device = backend().device();
+  shared_->idle_options = idle_options(options, settled, *signature_);
   const std::string fingerprint = backend().fingerprint();
   auto own = file_.tunings.extract(fingerprint);
   if (own.empty() && !fingerprint.empty() && !file_.written_by.empty()) {
@@ -115,18 +108,23 @@ Network OpenModel::network(std::span<const Shape> row_shapes) const {
   if (!std::ranges::all_of(row_shapes, is_row) || (fixed <= 1 && options().max_batch == 1)) {
     return {graph, 1};
   }
+  // Whoever asked for a larger batch should hear if it has no effect.
+  const LogLevel level = options().max_batch > 1 ? LogLevel::info : LogLevel::debug;
   if (fixed == 1) {
-    if (Optimizations(options().disable).has(Optimization::rebatch)) {
+    // Rebatching turns quantised weights into floats, and the CPU would no longer multiply
+    // integers.
+    const bool keeps_integers = !backend().wants_simplified_graph() && is_quantized(graph);
+    if (!keeps_integers && Optimizations(options().disable).has(Optimization::rebatch)) {
       if (auto batched = rebatch(graph, row_shapes, cpu::evaluate)) return {std::move(*batched), 0};
     }
-    log(LogLevel::debug, "{} takes one row at a time", name());
+    log(level, "{} takes one row at a time", name());
     return {graph, 1};
   }
   const std::string obstacle =
       analyze_rows(graph, row_shapes, std::vector(row_shapes.size(), true), fixed).obstacle;
   if (obstacle.empty()) return {graph, fixed};
   if (fixed == 0) {
-    log(LogLevel::debug, "{} takes one row at a time: {}", name(), obstacle);
+    log(level, "{} takes one row at a time: {}", name(), obstacle);
     return {graph, 1};
   }
   log(LogLevel::warning, "{}: a result may depend on the other images of its batch of {}: {}",
@@ -166,12 +164,12 @@ ModelFile OpenModel::contents() const {
 
 void OpenModel::save(const std::filesystem::path& path) const {
   std::error_code ignored;
-  if (file_.written_by.empty() && std::filesystem::equivalent(path, name(), ignored)) {
+  if (std::filesystem::equivalent(path, file_.path, ignored)) {
     fail("{}: the engine file would replace the ONNX model that it is built from", path.string());
   }
+  check_replaceable(path, "an engine file", is_engine_file);
   ModelFile file = contents();
-  with_context(name(),
-               [&] { file.onnx = inline_external_data(std::move(file.onnx), file.folder); });
+  with_context(name(), [&] { file.onnx = inline_external_data(std::move(file.onnx), file.path); });
   write_engine_file(path, file);
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -10,13 +11,19 @@
 
 namespace foveal {
 
-/// Reads an ONNX model. External data comes from `folder` only; an empty `folder` forbids it.
+/// Reads an ONNX model. `path` is the file that held it; without one, external data is refused.
 /// Declared intermediate shapes are dropped, and declared output shapes are hints. One error names
 /// every operator that nothing can run. Errors do not name the file.
-Graph import_onnx(std::string_view bytes, const std::filesystem::path& folder = {});
+Graph import_onnx(std::string_view bytes, const std::filesystem::path& path = {});
 
-/// The model with its external data, read from `folder`, inside it. `bytes` itself if it has none.
-std::string inline_external_data(std::string bytes, const std::filesystem::path& folder);
+/// The model that was read from `path`, with its external data inside it.
+std::string inline_external_data(std::string bytes, const std::filesystem::path& path);
+
+/// The files that a model keeps weights in, as it spells them. None if `bytes` are no model.
+std::set<std::string> external_files(std::string_view bytes);
+
+/// Could export_onnx() have written this?
+bool was_exported_by_foveal(std::string_view bytes);
 
 /// Writes a graph whose ONNX nodes share one opset, at the lowest IR version that serves.
 std::string export_onnx(const Graph& graph);

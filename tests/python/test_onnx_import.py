@@ -170,7 +170,6 @@ def test_external_data_is_read_from_the_models_folder(load, tmp_path):
         ("../outside/w.bin", {}, "not inside the model's folder"),
         ("{outside}/w.bin", {}, "not inside the model's folder"),
         ("soft.bin", {}, "is a link"),
-        ("hard.bin", {}, "is a link"),
         ("folder/w.bin", {}, "is a link"),
         ("pipe", {}, "not a file"),
         ("missing.bin", {}, "missing.bin"),
@@ -187,12 +186,40 @@ def test_other_external_data_is_refused(tmp_path, location, entries, message):
         (folder / "w.bin").write_bytes(X.tobytes())
     (inside / "soft.bin").symlink_to(outside / "w.bin")
     (inside / "folder").symlink_to(outside)
-    os.link(outside / "w.bin", inside / "hard.bin")
     os.mkfifo(inside / "pipe")
     model = external_model(location.format(outside=outside), **entries)
     (inside / "m.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(foveal.Error, match=message):
         foveal.Engine(inside / "m.onnx", device="cpu")
+
+
+@pytest.mark.parametrize("link", ["hard", "inside", "with the model"])
+def test_external_data_may_be_linked(tmp_path, link):
+    folder, store = (
+        tmp_path / "folder",
+        tmp_path / ("folder/store" if link == "inside" else "store"),
+    )
+    folder.mkdir()
+    store.mkdir()
+    (store / "w.bin").write_bytes(X.tobytes())
+    (store / "m.onnx").write_bytes(external_model("w.bin").SerializeToString())
+    (os.link if link == "hard" else os.symlink)(store / "w.bin", folder / "w.bin")
+    (os.symlink if link == "with the model" else os.link)(store / "m.onnx", folder / "m.onnx")
+    assert_agrees(foveal.Engine(folder / "m.onnx", device="cpu").run({"x": X})["y"], 2 * X)
+
+
+def test_external_data_may_be_past_2_gib(tmp_path):
+    model = parse("""(int64[2] i, bool c) => (float[2] y) { y = If(c) <
+        then_branch = t () => (float[2] a) { a = Gather(w, i) },
+        else_branch = e () => (float[2] b) { b = Cast<to=1>(i) }> }""")
+    model.graph.initializer.extend(external_model("w.bin").graph.initializer)
+    count = model.graph.initializer[0].dims[0] = 2**29 + len(X)
+    with open(tmp_path / "w.bin", "wb") as file:
+        file.seek(2**31)
+        file.write(X.tobytes())
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    engine = foveal.Engine(tmp_path / "m.onnx", device="cpu")
+    assert engine.run({"i": np.array([7, count - 1]), "c": np.array(True)})["y"].tolist() == [0, 1]
 
 
 def test_oversized_metadata_is_refused(load):

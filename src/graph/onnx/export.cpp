@@ -162,7 +162,7 @@ std::string export_onnx(const Graph& graph) {
 
   onnx::ModelProto model;
   model.set_ir_version(ir_version(scope.opsets[""]));
-  model.set_producer_name("foveal");
+  model.set_producer_name(kProducer);
   for (const auto& [domain, version] : scope.opsets) {
     onnx::OperatorSetIdProto& imported = *model.add_opset_import();
     imported.set_domain(domain);
@@ -174,10 +174,7 @@ std::string export_onnx(const Graph& graph) {
     entry.set_value(value);
   }
   Exporter(graph, scope, *model.mutable_graph()).write_main();
-
-  std::string bytes;
-  if (!model.SerializeToString(&bytes)) fail("the model is past the limit of 2 GiB");
-  return bytes;
+  return serialize(model);
 }
 
 }  // namespace foveal

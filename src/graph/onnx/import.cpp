@@ -234,8 +234,8 @@ class Importer {
 
 }  // namespace
 
-Graph import_onnx(std::string_view bytes, const std::filesystem::path& folder) {
-  onnx::ModelProto model = parse_model(bytes, folder);
+Graph import_onnx(std::string_view bytes, const std::filesystem::path& path) {
+  onnx::ModelProto model = parse_model(bytes, path);
   Opsets opsets;
   normalize_nodes(model, opsets);
   if (model.graph().output_size() == 0) fail("the model has no outputs");

@@ -12,6 +12,7 @@
 namespace foveal {
 
 constexpr std::string_view kEfficientNms = "EfficientNMS_TRT";
+constexpr std::string_view kProducer = "foveal";
 
 /// Throws Unsupported, naming `what` and the type, if tensors cannot hold it.
 DType require_dtype(int onnx_type, std::string_view what);
@@ -29,8 +30,10 @@ void read_type(const onnx::TypeProto& proto, Value& value);
 void write_attribute(const std::string& name, const Attribute& attribute,
                      onnx::AttributeProto& proto);
 
-/// A model with its external data read from `folder` and its local functions inlined.
-onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path& folder);
+/// The model that was read from `path`, with its external data loaded and its functions inlined.
+onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path& path);
+/// Throws InvalidInput if the model is too large for Protobuf.
+std::string serialize(const onnx::ModelProto& model);
 
 /// Brings every node into the one spelling that the rest of foveal knows, checks it against its
 /// schema, and sets `opsets` to each domain's version.
