@@ -1,6 +1,6 @@
 """Tracks the people in a video with BoxMOT, with foveal as its detector and appearance model.
 
-pip install boxmot
+pip install "boxmot==25.0.*"
 python examples/boxmot_tracking.py yolox_nano.onnx osnet_x0_25_msmt17.onnx people.mp4
 """
 
