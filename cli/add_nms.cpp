@@ -3,7 +3,9 @@
 #include "command.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/limits.h"
 #include "core/log.h"
+#include "engine/model_file.h"
 #include "graph/onnx_io.h"
 #include "tasks/recipe.h"
 
@@ -32,6 +34,11 @@ class AddNms : public Command {
     if (std::filesystem::equivalent(output_, model_, ignored)) {
       fail("{}: the output would replace the model that it is made from", output_.string());
     }
+    check_replaceable(output_, "a model that add-nms wrote", [](const std::filesystem::path& path) {
+      std::error_code error;
+      return std::filesystem::file_size(path, error) <= limits::kModelBytes &&
+             was_exported_by_foveal(read_file(path, limits::kModelBytes));
+    });
     const auto is_fraction = [](std::optional<float> value) {
       return !value || (*value >= 0 && *value <= 1);
     };

@@ -5,7 +5,6 @@
 #include "engine/state.h"
 #include "engine_flags.h"
 #include "foveal/detector.h"
-#include "tasks/labels.h"
 #include "tasks/recipe_choice.h"
 
 namespace foveal::cli {
@@ -27,7 +26,7 @@ class Build : public Command {
     flags.option("-o,--output", "FILE", output_,
                  "The engine file; without it, only fill the cache");
     flags.option("--recipe", "NAME|FILE", detector_.recipe, "The detector recipe to carry");
-    flags.option("--labels", "FILE", labels_, "The class names to carry");
+    flags.option("--labels", "FILE", detector_.labels_file, "The class names to carry");
     engine_.declare_with_trtexec(flags, output_);
     flags.heading("As in trtexec");
     flags.custom("--shapes", "S", "--opt-shapes, unless that is given",
@@ -41,7 +40,9 @@ class Build : public Command {
       engine_.options.shapes.try_emplace(name, ShapeRange{.opt = shape});
     }
     if (!output_.empty()) check_output(output_);
-    if (!labels_.empty()) detector_.labels = read_labels(labels_);
+    if (output_.empty() && !detector_.labels_file.empty()) {
+      log(LogLevel::warning, "--labels has no effect without -o");
+    }
 
     const Engine engine = build();
     if (!output_.empty()) engine.save(output_);
@@ -56,7 +57,8 @@ class Build : public Command {
   Engine build() {
     Engine engine(engine_.model, engine_.options);
     const bool sizes_known = engine.state()->router->preferred_shapes().has_value();
-    if (!detector_.recipe.empty() || !labels_.empty() || is_detector(*model_of(engine))) {
+    if (!detector_.recipe.empty() || !detector_.labels_file.empty() ||
+        is_detector(*model_of(engine))) {
       // The file should hold every batch size that it will be run at, and no others.
       engine_.options.max_batch = model_of(engine)->options().max_batch.value_or(1);
       const Detector detector(engine_.model, detector_, engine_.options);
@@ -72,7 +74,6 @@ class Build : public Command {
 
   EngineFlags engine_;
   DetectorOptions detector_;
-  std::filesystem::path labels_;
   std::filesystem::path output_;
 };
 

@@ -142,10 +142,7 @@ TensorMap read_inputs(const Engine& engine, const std::vector<std::string>& argu
 }
 
 void check_output(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) {
-    fail("{}: this is a folder; name the engine file, such as model.foveal", path.string());
-  }
+  check_replaceable(path, "an engine file", is_engine_file);
   const AtomicFile trial(path);
 }
 

@@ -38,7 +38,7 @@ struct EngineFlags {
 /// Reads "NAME=FILE.npy" arguments. A bare file goes to the first input that has none yet.
 TensorMap read_inputs(const Engine& engine, const std::vector<std::string>& arguments);
 
-/// Refuses, before a long build, a path that an engine file cannot be written to.
+/// Refuses, before a long build, a path that an engine file cannot or must not be written to.
 void check_output(const std::filesystem::path& path);
 
 }  // namespace foveal::cli

@@ -4,6 +4,7 @@
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "core/text.h"
 #include "engine/foreign.h"
 #include "engine/state.h"
 #include "engine_flags.h"
@@ -53,7 +54,8 @@ class Inspect : public Command {
       add_contents(engine);
       add_plan(engine);
     }
-    print(as_json_ ? json_text(json_) + "\n" : text_);
+    // In ASCII, since JSON need not escape the controls past it.
+    print(as_json_ ? json_.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n" : text_);
     return kAllDone;
   }
 
@@ -65,8 +67,8 @@ class Inspect : public Command {
                   {"rebuild", plan.rebuild_command}});
     text_ =
         fmt::format("{}: a TensorRT plan, version {}\n{}\nfoveal builds from ONNX instead:\n  {}\n",
-                    engine_.model, plan.version.empty() ? "unknown" : plan.version,
-                    metadata_text(plan.metadata), plan.rebuild_command);
+                    printable(engine_.model), plan.version.empty() ? "unknown" : plan.version,
+                    metadata_text(plan.metadata), printable(plan.rebuild_command));
   }
 
   void add_contents(const Engine& engine) {
@@ -83,9 +85,9 @@ class Inspect : public Command {
                   {"labels", file.labels},
                   {"profile", Json::object()},
                   {"tuned_for", Json::array()}});
-    text_ =
-        fmt::format("{}: {}\n", engine_.model,
-                    is_onnx ? "an ONNX model" : "an engine file from foveal " + file.written_by);
+    text_ = fmt::format(
+        "{}: {}\n", printable(engine_.model),
+        is_onnx ? "an ONNX model" : "an engine file from foveal " + printable(file.written_by));
     add_tensors("inputs", "Inputs", engine.inputs());
     add_tensors("outputs", "Outputs", engine.outputs());
 
@@ -157,7 +159,7 @@ class Inspect : public Command {
                      {"weight_bytes", plan.weight_bytes},
                      {"activation_bytes", plan.activation_bytes},
                      {"cpu_fallbacks", plan.cpu_fallbacks}};
-    text_ += fmt::format("\nPlan for {} on {}\n{}", shapes_text(shapes), device,
+    text_ += fmt::format("\nPlan for {} on {}\n{}", printable(shapes_text(shapes)), device,
                          steps_table(plan, false));
     text_ += section("Memory", {{"weights", bytes_text(plan.weight_bytes)},
                                 {"activations", bytes_text(plan.activation_bytes)}});

@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <new>
@@ -98,11 +99,9 @@ int run(Arguments arguments) {
   return run_command(*found, {arguments.begin() + 1, arguments.end()});
 }
 
-/// Messages quote names from files, which may hold line breaks or terminal escapes.
-int report(std::string message) {
+int report(std::string_view message) {
   clear_progress();
-  std::ranges::replace_if(message, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
-  write_log(LogLevel::info, "error: " + message);
+  write_log(LogLevel::info, fmt::format("error: {}", message));
   return kNothingRan;
 }
 
@@ -110,6 +109,8 @@ int report(std::string message) {
 }  // namespace foveal::cli
 
 int main(int argc, char** argv) {
+  // Past a file size limit, a write then fails as it does on a full disk.
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
     const int status = foveal::cli::run({argv + 1, argv + argc});
     foveal::cli::clear_progress();

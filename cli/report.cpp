@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "core/text.h"
 #include "engine/syntax.h"
 
 namespace foveal::cli {
@@ -18,9 +19,12 @@ std::string shortened(const std::string& text) {
 
 }  // namespace
 
-std::string table(const Rows& rows, std::size_t first_number) {
+std::string table(Rows rows, std::size_t first_number) {
   std::vector<std::size_t> widths;
-  for (const auto& row : rows) {
+  for (auto& row : rows) {
+    // Cells quote the model, which may hold line breaks or terminal escapes.
+    std::ranges::transform(row, row.begin(),
+                           [](const std::string& cell) { return printable(cell); });
     widths.resize(std::max(widths.size(), row.size()));
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
@@ -32,8 +36,6 @@ std::string table(const Rows& rows, std::size_t first_number) {
       line += fmt::format("  {}{}", i < first_number ? row[i] : padding,
                           i < first_number ? padding : row[i]);
     }
-    // Cells quote the model, which may hold line breaks or terminal escapes.
-    std::ranges::replace_if(line, [](unsigned char c) { return c < ' '; }, ' ');
     text.append(line, 0, line.find_last_not_of(' ') + 1).append("\n");
   }
   return text;
@@ -69,7 +71,7 @@ std::string steps_table(const PlanReport& plan, bool timed) {
          fmt::format("{:.0f}", static_cast<double>(step.bytes) / step.milliseconds / 1e6),
          fmt::format("{:.1f}", step.flops / step.milliseconds / 1e9)});
   }
-  return table(rows, 4);
+  return table(std::move(rows), 4);
 }
 
 }  // namespace foveal::cli

@@ -11,7 +11,7 @@ namespace foveal::cli {
 using Rows = std::vector<std::vector<std::string>>;
 
 /// Indented columns, aligned left up to `first_number` and right from there.
-std::string table(const Rows& rows, std::size_t first_number = SIZE_MAX);
+std::string table(Rows rows, std::size_t first_number = SIZE_MAX);
 
 /// `timed` adds what Executor::profile() measures.
 Json steps_json(const PlanReport& plan, bool timed);

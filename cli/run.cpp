@@ -1,10 +1,14 @@
 #include <algorithm>
 #include <cctype>
+#include <fstream>
 #include <set>
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
 #include "core/shape.h"
+#include "core/text.h"
 #include "engine/npy.h"
 #include "engine_flags.h"
 
@@ -30,6 +34,43 @@ std::string first_values(const Tensor& tensor) {
   return fmt::format("{:.6g}{}", fmt::join(values, " "), size > kShownValues ? " ..." : "");
 }
 
+/// NumPy ends the dictionary in a header with ", }". Ending it without the comma marks a file as
+/// this command's, and saving it again from NumPy takes the mark away.
+constexpr std::string_view kNumpyEnd = "), }";
+constexpr std::string_view kOwnEnd = ")}  ";
+
+bool is_own_output(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return false;
+  std::string header(1024, '\0');
+  std::ifstream(path, std::ios::binary).read(header.data(), std::ssize(header));
+  return header.starts_with("\x93NUMPY") && header.find(kOwnEnd) == header.find('}', 10) - 1;
+}
+
+void put_aside(const fs::path& path) {
+  std::error_code error;
+  fs::path aside = path.string() + ".earlier";
+  for (int number = 2; fs::exists(fs::symlink_status(aside, error)); ++number) {
+    aside = fmt::format("{}.earlier-{}", path.string(), number);
+  }
+  fs::rename(path, aside, error);
+  if (error) fail<IoError>("{}: cannot move aside: {}", path.string(), error.message());
+  log(LogLevel::warning, "{} was not written by this command, and is now {}", path.string(),
+      aside.string());
+}
+
+void write_output(const fs::path& path, const Tensor& tensor) {
+  const Tensor plain = tensor.dtype() == DType::bf16 ? convert(tensor, DType::f32) : tensor;
+  std::string header = npy_header(plain.dtype(), plain.shape());
+  header.replace(header.rfind(kNumpyEnd), kNumpyEnd.size(), kOwnEnd);
+  AtomicFile file(path);
+  file.write(header);
+  file.write({static_cast<const char*>(plain.data()), plain.bytes()});
+  std::error_code ignored;
+  if (fs::exists(path, ignored) && !is_own_output(path)) put_aside(path);
+  file.commit();
+}
+
 class Run : public Command {
  public:
   void declare(Flags& flags) override {
@@ -47,10 +88,10 @@ class Run : public Command {
     for (std::size_t i = 0; i < engine.outputs().size(); ++i) {
       const std::string& name = engine.outputs()[i].name;
       const Tensor& output = outputs.at(name);
-      if (!paths.empty()) write_npy(paths[i], output);
-      print(fmt::format("{}\t{}\t{}\t{}\n", name, name_of(output.dtype()),
+      if (!paths.empty()) write_output(paths[i], output);
+      print(fmt::format("{}\t{}\t{}\t{}\n", printable(name), name_of(output.dtype()),
                         shape_text(output.shape()),
-                        paths.empty() ? first_values(output) : paths[i].string()));
+                        paths.empty() ? first_values(output) : printable(paths[i].string())));
     }
     return kAllDone;
   }
@@ -67,6 +108,7 @@ class Run : public Command {
       std::string stem = file_stem(output.name);
       while (!taken.insert(stem).second) stem += fmt::format("-{}", paths.size());
       const fs::path& path = paths.emplace_back(folder_ / (stem + ".npy"));
+      if (fs::is_directory(path, error)) fail("{}: this is a folder", path.string());
       for (const std::string& input : inputs_) {
         if (fs::equivalent(path, input, error) ||
             fs::equivalent(path, input.substr(input.find('=') + 1), error)) {

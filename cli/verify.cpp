@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
+#include "core/text.h"
 #include "engine_flags.h"
 #include "tasks/photo_check.h"
 #include "tasks/pipeline/inputs.h"
@@ -44,8 +45,16 @@ Tensor random_input(const TensorInfo& input, const Shape& shape, std::mt19937& g
   return convert(tensor, input.dtype);
 }
 
-/// One word for a shell.
+/// One word for a shell, with any control characters spelled out.
 std::string shell_word(const std::string& text) {
+  if (printable(text) != text) {
+    std::string word = "$'";
+    for (const unsigned char byte : text) {
+      const bool is_plain = byte >= ' ' && byte <= '~' && byte != '\'' && byte != '\\';
+      word += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
+    }
+    return word + "'";
+  }
   std::string word = "'";
   for (const char letter : text)
     word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
@@ -67,6 +76,7 @@ class Verify : public Command {
   }
 
   int run() override {
+    warn_of_idle_flags();
     const Verifier verifier(Engine(engine_.model, engine_.options));
     const Engine& engine = verifier.engine();
     const Precision precision = model_of(engine)->options().precision.value_or(Precision::fp16);
@@ -83,7 +93,7 @@ class Verify : public Command {
     bool tied = false;
     for_each_sample(engine, [&](const Sample& sample) {
       const Verdict verdict = judge(verifier, sample);
-      print(sample.name + "\n" + verdict.lines);
+      print(printable(sample.name) + "\n" + verdict.lines);
       if (!first) first = sample;
       tied = tied || verdict.only_ties;
       if (!verdict.agrees && !verdict.only_ties && !failed) {
@@ -105,7 +115,7 @@ class Verify : public Command {
     print("the engine agrees with the reference\n");
     if (!engine.device().is_cuda() && precision == Precision::fp16) {
       if (const auto overflow = verifier.first_overflow(first->inputs)) {
-        print(fmt::format("{}; on a GPU it may need --keep-fp32 {}\n", overflow->text,
+        print(fmt::format("{}; on a GPU it may need --keep-fp32 {}\n", printable(overflow->text),
                           shell_word(overflow->layer)));
       }
     }
@@ -113,10 +123,21 @@ class Verify : public Command {
   }
 
  private:
+  static bool is_array(const std::string& input) { return input.ends_with(".npy"); }
+
+  void warn_of_idle_flags() const {
+    if (!inputs_.empty() && (seed_ || engine_.batch || !engine_.shapes.empty())) {
+      log(LogLevel::warning, "--seed, --shapes and --batch have no effect when inputs are given");
+    }
+    if (!recipe_.empty() && std::ranges::all_of(inputs_, is_array)) {
+      log(LogLevel::warning, "--recipe has no effect without photos");
+    }
+  }
+
   template <class Visit>
   void for_each_sample(const Engine& engine, Visit visit) {
     if (inputs_.empty()) {
-      std::mt19937 generator(seed_);
+      std::mt19937 generator(seed_.value_or(0));
       const std::vector<Shape> shapes = engine_.input_shapes(engine, kAssumedSize);
       Sample sample{.name = "random input"};
       for (std::size_t i = 0; i < shapes.size(); ++i) {
@@ -126,7 +147,6 @@ class Verify : public Command {
       }
       return visit(sample);
     }
-    const auto is_array = [](const std::string& input) { return input.ends_with(".npy"); };
     if (std::ranges::all_of(inputs_, is_array)) {
       return visit({fmt::to_string(fmt::join(inputs_, " ")), read_inputs(engine, inputs_)});
     }
@@ -150,10 +170,10 @@ class Verify : public Command {
         const auto [error, agrees, problem] =
             verifier.compare(got.at(output.name), want.at(output.name));
         verdict.agrees = verdict.agrees && agrees;
-        verdict.lines +=
-            fmt::format("  {} {}: {}{}\n", output.name, shape_text(want.at(output.name).shape()),
-                        problem.empty() ? fmt::format("error {:.2g}", error) : problem,
-                        agrees || !problem.empty() ? "" : ", over the tolerance");
+        verdict.lines += fmt::format("  {} {}: {}{}\n", printable(output.name),
+                                     shape_text(want.at(output.name).shape()),
+                                     problem.empty() ? fmt::format("error {:.2g}", error) : problem,
+                                     agrees || !problem.empty() ? "" : ", over the tolerance");
       }
       verdict.outputs_agree = verdict.agrees;
       // Coordinates outweigh scores in a raw output, and rows that tie may swap.
@@ -163,12 +183,12 @@ class Verify : public Command {
       if (twins.count > 0) {
         verdict.only_ties = verdict.outputs_agree && twins.only_ties;
         verdict.agrees = twins.problem.empty();
-        verdict.lines +=
-            fmt::format("  detections: {}\n",
-                        verdict.agrees ? fmt::format("the same {}", twins.count) : twins.problem);
+        verdict.lines += fmt::format(
+            "  detections: {}\n",
+            verdict.agrees ? fmt::format("the same {}", twins.count) : printable(twins.problem));
       }
     } catch (const NumericError& error) {
-      verdict = {false, fmt::format("{}  {}\n", verdict.lines, error.what())};
+      verdict = {false, fmt::format("{}  {}\n", verdict.lines, printable(error.what()))};
     }
     return verdict;
   }
@@ -184,10 +204,11 @@ class Verify : public Command {
   void diagnose(const Verifier& verifier, const Sample& sample, const Verdict& verdict,
                 Precision precision) const {
     std::optional<Finding> finding = verifier.first_divergence(sample.inputs);
-    print(finding ? finding->text + "\n" : "no layer is over the tolerance in a pass of its own\n");
+    print(finding ? printable(finding->text) + "\n"
+                  : "no layer is over the tolerance in a pass of its own\n");
     if (const auto overflow =
             precision == Precision::fp16 ? verifier.first_overflow(sample.inputs) : std::nullopt) {
-      print(overflow->text + "\n");
+      print(printable(overflow->text) + "\n");
     }
     if (!verifier.engine().device().is_cuda()) {
       return print("the CPU computes in the model's own types, which no option changes\n");
@@ -225,7 +246,7 @@ class Verify : public Command {
   EngineFlags engine_;
   std::vector<std::string> inputs_;
   std::string recipe_;
-  unsigned seed_ = 0;
+  std::optional<unsigned> seed_;
   std::optional<PhotoCheck> photos_;
 };
 
