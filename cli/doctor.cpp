@@ -1,18 +1,16 @@
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
 #include "command.h"
-#include "core/environment.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/library.h"
 #include "engine/http.h"
 #include "engine/tuning_cache.h"
 #include "foveal/version.h"
-#include "media/process.h"
+#include "media/codec_library.h"
+#include "media/ffmpeg.h"
 #include "report.h"
 
 namespace foveal::cli {
@@ -39,18 +37,7 @@ std::string describe_nvjpeg() {
   }
 }
 
-std::string describe_ffmpeg() {
-  const std::string program = environment("FOVEAL_FFMPEG").value_or("ffmpeg");
-  return with_context("install ffmpeg or set FOVEAL_FFMPEG", [&] {
-    const media::Capture answer;
-    const int file = answer.file.get();
-    if (!media::Process({program, "-version"}, {file, file, file}).wait()) {
-      fail<IoError>("`{} -version` failed", program);
-    }
-    const std::string text = answer.text();
-    return text.substr(0, std::min(text.find(" Copyright"), text.find('\n')));
-  });
-}
+std::string describe_ffmpeg() { return media::Ffmpeg::get().version(); }
 
 std::string describe_cache(const std::filesystem::path& folder) {
   if (folder.empty()) fail("there is no home folder; set FOVEAL_CACHE_DIR");
@@ -74,7 +61,8 @@ class Doctor : public Command {
     components.insert(
         components.end(),
         {runtime, probe("nvJPEG (faster JPEG)", describe_nvjpeg),
-         probe("ffmpeg (video)", describe_ffmpeg), probe("libcurl (hf: models)", curl_summary),
+         probe("ffmpeg (video)", describe_ffmpeg), probe("AVIF pictures", media::avif_summary),
+         probe("HEIC pictures", media::heic_summary), probe("libcurl (hf: models)", curl_summary),
          probe("cache", [&] { return describe_cache(options_.cache_dir); })});
     Rows rows;
     for (const cuda::Component& component : components) {

@@ -72,9 +72,8 @@ void JobMeter::show(const pipeline::Item& item, std::size_t resumed) {
   std::size_t total = total_;
   if (item.frame) {
     if (video_ != item.source && item.source != pipeline::kStandardInput) {
-      const media::VideoInfo info = media::video_info(item.source);
       video_ = item.source;
-      video_length_ = std::llround(info.seconds * info.frame_rate);
+      video_length_ = media::estimate_frames(item.source);
     }
     done = *item.frame + 1;
     total = video_ == item.source ? video_length_ : 0;

@@ -16,8 +16,6 @@ namespace fs = std::filesystem;
 using pipeline::Item;
 
 constexpr std::size_t kFlushBytes = 1 << 16;
-/// For a video whose header has no rate, or cannot be read twice.
-constexpr double kUsualFrameRate = 25;
 
 std::string_view decoder_name(Decoder decoder) {
   if (decoder == Decoder::automatic) return "auto";
@@ -135,13 +133,11 @@ void JobWriter::write_files(const Item& item, std::string& json) {
 void JobWriter::write_frame(const Item& item) {
   if (!store_) return;
   if (!video_) {
-    const double rate = store_->is_piped() ? 0 : media::video_info(item.source).frame_rate;
-    video_.emplace(store_->scratch("video"), item.width, item.height,
-                   rate > 0 ? rate : kUsualFrameRate);
+    video_.emplace(store_->scratch("video"), item.width, item.height, item.pixel_aspect);
     video_name_ = {stem_of(item), ".mp4"};
   }
   with_context((store_->folder() / video_name_.text()).string(),
-               [&] { video_->write(item.image); });
+               [&] { video_->write(item.image, item.time); });
 }
 
 void JobWriter::end_video() {

@@ -28,7 +28,8 @@ endforeach()
 
 # Header-only libraries, and those that are loaded on demand.
 foreach(header IN ITEMS CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h indicators/progress_bar.hpp
-    dlpack/dlpack.h curl/curl.h plutovg.h onnxruntime_c_api.h cuda.h nvrtc.h nvjpeg.h cudnn.h)
+    dlpack/dlpack.h curl/curl.h plutovg.h onnxruntime_c_api.h cuda.h nvrtc.h nvjpeg.h cudnn.h
+    avif/avif.h libheif/heif.h)
   string(MAKE_C_IDENTIFIER ${header} name)
   find_path(FOVEAL_HEADER_${name} ${header} REQUIRED
     PATH_SUFFIXES plutovg onnxruntime onnxruntime/core/session

@@ -61,9 +61,10 @@ def fetch(prefix: Path) -> None:
     unfinished.touch()
     shutil.rmtree(prefix, ignore_errors=True)
     install(packages, prefix)
-    # Without its TLS libraries this copy cannot load, and it would hide the system's.
-    for library in prefix.glob("lib/libcurl.so*"):
-        library.unlink()
+    # Without the libraries that they need these copies cannot load, and would hide the system's.
+    for name in ("libavif", "libcurl", "libheif"):
+        for library in prefix.glob(f"lib/{name}.so*"):
+            library.unlink()
     stamp.write_text("\n".join(packages) + "\n")
     unfinished.unlink()
 

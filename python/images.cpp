@@ -8,6 +8,7 @@
 #include "core/error.h"
 #include "core/parallel.h"
 #include "core/shape.h"
+#include "media/codecs.h"
 
 namespace foveal::python {
 namespace {
@@ -80,18 +81,34 @@ std::vector<Image> images_of(ArrayView view, nb::handle array, bool batch, bool 
   return images;
 }
 
+/// The pixels that read_image() gives for the file that Pillow opened.
+Image pillow_pixels(nb::handle picture) {
+  const auto mode = nb::cast<std::string>(picture.attr("mode"));
+  nb::object array = nb::borrow(picture);
+  // Pillow saturates deeper pixels when it converts them. A file's 16 bits give their high byte,
+  // and the rest, whose range is unknown, are refused by their type.
+  if (mode.starts_with("I;16") && !mode.ends_with('S') && !picture.attr("format").is_none()) {
+    const nb::module_ numpy = nb::module_::import_("numpy");
+    array = numpy.attr("right_shift")(picture, 8).attr("astype")("uint8");
+    array = numpy.attr("dstack")(nb::make_tuple(array, array, array));
+  } else if (mode != "RGB" && mode != "F" && !mode.starts_with('I')) {
+    array = picture.attr("convert")("RGB");
+  }
+  const Image stored = images_of(Inputs().view(array), array, false, false).front();
+  // Read last, since a PNG's block can follow its pixels. Whatever turns a picture upright, as
+  // ImageOps.exif_transpose() does, takes the orientation out of the block.
+  const nb::object exif = picture.attr("info").attr("get")("exif");
+  if (!nb::isinstance<nb::bytes>(exif) || stored.format != PixelFormat::rgb) return stored;
+  const auto block = nb::borrow<nb::bytes>(exif);
+  return media::upright(stored, media::exif_orientation({block.c_str(), block.size()}));
+}
+
 Image pixels_of(nb::handle value, bool bgr) {
-  nb::object array = nb::borrow(value);
-  if (is_pillow_image(value)) {
-    // Pillow saturates deeper pixels when it converts them, so those are refused by their type.
-    const auto mode = nb::cast<std::string>(value.attr("mode"));
-    if (mode != "RGB" && mode != "F" && !mode.starts_with('I'))
-      array = value.attr("convert")("RGB");
-    bgr = false;
-  } else if (!is_array(value)) {
+  if (is_pillow_image(value)) return pillow_pixels(value);
+  if (!is_array(value)) {
     fail("got {}; expected a path, encoded bytes or an array", nb::inst_name(value).c_str());
   }
-  return images_of(Inputs().view(array), array, false, bgr).front();
+  return images_of(Inputs().view(value), value, false, bgr).front();
 }
 
 void bind_images(nb::module_& module) {
@@ -100,7 +117,7 @@ void bind_images(nb::module_& module) {
       [](const std::filesystem::path& path) {
         return to_python(without_gil([&] { return read_image(path); }));
       },
-      "path"_a, "Reads JPEG, PNG, WebP, BMP or TIFF as an upright [H,W,3] RGB array.");
+      "path"_a, "Reads JPEG, PNG, WebP, BMP, TIFF, AVIF or HEIC as an upright [H,W,3] RGB array.");
   module.def(
       "decode_image",
       [](nb::handle encoded) {

@@ -35,6 +35,8 @@ struct Frame {
   std::optional<double> time;
   int width = 0;
   int height = 0;
+  /// A pixel's width over its height: 1, except in an anamorphic video.
+  double pixel_aspect = 1;
   /// Why there is no result. Empty on success.
   std::string error;
   /// Empty without StreamOptions::keep_images.

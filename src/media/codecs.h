@@ -6,27 +6,9 @@
 #include <string_view>
 
 #include "foveal/image.h"
+#include "media/file_type.h"
 
 namespace foveal::media {
-
-enum class FileType : std::uint8_t {
-  jpeg,
-  png,
-  webp,
-  bmp,
-  tiff,
-  /// A picture in a format that foveal does not decode, such as HEIC.
-  other_image,
-  video,
-  unknown,
-};
-
-/// How much of a file's start file_type() looks at.
-constexpr std::size_t kSignatureBytes = 512;
-
-FileType file_type(std::string_view start);
-
-constexpr bool is_image(FileType type) { return type <= FileType::other_image; }
 
 /// What a file's header says, before any pixel is decoded.
 struct Header {
@@ -40,6 +22,9 @@ struct Header {
 /// Throws InvalidInput for a file that is no image, is damaged, or is past the pixel limit.
 Header read_header(std::string_view bytes);
 
+/// Throws InvalidInput for what stands in for a file: nothing at all, or a Git LFS pointer.
+void refuse_placeholder(std::string_view start);
+
 /// A format's reader. Errors leave out the file's name.
 struct Codec {
   Header (*header)(std::string_view bytes);
@@ -52,6 +37,8 @@ extern const Codec kPng;
 extern const Codec kWebp;
 extern const Codec kBmp;
 extern const Codec kTiff;
+extern const Codec kHeif;
+extern const Codec kAvif;
 
 /// True for an upright, single-scan, 8-bit YCbCr JPEG whose data is intact.
 bool is_plain_jpeg(std::string_view bytes);
@@ -67,6 +54,9 @@ inline std::uint8_t* pixels_of(const Image& image) { return const_cast<std::uint
 
 /// The orientation in an EXIF block, which starts at its TIFF header. 1 if there is none.
 int exif_orientation(std::string_view block);
+
+/// A host image in RGB, turned as an EXIF orientation says.
+Image upright(const Image& stored, int orientation);
 
 [[noreturn]] void fail_cut_short(std::string_view format, std::string_view bytes);
 

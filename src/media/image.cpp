@@ -3,9 +3,7 @@
 #include <libexif/exif-data.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
-#include <initializer_list>
 #include <memory>
 #include <new>
 
@@ -20,38 +18,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-bool has_at(std::string_view bytes, std::size_t at, std::initializer_list<std::string_view> any) {
-  return at < bytes.size() &&
-         std::ranges::any_of(
-             any,
-             [&](std::string_view signature) { return bytes.substr(at).starts_with(signature); });
-}
-
-/// The name of a picture format that foveal does not decode, or nothing.
-std::string_view other_image_format(std::string_view start) {
-  if (has_at(start, 0, {"GIF87a", "GIF89a"})) return "GIF";
-  if (has_at(start, 4, {"ftypavif", "ftypavis"})) return "AVIF";
-  if (has_at(start, 4, {"ftypheic", "ftypheix", "ftypmif1", "ftypmsf1"})) return "HEIC";
-  if (has_at(start, 4, {"jP  \r\n"})) return "JPEG 2000";
-  if (has_at(start, 4, {"JXL \r\n"})) return "JPEG XL";
-  return {};
-}
-
-bool is_video(std::string_view start) {
-  if (has_at(start, 4, {"ftyp"})) return !has_at(start, 8, {"M4A ", "M4B ", "crx "});
-  // MPEG-TS packets are 188 bytes long, or 192 from a camcorder, and start with 'G'.
-  const auto packets = [&](std::size_t first, std::size_t size) {
-    return has_at(start, first, {"G"}) && has_at(start, first + size, {"G"}) &&
-           has_at(start, first + 2 * size, {"G"}) && start.find('\0') != std::string_view::npos;
-  };
-  return (has_at(start, 0, {"\0"sv}) && has_at(start, 4, {"moov", "mdat", "wide"})) ||
-         (has_at(start, 0, {"RIFF"}) && has_at(start, 8, {"AVI "})) ||
-         has_at(start, 0,
-                {"\x1A\x45\xDF\xA3", "FLV\x01", "\x30\x26\xB2\x75", "\0\0\x01\xBA"sv,
-                 "\0\0\x01\xB3"sv, "\0\0\0\x01\x67"sv, "\0\0\0\x01\x40\x01"sv, "YUV4MPEG2"}) ||
-         packets(0, 188) || packets(4, 192);
-}
-
 const Codec& codec_for(std::string_view bytes) {
   switch (file_type(bytes)) {
     case FileType::jpeg:
@@ -64,18 +30,20 @@ const Codec& codec_for(std::string_view bytes) {
       return kBmp;
     case FileType::tiff:
       return kTiff;
+    case FileType::heic:
+      return kHeif;
+    case FileType::avif:
+      return kAvif;
     case FileType::other_image:
       fail<Unsupported>("{} pictures are not supported; convert it to JPEG or PNG",
                         other_image_format(bytes));
     case FileType::video:
       fail("this is a video, not an image");
+    case FileType::text:
     case FileType::unknown:
       break;
   }
-  if (bytes.empty()) fail("the file is empty");
-  if (bytes.starts_with("version https://git-lfs")) {
-    fail("this is a Git LFS pointer, not an image; run `git lfs pull`");
-  }
+  refuse_placeholder(bytes);
   fail("not a JPEG, PNG, WebP, BMP or TIFF image");
 }
 
@@ -83,6 +51,15 @@ void check_size(std::int64_t width, std::int64_t height) {
   if (width <= 0 || height <= 0) fail("the image has a size of {}x{}", width, height);
   if (width > limits::kImagePixels / height) {
     fail("the image is {}x{}, past the limit of {} pixels", width, height, limits::kImagePixels);
+  }
+}
+
+}  // namespace
+
+void refuse_placeholder(std::string_view start) {
+  if (start.empty()) fail("the file is empty");
+  if (start.starts_with("version https://git-lfs")) {
+    fail("this is a Git LFS pointer, not an image; run `git lfs pull`");
   }
 }
 
@@ -113,19 +90,6 @@ Image upright(const Image& stored, int orientation) {
     }
   }
   return image;
-}
-
-}  // namespace
-
-FileType file_type(std::string_view start) {
-  if (has_at(start, 0, {"\xFF\xD8\xFF"})) return FileType::jpeg;
-  if (has_at(start, 0, {"\x89PNG"})) return FileType::png;
-  if (has_at(start, 0, {"RIFF"}) && has_at(start, 8, {"WEBP"})) return FileType::webp;
-  // Two letters would match text too; the size of the second header is below 256.
-  if (has_at(start, 0, {"BM"}) && has_at(start, 15, {"\0\0\0"sv})) return FileType::bmp;
-  if (has_at(start, 0, {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv})) return FileType::tiff;
-  if (!other_image_format(start).empty()) return FileType::other_image;
-  return is_video(start) ? FileType::video : FileType::unknown;
 }
 
 Header read_header(std::string_view bytes) {
@@ -168,6 +132,9 @@ void fail_cut_short(std::string_view format, std::string_view bytes) {
 
 Image decode_image(std::span<const std::byte> encoded) {
   const std::string_view bytes(reinterpret_cast<const char*>(encoded.data()), encoded.size());
+  if (!media::sequence_demuxer(bytes).empty()) {
+    fail("this is a video or an animation, not one image; stream() reads its frames");
+  }
   const media::Header header = media::read_header(bytes);
   const Image stored = media::new_image(header.width, header.height);
   media::codec_for(bytes).decode(bytes, media::pixels_of(stored));

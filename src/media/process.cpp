@@ -50,12 +50,11 @@ Process::~Process() {
   wait();
 }
 
-bool Process::wait() {
-  int status = 0;
-  while (id_ >= 0 && ::waitpid(id_, &status, 0) < 0 && errno == EINTR) {
+int Process::wait() {
+  while (id_ >= 0 && ::waitpid(id_, &status_, 0) < 0 && errno == EINTR) {
   }
   id_ = -1;
-  return status == 0;
+  return WIFSIGNALED(status_) ? -WTERMSIG(status_) : WEXITSTATUS(status_);
 }
 
 Pipe::Pipe() {
@@ -84,6 +83,20 @@ bool Pipe::receive(std::span<char> out, const std::stop_token& stop) const {
     out = out.subspan(count);
   }
   return true;
+}
+
+std::optional<std::string> Pipe::receive_line(const std::stop_token& stop) {
+  std::size_t end = 0;
+  while ((end = unread_.find('\n')) == std::string::npos) {
+    std::array<char, 1024> piece{};
+    const ssize_t count = read_until_stopped(ours.get(), piece.data(), piece.size(), stop);
+    if (count < 0) fail_io("a pipe", "read");
+    if (count == 0) return std::nullopt;
+    unread_.append(piece.data(), count);
+  }
+  std::string line = unread_.substr(0, end);
+  unread_.erase(0, end + 1);
+  return line;
 }
 
 Capture::Capture() : file(::memfd_create("foveal", MFD_CLOEXEC)) {

@@ -3,6 +3,7 @@
 #include <sys/types.h>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <stop_token>
 #include <string>
@@ -23,11 +24,12 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  /// Waits for the end, and returns whether the exit status was 0.
-  bool wait();
+  /// Waits for the end. Returns the exit status, or minus the signal that ended it.
+  int wait();
 
  private:
   pid_t id_ = -1;
+  int status_ = 0;
 };
 
 /// A one-way connection between this process and a child.
@@ -37,10 +39,15 @@ struct Pipe {
   bool send(std::string_view bytes) const;
   /// Fills `out`. False if the data ended first, or at a stop.
   bool receive(std::span<char> out, const std::stop_token& stop) const;
+  /// Without its end. It reads ahead, so a pipe is read with this or with receive(), not both.
+  std::optional<std::string> receive_line(const std::stop_token& stop);
 
   Descriptor ours;
   /// To be closed once the child has it.
   Descriptor theirs;
+
+ private:
+  std::string unread_;
 };
 
 /// A file in memory, which a child can write without ever waiting for a reader.

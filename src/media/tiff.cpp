@@ -7,6 +7,7 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "core/error.h"
 #include "core/limits.h"
@@ -45,6 +46,7 @@ class Reader {
         TIFFGetFieldDefaulted(tiff_.get(), TIFFTAG_ORIENTATION, &orientation) == 0) {
       fail_reading();
     }
+    refuse_preview();
     std::array<char, 1024> reason{};
     if (TIFFRGBAImageOK(tiff_.get(), reason.data()) == 0) {
       fail<Unsupported>("this kind of TIFF is not supported: {}", reason.data());
@@ -55,6 +57,7 @@ class Reader {
   void decode(std::uint8_t* rgb) {
     const Header size = header();
     const std::size_t count = size.width * size.height;
+    const bool premultiplied = keep_alpha_apart();
     // Left uninitialised, so that a header that lies costs no memory.
     const auto packed = std::make_unique_for_overwrite<std::uint32_t[]>(count);  // NOLINT
     // Asking for the file's own orientation gives the rows as stored.
@@ -63,13 +66,42 @@ class Reader {
       fail_reading();
     }
     for (std::size_t i = 0; i < count; ++i) {
-      *rgb++ = TIFFGetR(packed[i]);
-      *rgb++ = TIFFGetG(packed[i]);
-      *rgb++ = TIFFGetB(packed[i]);
+      const std::uint32_t pixel = packed[i];
+      const std::uint32_t alpha = premultiplied ? TIFFGetA(pixel) : 255;
+      for (const std::uint32_t level : {TIFFGetR(pixel), TIFFGetG(pixel), TIFFGetB(pixel)}) {
+        *rgb++ = alpha == 255 ? level : alpha == 0 ? 0 : std::min(level * 255 / alpha, 255U);
+      }
     }
   }
 
  private:
+  /// DNG and most other camera raw files are TIFFs that start with a small preview.
+  void refuse_preview() const {
+    std::uint32_t kind = 0;
+    const std::uint8_t* version = nullptr;
+    if (TIFFGetField(tiff_.get(), TIFFTAG_DNGVERSION, &version) != 0 ||
+        (TIFFGetField(tiff_.get(), TIFFTAG_SUBFILETYPE, &kind) != 0 &&
+         (kind & FILETYPE_REDUCEDIMAGE) != 0)) {
+      fail<Unsupported>(
+          "camera raw files, and other TIFFs that start with a preview, are not supported; "
+          "convert it to JPEG or PNG");
+    }
+  }
+
+  /// Stops libtiff from multiplying the colours by alpha. True if the file has done so already.
+  bool keep_alpha_apart() {
+    std::uint16_t count = 0;
+    const std::uint16_t* stated = nullptr;
+    if (TIFFGetField(tiff_.get(), TIFFTAG_EXTRASAMPLES, &count, &stated) == 0 || count == 0) {
+      return false;
+    }
+    if (stated[0] != EXTRASAMPLE_UNASSALPHA) return stated[0] == EXTRASAMPLE_ASSOCALPHA;
+    std::vector<std::uint16_t> kinds(stated, stated + count);
+    kinds[0] = EXTRASAMPLE_ASSOCALPHA;
+    if (TIFFSetField(tiff_.get(), TIFFTAG_EXTRASAMPLES, count, kinds.data()) == 0) fail_reading();
+    return false;
+  }
+
   [[noreturn]] void fail_reading() const {
     if (ran_out_) fail_cut_short("TIFF", bytes_);
     fail("TIFF is damaged: {}", error_.data());

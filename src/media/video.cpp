@@ -2,216 +2,242 @@
 
 #include <sys/socket.h>
 
-#include <charconv>
-#include <cstdint>
+#include <exception>
 #include <string_view>
+#include <thread>
 #include <utility>
-#include <vector>
 
-#include "core/environment.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "media/codecs.h"
+#include "media/container_check.h"
+#include "media/ffmpeg.h"
+#include "media/video_input.h"
 
 namespace foveal::media {
 namespace {
 
-using Arguments = std::vector<std::string>;
+void append(Arguments& arguments, const Arguments& more) {
+  arguments.insert(arguments.end(), more.begin(), more.end());
+}
 
-void start(std::optional<Process>& process, Arguments arguments, const std::vector<int>& files) {
-  arguments.insert(arguments.begin(),
-                   {environment("FOVEAL_FFMPEG").value_or("ffmpeg"), "-nostdin", "-hide_banner"});
-  try {
-    process.emplace(arguments, files);
-  } catch (const IoError& error) {
-    fail<IoError>("video needs ffmpeg; install it or set FOVEAL_FFMPEG ({})", error.what());
+/// Gives every frame that FFmpeg can make, with any damage concealed.
+class FrameDecoder {
+ public:
+  FrameDecoder(const VideoInput& input, int standard_input)
+      : process_(Ffmpeg::get().start(arguments(input),
+                                     {standard_input, pixels_.theirs.get(), log_.file.get(),
+                                      rows_.theirs.get(), columns_.theirs.get()})) {
+    for (Pipe* pipe : {&pixels_, &rows_, &columns_}) pipe->theirs = Descriptor();
   }
-}
 
-/// What ffmpeg prints when it is given nothing to write.
-std::string ask(Arguments arguments) {
-  const Capture nothing;
-  const Capture answer;
-  std::optional<Process> process;
-  start(process, std::move(arguments), {nothing.file.get(), answer.file.get(), answer.file.get()});
-  process->wait();
-  return answer.text();
-}
-
-/// FFmpeg 5.1 renamed the option, and later versions dropped the old name.
-const char* frame_sync_option() {
-  static const bool old =
-      ask({"-fps_mode", "passthrough"}).find("Unrecognized") != std::string::npos;
-  return old ? "-vsync" : "-fps_mode";
-}
-
-/// The prefix keeps a name such as "http:x.mp4" a file, and the list keeps the file from naming a
-/// network address.
-Arguments input_arguments(const std::filesystem::path& path, bool piped) {
-  return {"-protocol_whitelist", "file,pipe", "-i", piped ? "pipe:0" : "file:" + path.string()};
-}
-
-/// The first complaint, without the "[h264 @ 0x55d0]" in front.
-std::string reason(const Capture& errors) {
-  const std::string text = errors.text();
-  const std::vector<Line> lines = lines_of(text);
-  std::string_view line = lines.empty() ? "ffmpeg ended without saying why" : lines[0].text;
-  while (line.starts_with('[') && line.find("] ") != std::string_view::npos) {
-    line.remove_prefix(line.find("] ") + 2);
+  std::optional<VideoFrame> next(const std::stop_token& stop) {
+    const std::optional<Packet> row = next_packet(rows_, stop);
+    const std::optional<Packet> column = next_packet(columns_, stop);
+    if (!row || !column) return std::nullopt;
+    VideoFrame frame{new_image(row->size / 3, column->size / 3), std::nullopt, pixel_aspect_};
+    if (row->pts) frame.time = static_cast<double>(*row->pts) / 1e6;
+    const std::size_t bytes = frame.image.row_bytes() * frame.image.height;
+    if (!pixels_.receive({reinterpret_cast<char*>(pixels_of(frame.image)), bytes}, stop)) return {};
+    return frame;
   }
-  return printable(line);
-}
 
-template <class T>
-std::optional<T> leading_number(std::string_view text) {
-  T value{};
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
-  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
-}
+  /// After the last frame.
+  bool succeeded() { return wait_for_ffmpeg(process_) == 0; }
+  std::string message() const { return first_message(log_); }
 
-std::string_view after(std::string_view text, std::string_view mark) {
-  const std::size_t at = text.find(mark);
-  return at == std::string_view::npos ? std::string_view() : text.substr(at + mark.size());
-}
+ private:
+  /// Only raw video can change its size, and it does not state it. So each frame's first row and
+  /// first column go to `framecrc`, which gives their lengths and the frame's time.
+  static Arguments arguments(const VideoInput& input) {
+    Arguments words = {"-max_error_rate", "1"};
+    append(words, input.arguments);
+    append(words, {"-filter_complex", fmt::format("[{}]format=rgb24,split=3[a][b][pixels];"
+                                                  "[a]crop=iw:1:0:0[row];[b]crop=1:ih:0:0[column]",
+                                                  input.stream)});
+    const auto output = [&](const char* label, const Arguments& muxer) {
+      append(words, {"-map", label, Ffmpeg::get().frame_sync, "passthrough", "-noautoscale",
+                     "-enc_time_base", "1:1000000", "-c:v", "rawvideo", "-threads", "1",
+                     "-flush_packets", "1"});
+      append(words, muxer);
+    };
+    output("[row]", {"-f", "framecrc", "pipe:3"});
+    output("[column]", {"-f", "framecrc", "pipe:4"});
+    // This muxer would log every repeated time.
+    output("[pixels]", {"-bsf:v", "setts=ts=N", "-f", "rawvideo", "pipe:1"});
+    return words;
+  }
+
+  std::optional<Packet> next_packet(Pipe& pipe, const std::stop_token& stop) {
+    constexpr std::string_view kAspect = "#sar 0: ";
+    while (const std::optional<std::string> line = pipe.receive_line(stop)) {
+      if (const std::optional<Packet> packet = parse_packet(*line)) return packet;
+      if (!line->starts_with(kAspect)) continue;
+      if (const double ratio = parse_ratio(line->substr(kAspect.size())); ratio > 0) {
+        pixel_aspect_ = ratio;
+      }
+    }
+    return std::nullopt;
+  }
+
+  Pipe pixels_;
+  Pipe rows_;
+  Pipe columns_;
+  Capture log_;
+  Process process_;
+  double pixel_aspect_ = 1;
+};
+
+/// Decodes the video a second time, strictly. Only then does FFmpeg's exit status show damage, but
+/// it then also drops frames or stops, so FrameDecoder cannot do both jobs.
+class StrictDecoder {
+ public:
+  struct Report {
+    /// Nothing if there is no video stream.
+    std::optional<Packet> first_packet;
+    std::int64_t frames = 0;
+    bool succeeded = false;
+  };
+
+  StrictDecoder(const VideoInput& input, int standard_input)
+      : process_(Ffmpeg::get().start(arguments(input), {standard_input, progress_.theirs.get(),
+                                                        log_.file.get(), packets_.file.get()})) {
+    progress_.theirs = Descriptor();
+  }
+
+  /// Waits for the end.
+  Report finish(const std::stop_token& stop) {
+    Report report;
+    while (const std::optional<std::string> line = progress_.receive_line(stop)) {
+      if (!line->starts_with("frame=")) continue;
+      report.frames = leading_number<std::int64_t>(line->substr(6)).value_or(0);
+    }
+    if (stop.stop_requested()) return report;
+    report.succeeded = wait_for_ffmpeg(process_) == 0;
+    const std::string packets = packets_.text();
+    for (const Line& line : lines_of(packets)) {
+      if (!report.first_packet) report.first_packet = parse_packet(line.text);
+    }
+    return report;
+  }
+
+  std::string message() const { return first_message(log_); }
+
+ private:
+  static Arguments arguments(const VideoInput& input) {
+    // The progress report is wanted only at the end, and the pixels not at all.
+    Arguments words = {"-progress",           "pipe:1", "-stats_period", "1000000",
+                       "-max_error_rate",     "0",      "-err_detect:v", "explode",
+                       "-skip_loop_filter:v", "all"};
+    // This also fails on a packet that is flagged as corrupt, as whole ones are where two MPEG
+    // streams were joined.
+    if (input.container < Container::mpeg || input.container == Container::other) {
+      words.emplace_back("-xerror");
+    }
+    append(words, input.arguments);
+    append(words, {"-map", input.stream, Ffmpeg::get().frame_sync, "passthrough", "-noautoscale",
+                   "-enc_time_base", "1:1000000", "-bsf:v", "setts=ts=N", "-f", "null", "-"});
+    append(words, {"-map", input.stream, "-c", "copy", "-copyinkf", "-frames:v", "1",
+                   "-flush_packets", "1", "-f", "framecrc", "pipe:3"});
+    return words;
+  }
+
+  Pipe progress_;
+  Capture log_;
+  Capture packets_;
+  Process process_;
+};
 
 }  // namespace
 
-VideoReader::VideoReader(const std::filesystem::path& path, Feed feed, std::stop_token stop)
-    : stop_(std::move(stop)) {
-  // The filters print each frame's time in microseconds on descriptor 3, then renumber the frames
-  // so that close times cannot collide. PPM carries each frame's size.
-  const char* filters =
-      "settb=1/1000000,metadata=mode=add:key=foveal:value=1,"
-      "metadata=mode=print:key=foveal:direct=1:file='pipe\\:3',setpts=N/TB";
-  Arguments arguments = input_arguments(path, feed != nullptr);
-  arguments.insert(arguments.end(), {"-loglevel", "error", "-map", "0:V:0", frame_sync_option(),
-                                     "passthrough", "-vf", filters, "-pix_fmt", "rgb24", "-c:v",
-                                     "ppm", "-f", "image2pipe", "-flush_packets", "1", "pipe:1"});
-  start(process_, arguments,
-        {input_.theirs.get(), frames_.theirs.get(), errors_.file.get(), times_.theirs.get()});
-  for (Pipe* pipe : {&input_, &frames_, &times_}) pipe->theirs = Descriptor();
-  if (!feed) return;
-  feeder_ = std::jthread([this, feed = std::move(feed)](const std::stop_token& done) {
+class VideoReader::State {
+ public:
+  State(VideoSource source, std::stop_token stop)
+      : stop_(std::move(stop)),
+        input_(source, stop_),
+        container_(input_.container),
+        decoder_(input_, (input_.file ? input_.file : to_decoder_.theirs).get()),
+        strict_(input_, (input_.file ? input_.file : to_strict_.theirs).get()) {
+    for (Pipe* pipe : {&to_decoder_, &to_strict_}) pipe->theirs = Descriptor();
+    if (input_.file) return;
+    feeder_ = std::jthread(
+        [this, source = std::move(source)](const std::stop_token& done) { feed(source, done); });
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  // Frees a feeder that waits for a process to read.
+  ~State() { end_feed(); }
+
+  std::optional<VideoFrame> next() {
+    std::optional<VideoFrame> frame = decoder_.next(stop_);
+    if (frame) {
+      ++frames_;
+    } else if (!stop_.stop_requested()) {
+      finish();
+    }
+    return frame;
+  }
+
+ private:
+  void feed(const VideoSource& source, const std::stop_token& done) {
     try {
-      for (std::string piece; !(piece = feed(done)).empty() && input_.send(piece);) {
+      for (std::string piece = source.start; !piece.empty(); piece = source.rest(done)) {
+        container_.feed(piece);
+        // The strict decoder may have ended at a fault.
+        to_strict_.send(piece);
+        if (!to_decoder_.send(piece)) break;
       }
-    } catch (const std::exception& error) {
-      log(LogLevel::warning, "{}", error.what());
+    } catch (const std::exception&) {
+      feed_failure_ = std::current_exception();
     }
-    ::shutdown(input_.ours.get(), SHUT_WR);
-  });
-}
-
-// The process goes first, which frees a feeder that waits for it to read.
-VideoReader::~VideoReader() { process_.reset(); }
-
-std::optional<std::string> VideoReader::read_line(const Pipe& pipe) const {
-  std::string line;
-  for (char letter = 0; pipe.receive({&letter, 1}, stop_); line += letter) {
-    if (letter == '\n') return line;
+    end_feed();
   }
-  return std::nullopt;
-}
 
-std::optional<double> VideoReader::read_time() const {
-  while (const auto line = read_line(times_)) {
-    if (!line->starts_with("frame:")) continue;
-    const auto microseconds = leading_number<double>(after(*line, " pts:"));
-    return microseconds ? std::optional(*microseconds / 1e6) : std::nullopt;
+  void end_feed() const {
+    for (const Pipe* pipe : {&to_decoder_, &to_strict_}) ::shutdown(pipe->ours.get(), SHUT_WR);
   }
-  return std::nullopt;
-}
 
-std::optional<VideoFrame> VideoReader::next() {
-  const auto magic = read_line(frames_);
-  const auto size = read_line(frames_);
-  if (magic && size && read_line(frames_)) {
-    const Image image = new_image(leading_number<int>(*size).value_or(0),
-                                  leading_number<int>(after(*size, " ")).value_or(0));
-    const std::size_t bytes = image.row_bytes() * image.height;
-    if (frames_.receive({reinterpret_cast<char*>(pixels_of(image)), bytes}, stop_)) {
-      ++count_;
-      return VideoFrame{image, read_time()};
+  void finish() {
+    const bool decoded = decoder_.succeeded();
+    feeder_ = {};
+    if (feed_failure_) std::rethrow_exception(feed_failure_);
+    if (input_.file) container_.read(input_.file.get(), stop_);
+    const StrictDecoder::Report strict = strict_.finish(stop_);
+    if (stop_.stop_requested()) return;
+
+    // A pipe is not read to its end once FFmpeg gives up.
+    std::string fault = decoded || input_.file ? container_.fault() : "";
+    if (fault.empty() && frames_ == 0 && !strict.first_packet) {
+      log(LogLevel::debug, "ffmpeg: {}", decoder_.message());
+      throw NoVideo("holds no image or video that can be decoded");
     }
+    if (fault.empty() && (!decoded || frames_ == 0)) fault = decoder_.message();
+    if (fault.empty() && strict.first_packet) {
+      // A stream that is joined between two key frames is whole, though its start does not decode.
+      const bool whole = strict.first_packet->is_key ? strict.succeeded : strict.frames >= frames_;
+      if (!whole) fault = strict_.message();
+    }
+    if (!fault.empty()) fail("video is damaged ({} frames were read): {}", frames_, fault);
   }
-  if (!stop_.stop_requested()) finish();
-  return std::nullopt;
-}
 
-void VideoReader::finish() {
-  // ffmpeg conceals damage and still exits with 0, so any complaint counts.
-  if (!process_->wait() || !errors_.text().empty()) {
-    fail("video is damaged ({} frames were read): {}", count_, reason(errors_));
-  }
-  if (count_ == 0) fail("video has no frames");
-}
+  std::stop_token stop_;
+  VideoInput input_;
+  ContainerCheck container_;
+  Pipe to_decoder_;
+  Pipe to_strict_;
+  FrameDecoder decoder_;
+  StrictDecoder strict_;
+  std::int64_t frames_ = 0;
+  std::exception_ptr feed_failure_;
+  std::jthread feeder_;
+};
 
-VideoWriter::VideoWriter(const std::filesystem::path& path, int width, int height,
-                         double frame_rate) {
-  // Players want 4:2:0, which needs even sides. -q:v serves builds that lack an H.264 encoder.
-  start(process_,
-        {"-loglevel",
-         "error",
-         "-f",
-         "rawvideo",
-         "-pixel_format",
-         "rgb24",
-         "-video_size",
-         fmt::format("{}x{}", width, height),
-         "-framerate",
-         fmt::to_string(frame_rate),
-         "-i",
-         "pipe:0",
-         "-vf",
-         "pad=ceil(iw/2)*2:ceil(ih/2)*2",
-         "-pix_fmt",
-         "yuv420p",
-         "-colorspace",
-         "smpte170m",
-         "-q:v",
-         "3",
-         "-f",
-         "mp4",
-         "-y",
-         "file:" + path.string()},
-        {frames_.theirs.get(), errors_.file.get(), errors_.file.get()});
-  frames_.theirs = Descriptor();
-}
+VideoReader::VideoReader(VideoSource source, std::stop_token stop)
+    : state_(std::make_unique<State>(std::move(source), std::move(stop))) {}
 
-void VideoWriter::write(const Image& frame) {
-  const std::size_t bytes = frame.row_bytes() * frame.height;
-  if (frames_.send({reinterpret_cast<const char*>(frame.data), bytes})) return;
-  process_->wait();
-  fail<IoError>("cannot write: {}", reason(errors_));
-}
+VideoReader::~VideoReader() = default;
 
-void VideoWriter::finish() {
-  frames_.ours = Descriptor();
-  if (!process_->wait() || !errors_.text().empty()) {
-    fail<IoError>("cannot write: {}", reason(errors_));
-  }
-}
-
-VideoInfo video_info(const std::filesystem::path& path) {
-  const std::string text = ask(input_arguments(path, false));
-  VideoInfo info;
-  // "  Duration: 00:00:12.10, ..." and "  Stream #0:0: Video: h264, ..., 29.97 fps, ..."
-  std::string_view clock = after(text, "\n  Duration: ");
-  for (int part = 0; part < 3; ++part, clock = after(clock, ":")) {
-    const auto value = leading_number<double>(clock);
-    if (!value) break;
-    info.seconds = info.seconds * 60 + *value;
-  }
-  std::string_view stream = after(text, ": Video: ");
-  stream = stream.substr(0, stream.find('\n'));
-  for (const char* unit : {" tbr", " fps"}) {
-    const std::size_t end = stream.find(unit);
-    if (end == std::string_view::npos || end == 0) continue;
-    info.frame_rate =
-        leading_number<double>(stream.substr(stream.rfind(' ', end - 1) + 1)).value_or(0);
-  }
-  return info;
-}
+std::optional<VideoFrame> VideoReader::next() { return state_->next(); }
 
 }  // namespace foveal::media

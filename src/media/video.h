@@ -3,32 +3,49 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stop_token>
 #include <string>
-#include <thread>
 
+#include "foveal/error.h"
 #include "foveal/image.h"
 #include "media/process.h"
 
-/// Video goes through an `ffmpeg` process: $FOVEAL_FFMPEG, or the one on PATH.
+/// Video goes through `ffmpeg` processes. Errors leave out the file's name. They are IoError if
+/// ffmpeg is missing or was killed.
 namespace foveal::media {
 
 struct VideoFrame {
-  /// Upright RGB.
+  /// Upright RGB, in this frame's own size.
   Image image;
   /// Seconds from the start, if the file says.
   std::optional<double> time;
+  /// A pixel's width over its height, as the first frame is shown.
+  double pixel_aspect = 1;
+};
+
+/// Returns the next piece of a pipe, and nothing at its end or at a stop.
+using Feed = std::function<std::string(const std::stop_token&)>;
+
+struct VideoSource {
+  std::filesystem::path path;
+  /// The first bytes: at least kSignatureBytes, and enough for sequence_demuxer().
+  std::string start;
+  /// For a pipe: what follows `start`. Otherwise `path` is read.
+  Feed rest;
+};
+
+/// FFmpeg does not know the format, or finds no pictures in it.
+class NoVideo : public InvalidInput {
+ public:
+  using InvalidInput::InvalidInput;
 };
 
 /// Every frame of a file's first video stream, with none repeated or dropped.
 class VideoReader {
  public:
-  /// Returns the next piece of a video, and nothing at its end or at a stop.
-  using Feed = std::function<std::string(const std::stop_token&)>;
-
-  /// Reads from `feed` if there is one, and from `path` otherwise.
-  VideoReader(const std::filesystem::path& path, Feed feed, std::stop_token stop);
+  VideoReader(VideoSource source, std::stop_token stop);
   VideoReader(const VideoReader&) = delete;
   VideoReader& operator=(const VideoReader&) = delete;
   ~VideoReader();
@@ -37,42 +54,35 @@ class VideoReader {
   std::optional<VideoFrame> next();
 
  private:
-  std::optional<std::string> read_line(const Pipe& pipe) const;
-  std::optional<double> read_time() const;
-  void finish();
-
-  std::stop_token stop_;
-  Pipe input_;
-  Pipe frames_;
-  Pipe times_;
-  Capture errors_;
-  std::int64_t count_ = 0;
-  std::jthread feeder_;
-  std::optional<Process> process_;
+  class State;
+  std::unique_ptr<State> state_;
 };
 
-/// An MP4 file with a constant frame rate and no sound.
+/// An MP4 file with no sound.
 class VideoWriter {
  public:
-  VideoWriter(const std::filesystem::path& path, int width, int height, double frame_rate);
+  VideoWriter(const std::filesystem::path& path, int width, int height, double pixel_aspect);
 
-  /// Takes RGB of the video's size, with no gap between rows. Both throw IoError.
-  void write(const Image& frame);
+  /// Takes RGB with no gap between rows, and the frame's time in its source. A frame of another
+  /// size is fitted into the video's, between black bars. Both throw IoError.
+  void write(const Image& frame, std::optional<double> time);
   void finish();
 
  private:
+  [[noreturn]] void fail_writing();
+
   Pipe frames_;
-  Capture errors_;
-  std::optional<Process> process_;
+  Capture log_;
+  Process process_;
+  std::optional<double> source_time_;
+  /// In seconds: the next frame's distance from the last, unless its time says otherwise.
+  double step_ = 1.0 / 25;
+  /// The last frame's time in the new file.
+  std::optional<double> time_;
 };
 
-/// What a video's header states. 0 stands for what it does not.
-struct VideoInfo {
-  double seconds = 0;
-  /// The mean, in frames a second.
-  double frame_rate = 0;
-};
-
-VideoInfo video_info(const std::filesystem::path& path);
+/// About how many frames a file's header promises. 0 if it does not say, or there is no `ffprobe`
+/// beside ffmpeg.
+std::int64_t estimate_frames(const std::filesystem::path& path);
 
 }  // namespace foveal::media

@@ -20,7 +20,6 @@ Header header(std::string_view bytes) {
   if (WebPGetFeatures(data_of(bytes), bytes.size(), &features) != VP8_STATUS_OK) {
     fail_decoding(bytes);
   }
-  if (features.has_animation != 0) fail<Unsupported>("animated WebP is not supported");
   Header header{features.width, features.height};
   // A chunk is a name, a length and the data, padded to an even size.
   for (std::size_t at = 12; at + 8 <= bytes.size();) {

@@ -6,6 +6,7 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/parallel.h"
+#include "core/text.h"
 #include "foveal/error.h"
 #include "media/video.h"
 
@@ -87,21 +88,17 @@ void Batcher::take(Source source) {
   if (source.postponed) {
     source.read(limits::kImageFileBytes, stop_);
   }
-  if (source.input.stray) {
-    log(LogLevel::debug, "skipping {}", source.input.path);
-    ++skipped_;
-    return;
-  }
+  if (source.input.stray) return skip(source.input.path);
   Item item{{.source = source.input.path, .error = source.input.error}, source.input.name};
   item.input = source.number;
   item.digest = source.digest;
   item.damaged = source.damaged;
-  if (source.type != media::FileType::video || !item.error.empty()) {
+  if (source.is_image() || !item.error.empty()) {
     const std::size_t weight = source.footprint();
     return add(std::move(item), std::move(source), weight);
   }
   try {
-    take_frames(source, item);
+    if (!take_frames(source, item)) skip(item.source);
   } catch (const Error&) {
     item.error = current_error(item.source);
     item.damaged = content_is_at_fault();
@@ -109,26 +106,48 @@ void Batcher::take(Source source) {
   }
 }
 
-void Batcher::take_frames(Source& source, const Item& video) {
-  media::VideoReader::Feed feed;
-  if (video.source == kStandardInput) {
-    feed = [&start = source.bytes](const std::stop_token& stop) {
-      return start.empty() ? read_standard_input(stop) : std::exchange(start, {});
-    };
-  }
-  media::VideoReader reader(video.source, feed, stop_);
+bool Batcher::take_frames(Source& source, const Item& video) {
+  // Nothing but FFmpeg can say that this is a video. It takes some data files for one picture, so
+  // it must find two.
+  const bool unlikely = source.input.optional && source.type == media::FileType::unknown;
+  if (unlikely && sidecars_.includes(video.source, source.bytes)) return false;
+
+  std::optional<media::VideoReader> reader;
   const auto next_frame = [&] {
     const auto timed = times_.measure(Stage::video, 1);
-    return reader.next();
+    return reader->next();
   };
-  for (std::int64_t number = 0; const auto frame = next_frame(); ++number) {
-    if (number < source.first_frame) continue;
-    Item item = video;
-    item.frame = number;
-    item.time = frame->time;
-    item.image = frame->image;
-    add(std::move(item), {}, frame->image.row_bytes() * frame->image.height);
+  std::optional<media::VideoFrame> frame;
+  std::optional<media::VideoFrame> ahead;
+  try {
+    reader.emplace(media::VideoSource{video.source, source.bytes, source.rest}, stop_);
+    frame = next_frame();
+    if (unlikely && frame) ahead = next_frame();
+  } catch (const media::NoVideo&) {
+    if (!source.input.optional) throw;
+  } catch (const Error&) {
+    if (!unlikely) throw;
   }
+  if (unlikely) sidecars_.record(video.source, source.bytes, ahead.has_value());
+  if (!frame || (unlikely && !ahead)) return stop_.stop_requested();
+
+  for (std::int64_t number = 0; frame; ++number) {
+    if (number >= source.first_frame) {
+      Item item = video;
+      item.frame = number;
+      item.time = frame->time;
+      item.pixel_aspect = frame->pixel_aspect;
+      item.image = frame->image;
+      add(std::move(item), {}, frame->image.row_bytes() * frame->image.height);
+    }
+    frame = ahead ? std::exchange(ahead, std::nullopt) : next_frame();
+  }
+  return true;
+}
+
+void Batcher::skip(const std::string& path) {
+  log(LogLevel::debug, "skipping {}", printable(path));
+  ++skipped_;
 }
 
 void Batcher::add(Item item, Source source, std::size_t weight) {

@@ -14,6 +14,7 @@
 #include "core/scope_exit.h"
 #include "tasks/pipeline/pipeline.h"
 #include "tasks/pipeline/queues.h"
+#include "tasks/pipeline/sidecars.h"
 #include "tasks/pipeline/source.h"
 
 namespace foveal::pipeline {
@@ -79,7 +80,9 @@ class Batcher {
   void list(const std::vector<std::string>& inputs, const Pipeline::Selector& select);
   void gather();
   void take(Source source);
-  void take_frames(Source& source, const Item& video);
+  /// False if a file that was merely found turns out to be no video.
+  bool take_frames(Source& source, const Item& video);
+  void skip(const std::string& path);
   void add(Item item, Source source, std::size_t weight);
   void dispatch();
 
@@ -89,6 +92,7 @@ class Batcher {
   std::function<void(const BatchPointer&)> emit_;
   OrderedQueue<Read> reads_;
   BatchPointer open_;
+  Sidecars sidecars_;
   std::atomic<std::size_t> skipped_ = 0;
   Workers readers_;
   /// One lists and one gathers.

@@ -1,22 +1,20 @@
 #include "tasks/pipeline/inputs.h"
 
-#include <glob.h>
-
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <filesystem>
-#include <mutex>
 #include <span>
 #include <utility>
 
-#include "core/descriptor.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
-#include "core/scope_exit.h"
+#include "core/log.h"
 #include "core/text.h"
-#include "media/codecs.h"
+#include "media/file_type.h"
+#include "tasks/pipeline/standard_input.h"
+#include "tasks/pipeline/walk.h"
 
 namespace foveal::pipeline {
 namespace {
@@ -24,9 +22,14 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 
-constexpr std::array kMediaExtensions = {
-    "jpg"sv,  "jpeg"sv, "jpe"sv, "jfif"sv, "png"sv, "webp"sv, "bmp"sv,  "tif"sv, "tiff"sv, "gif"sv,
-    "heic"sv, "avif"sv, "mp4"sv, "m4v"sv,  "mov"sv, "mkv"sv,  "webm"sv, "avi"sv, "mpg"sv,  "wmv"sv};
+constexpr std::array kPictureExtensions = {"jpg"sv,  "jpeg"sv, "jpe"sv, "jfif"sv, "png"sv,
+                                           "webp"sv, "bmp"sv,  "tif"sv, "tiff"sv, "gif"sv,
+                                           "heic"sv, "heif"sv, "avif"sv};
+/// Not all of them, and none that also names other things, as ".ts" does.
+constexpr std::array kVideoExtensions = {"mp4"sv,  "m4v"sv,   "mov"sv, "mkv"sv,  "webm"sv, "avi"sv,
+                                         "mpg"sv,  "mpeg"sv,  "wmv"sv, "flv"sv,  "ogv"sv,  "mxf"sv,
+                                         "dv"sv,   "ivf"sv,   "y4m"sv, "m2ts"sv, "h264"sv, "h265"sv,
+                                         "hevc"sv, "mjpeg"sv, "mjpg"sv};
 constexpr std::array kListExtensions = {"txt"sv, "lst"sv, "list"sv};
 constexpr auto kLineEnds = "\n\r\0"sv;
 
@@ -43,50 +46,56 @@ bool exists(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
-/// What has been read from the standard input to see what it is, and is still to be consumed.
-class Lookahead {
- public:
-  /// Reads on until there are `size` bytes, or the writer pauses.
-  std::string peek(std::size_t size) {
-    const std::scoped_lock lock(mutex_);
-    while (bytes_.size() < size && is_readable(STDIN_FILENO, 100) && fill({})) {
-    }
-    return bytes_;
+/// The lines of a list that are not blank.
+std::vector<std::string_view> entries_of(std::string_view text) {
+  if (!media::is_text(text)) {
+    fail("not a list of files: it is binary data, or UTF-16 without a byte order mark");
   }
-
-  bool wait(const std::stop_token& stop) {
-    const std::scoped_lock lock(mutex_);
-    return !bytes_.empty() || fill(stop);
+  std::vector<std::string_view> lines;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of(kLineEnds), text.size());
+    if (!trim(text.substr(0, end)).empty()) lines.push_back(text.substr(0, end));
+    text.remove_prefix(std::min(end + 1, text.size()));
   }
+  return lines;
+}
 
-  std::string take(const std::stop_token& stop) {
-    const std::scoped_lock lock(mutex_);
-    if (bytes_.empty()) fill(stop);
-    return std::exchange(bytes_, {});
-  }
+/// Without the spaces and quotes around it.
+std::string_view tidied(std::string_view line) {
+  line = trim(line);
+  const bool quoted =
+      line.size() > 2 && line.front() == line.back() && (line[0] == '"' || line[0] == '\'');
+  return quoted ? line.substr(1, line.size() - 2) : line;
+}
 
- private:
-  bool fill(const std::stop_token& stop) {
-    std::array<char, 1 << 16> piece{};
-    const ssize_t count = read_until_stopped(STDIN_FILENO, piece.data(), piece.size(), stop);
-    if (count < 0) fail_io("standard input", "read");
-    bytes_.append(piece.data(), count);
-    return count > 0;
-  }
+/// What a line of a list stands for.
+struct Entry {
+  /// A file or folder that exists, or else nothing and a pattern's matches.
+  std::string path;
+  std::vector<std::string> matches;
 
-  std::mutex mutex_;
-  std::string bytes_;
+  explicit operator bool() const { return !path.empty() || !matches.empty(); }
 };
 
-Lookahead& lookahead() {
-  static Lookahead instance;
-  return instance;
+/// A name that exists is taken as it is, however odd.
+Entry resolve(std::string_view line, const fs::path& base, const std::stop_token& stop) {
+  const std::string_view tidy = tidied(line);
+  std::string slashed(tidy);
+  std::ranges::replace(slashed, '\\', '/');
+  for (const std::string_view name : {line, tidy, std::string_view(slashed)}) {
+    if (base / name != kStandardInput && pipeline::exists(base / name)) return {base / name};
+  }
+  if (tidy.starts_with('#') || !is_pattern(tidy)) return {};
+  Entry entry{{}, matches(base, tidy, stop)};
+  if (!entry && slashed != tidy) entry.matches = matches(base, slashed, stop);
+  return entry;
 }
 
 class Lister {
  public:
-  Lister(std::stop_token stop, std::function<void(Input)> visit)
-      : stop_(std::move(stop)), visit_(std::move(visit)) {}
+  /// Only one of the listers that go over the same arguments `warns`.
+  Lister(std::stop_token stop, std::function<void(Input)> visit, bool warns)
+      : stop_(std::move(stop)), visit_(std::move(visit)), warns_(warns) {}
 
   void argument(const std::string& text) {
     try {
@@ -96,8 +105,11 @@ class Lister {
         return path(text);
       }
       const std::string bytes = read_file(text, limits::kTextFileBytes);
-      if (media::file_type(bytes) != media::FileType::unknown) return path(text);
-      list(bytes, fs::path(text).parent_path());
+      if (media::file_type(bytes) <= media::FileType::video) return path(text);
+      const std::string list = decode_text(bytes, NonUtf8::keep);
+      const std::vector<std::string_view> lines = entries_of(list);
+      const fs::path base = base_of(text, lines);
+      for (const std::string_view line : lines) entry(line, base);
     } catch (const Error& error) {
       refuse(text, error.what());
     }
@@ -111,26 +123,27 @@ class Lister {
   void path(const std::string& text) {
     std::error_code ignored;
     const fs::file_status status = fs::status(text, ignored);
-    if (fs::is_directory(status)) return folder(text, "");
-    if (!fs::exists(status) && text.find_first_of("*?[") != std::string::npos) return pattern(text);
+    if (fs::is_directory(status)) return tree(text);
+    if (!fs::exists(status) && is_pattern(text)) return pattern(text, matches({}, text, stop_));
     visit_({.path = text, .name = fs::path(text).filename()});
   }
 
   void found(std::string path, std::string name, bool stray) {
-    const bool optional = stray || !has_extension(path, kMediaExtensions);
+    const bool optional =
+        stray || !(is_named_as_picture(path) || has_extension(path, kVideoExtensions));
     visit_({std::move(path), std::move(name), optional, stray, {}, true});
   }
 
-  void folder(const fs::path& folder, const std::string& prefix) {
-    std::error_code error;
-    const fs::path real = fs::canonical(folder, error);
-    // A link back to a folder that is being listed would never end.
-    if (std::ranges::find(ancestors_, real) != ancestors_.end()) return;
-    ancestors_.push_back(real);
-    const ScopeExit leave([this] { ancestors_.pop_back(); });
+  void tree(const fs::path& root) {
+    VisitedFolders visited(root);
+    folder(root, "", visited);
+  }
 
+  void folder(const fs::path& folder, const std::string& prefix, VisitedFolders& visited) {
+    if (!visited.enter(folder)) return;
     enum class Kind : std::uint8_t { file, folder, stray };
     std::vector<std::pair<std::string, Kind>> entries;
+    std::error_code error;
     for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
          entry.increment(error)) {
       std::error_code ignored;
@@ -145,94 +158,82 @@ class Lister {
     for (const auto& [name, kind] : entries) {
       if (stop_.stop_requested()) return;
       if (kind == Kind::folder) {
-        this->folder(folder / name, prefix + name + '/');
+        this->folder(folder / name, prefix + name + '/', visited);
       } else {
         found(folder / name, prefix + name, kind == Kind::stray);
       }
     }
   }
 
-  void pattern(const std::string& text) {
-    const std::vector<std::string> paths = matches(text);
-    if (paths.empty()) refuse(text, "no file matches the pattern");
+  void pattern(const std::string& text, const std::vector<std::string>& paths) {
+    bool any = false;
     for (const std::string& match : paths) {
       if (stop_.stop_requested()) return;
       std::error_code ignored;
       const fs::file_status status = fs::status(match, ignored);
-      const std::string name = fs::path(match).filename();
-      if (!fs::is_directory(status)) {
-        found(match, name, fs::is_other(status));
-      } else if (text.find("**") == std::string::npos) {
-        folder(match, "");
+      // "**" has gone through the folders already.
+      if (fs::is_directory(status) && text.find("**") != std::string::npos) continue;
+      any = true;
+      if (fs::is_directory(status)) {
+        tree(match);
+      } else {
+        found(match, fs::path(match).filename(), fs::is_other(status));
       }
     }
+    if (!any && !stop_.stop_requested()) refuse(text, "no file matches the pattern");
   }
 
-  /// Sorted. "**/" stands for any number of folders, which glob() does not know.
-  static std::vector<std::string> matches(std::string text) {
-    constexpr int kDeepest = 32;
-    if (text.ends_with("**")) text += "/*";
-    const std::size_t stars = text.find("**/");
-    if (stars == std::string::npos) return expand(text);
-    std::vector<std::string> paths;
-    std::string folders = text.substr(0, stars);
-    for (int depth = 0; depth < kDeepest && (depth == 0 || !expand(folders).empty()); ++depth) {
-      for (std::string& path : matches(folders + text.substr(stars + 3))) {
-        paths.push_back(std::move(path));
-      }
-      folders += "*/";
+  /// The list's folder if more of its names exist there, and otherwise the working folder.
+  fs::path base_of(const fs::path& list, const std::vector<std::string_view>& lines) const {
+    constexpr int kEnoughNames = 1000;
+    fs::path home = list.parent_path();
+    std::error_code ignored;
+    if (home.empty() || fs::equivalent(home, ".", ignored)) return {};
+    int names = 0;
+    int lead = 0;
+    std::string_view in_both;
+    for (const std::string_view line : lines) {
+      if (names == kEnoughNames || stop_.stop_requested()) break;
+      if (tidied(line).starts_with('/')) continue;
+      const Entry beside = resolve(line, home, stop_);
+      const Entry here = resolve(line, {}, stop_);
+      if (beside || here) ++names;
+      lead += (beside ? 1 : 0) - (here ? 1 : 0);
+      if (beside && here && !fs::equivalent(beside.path, here.path, ignored)) in_both = line;
     }
-    std::ranges::sort(paths);
-    paths.erase(std::unique(paths.begin(), paths.end()), paths.end());
-    return paths;
+    if (lead == 0 && !in_both.empty() && warns_) {
+      log(LogLevel::warning,
+          "{}: names such as {} exist both beside the list and in the working folder; reading "
+          "those in the working folder",
+          printable(list.string()), printable(tidied(in_both)));
+    }
+    return lead > 0 ? home : fs::path();
   }
 
-  static std::vector<std::string> expand(const std::string& text) {
-    glob_t result{};
-    const ScopeExit free_result([&result] { globfree(&result); });
-    if (glob(text.c_str(), GLOB_NOSORT, nullptr, &result) != 0) return {};
-    std::vector<std::string> paths(result.gl_pathv, result.gl_pathv + result.gl_pathc);
-    std::ranges::sort(paths);
-    return paths;
-  }
-
-  void list(std::string_view bytes, const fs::path& home) {
-    const std::string text = decode_text(bytes, NonUtf8::keep);
-    for (std::string_view rest = text; !rest.empty() && !stop_.stop_requested();) {
-      const std::size_t end = std::min(rest.find_first_of(kLineEnds), rest.size());
-      entry(rest.substr(0, end), home);
-      rest.remove_prefix(std::min(end + 1, rest.size()));
-    }
-  }
-
-  /// A line of a list. A name that exists is taken as it is, however odd.
-  void entry(std::string_view line, const fs::path& home) {
-    std::string_view tidy = trim(line);
-    if (tidy.empty()) return;
-    if (tidy.size() > 2 && tidy.front() == tidy.back() && (tidy[0] == '"' || tidy[0] == '\'')) {
-      tidy = tidy.substr(1, tidy.size() - 2);
-    }
-    std::string slashed(tidy);
-    std::ranges::replace(slashed, '\\', '/');
-    for (const std::string_view name : {line, tidy, std::string_view(slashed)}) {
-      if (name != kStandardInput && pipeline::exists(name)) return path(std::string(name));
-      if (!home.empty() && pipeline::exists(home / name)) return path(home / name);
-    }
+  void entry(std::string_view line, const fs::path& base) {
+    if (stop_.stop_requested()) return;
+    const Entry entry = resolve(line, base, stop_);
+    if (!entry.path.empty()) return path(entry.path);
+    const std::string tidy(tidied(line));
+    if (entry) return pattern(tidy, entry.matches);
     if (tidy.starts_with('#')) return;
     if (tidy == kStandardInput) return refuse("-", "a list cannot name the standard input");
-    if (tidy.find_first_of(",;\t") != std::string_view::npos) {
-      return refuse(std::string(tidy),
-                    "no such file; a list holds one path a line, and no columns");
+    if (tidy.find_first_of(",;\t") != std::string::npos) {
+      return refuse(tidy, "no such file; a list holds one path a line, and no columns");
     }
-    path(std::string(tidy));
+    if (is_pattern(tidy)) return pattern(base / tidy, {});
+    path(base / tidy);
   }
 
   void standard_input() {
-    if (!lookahead().wait(stop_)) return;
-    const std::string start = lookahead().peek(media::kSignatureBytes);
-    if (media::file_type(start) != media::FileType::unknown) {
+    const std::string start = start_of_standard_input(stop_);
+    if (media::file_type(start) != media::FileType::text) {
       return visit_({.path = std::string(kStandardInput), .name = "stdin"});
     }
+    const auto names = [this](std::string_view bytes) {
+      const std::string text = decode_text(bytes, NonUtf8::keep);
+      for (const std::string_view line : entries_of(text)) entry(line, {});
+    };
     // Names are taken as they come, except in UTF-16, whose lines cannot be cut by bytes.
     const bool wide = start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF");
     std::string pending;
@@ -241,22 +242,22 @@ class Lister {
       if (pending.size() > limits::kTextFileBytes) fail("not an image, a video or a list of files");
       if (wide || piece.find_first_of(kLineEnds) == std::string::npos) continue;
       const std::size_t end = pending.find_last_of(kLineEnds) + 1;
-      list(std::string_view(pending).substr(0, end), {});
+      names(std::string_view(pending).substr(0, end));
       pending.erase(0, end);
     }
-    list(pending, {});
+    names(pending);
   }
 
   std::stop_token stop_;
   std::function<void(Input)> visit_;
-  std::vector<fs::path> ancestors_;
+  bool warns_;
 };
 
 }  // namespace
 
 void list_inputs(const std::vector<std::string>& arguments, const std::stop_token& stop,
                  const std::function<void(Input)>& visit) {
-  Lister lister(stop, visit);
+  Lister lister(stop, visit, true);
   for (const std::string& argument : arguments) {
     if (!stop.stop_requested()) lister.argument(argument);
   }
@@ -267,21 +268,24 @@ std::size_t count_inputs(const std::vector<std::string>& arguments, std::size_t 
   std::size_t count = 0;
   std::stop_source done;
   const std::stop_callback pass_on(stop, [&done] { done.request_stop(); });
-  Lister lister(done.get_token(), [&](const Input& input) {
-    if (!input.optional && ++count >= enough) done.request_stop();
-  });
+  Lister lister(
+      done.get_token(),
+      [&](const Input& input) {
+        if (!input.optional && ++count >= enough) done.request_stop();
+      },
+      false);
   for (const std::string& argument : arguments) {
     if (done.stop_requested()) break;
     if (argument != kStandardInput) {
       lister.argument(argument);
-    } else if (const std::string start = lookahead().peek(1 << 18);
-               media::file_type(start) == media::FileType::unknown) {
+    } else if (const std::string start = peek_standard_input(1 << 18);
+               media::file_type(start) == media::FileType::text) {
       count += std::ranges::count(start, '\n') + std::ranges::count(start, '\0');
     }
   }
   return count;
 }
 
-std::string read_standard_input(const std::stop_token& stop) { return lookahead().take(stop); }
+bool is_named_as_picture(std::string_view path) { return has_extension(path, kPictureExtensions); }
 
 }  // namespace foveal::pipeline

@@ -38,7 +38,7 @@ void list_inputs(const std::vector<std::string>& arguments, const std::stop_toke
 std::size_t count_inputs(const std::vector<std::string>& arguments, std::size_t enough,
                          const std::stop_token& stop = {});
 
-/// The next piece of the standard input. Empty at its end, or at a stop.
-std::string read_standard_input(const std::stop_token& stop);
+/// Whether the name's ending is that of a picture format.
+bool is_named_as_picture(std::string_view path);
 
 }  // namespace foveal::pipeline

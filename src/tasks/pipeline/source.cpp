@@ -3,15 +3,23 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <memory>
 #include <new>
+#include <utility>
 
 #include "core/descriptor.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/hash.h"
 #include "core/limits.h"
+#include "tasks/pipeline/standard_input.h"
 
 namespace foveal::pipeline {
 namespace {
+
+/// A second picture is looked for this far before a file is read whole.
+constexpr std::size_t kSequenceBytes = std::size_t{64} << 20;
 
 void check_length(std::size_t bytes) {
   if (bytes > limits::kImageFileBytes) {
@@ -33,41 +41,55 @@ void read_up_to(const Descriptor& file, std::size_t size, Source& source) {
   source.bytes.resize(done);
 }
 
+/// Sets the type, which is video for a picture format that holds frames.
+void classify(Source& source) {
+  const bool has_frames = !media::sequence_demuxer(source.bytes).empty();
+  source.type = has_frames ? media::FileType::video : media::file_type(source.bytes);
+}
+
 /// Reads a pipe, which can be read only once: all of an image, or the start of a video.
-template <class NextPiece>
-void read_pieces(Source& source, const NextPiece& next_piece) {
-  for (std::string piece; !(piece = next_piece()).empty();) {
+void read_pipe(Source& source, media::Feed feed, const std::stop_token& stop) {
+  std::size_t next_look = media::kSignatureBytes;
+  for (std::string piece; !(piece = feed(stop)).empty();) {
     source.bytes += piece;
     check_length(source.bytes.size());
-    source.type = media::file_type(source.bytes);
-    if (source.bytes.size() >= media::kSignatureBytes && !media::is_image(source.type)) return;
+    if (source.bytes.size() < next_look) continue;
+    classify(source);
+    if (!media::is_image(source.type)) break;
+    next_look = source.bytes.size() + source.bytes.size() / 4;
   }
+  classify(source);
+  if (!media::is_image(source.type)) source.rest = std::move(feed);
+}
+
+media::Feed feed_of(Descriptor pipe, const std::string& path) {
+  return [pipe = std::make_shared<Descriptor>(std::move(pipe)), path](const std::stop_token& stop) {
+    std::string piece(1 << 16, '\0');
+    const ssize_t count = read_until_stopped(pipe->get(), piece.data(), piece.size(), stop);
+    if (count < 0) fail_io(path, "read");
+    piece.resize(count);
+    return piece;
+  };
 }
 
 void read_path(Source& source, std::size_t most_bytes, const std::stop_token& stop) {
   const std::string& path = source.input.path;
   // Without O_NONBLOCK, opening a named pipe would wait for its writer beyond any stop.
-  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file || ::fstat(file.get(), &status) != 0) fail_io(path, "open");
-  if (!S_ISREG(status.st_mode)) {
-    read_pieces(source, [&] {
-      std::string piece(1 << 16, '\0');
-      const ssize_t count = read_until_stopped(file.get(), piece.data(), piece.size(), stop);
-      if (count < 0) fail_io(path, "read");
-      piece.resize(count);
-      return piece;
-    });
-    if (source.type == media::FileType::video) fail("pipe a video to the standard input, as -");
-    return;
-  }
+  if (!S_ISREG(status.st_mode)) return read_pipe(source, feed_of(std::move(file), path), stop);
   const auto size = static_cast<std::size_t>(status.st_size);
   read_up_to(file, std::min(size, media::kSignatureBytes), source);
-  source.type = media::file_type(source.bytes);
+  classify(source);
+  if (!media::is_image(source.type)) return;
+  source.postponed = std::min(size, limits::kImageFileBytes) > most_bytes;
+  if (source.postponed) return;
+  read_up_to(file, std::min(size, kSequenceBytes), source);
+  classify(source);
   if (!media::is_image(source.type)) return;
   check_length(size);
-  source.postponed = size > most_bytes;
-  if (!source.postponed) read_up_to(file, size, source);
+  read_up_to(file, size, source);
 }
 
 }  // namespace
@@ -78,14 +100,19 @@ void Source::read(std::size_t most_bytes, const std::stop_token& stop) {
     bytes.clear();
     postponed = false;
     if (input.path == kStandardInput) {
-      read_pieces(*this, [&] { return read_standard_input(stop); });
+      read_pipe(*this, read_standard_input, stop);
     } else {
       read_path(*this, most_bytes, stop);
     }
-    input.stray = type == media::FileType::unknown && input.optional;
+    input.stray = type == media::FileType::text && input.optional;
     if (input.stray || postponed || type == media::FileType::video) return;
-    if (media::is_image(type)) digest = digest_of(bytes);
-    header = media::read_header(bytes);
+    if (media::is_image(type) || is_named_as_picture(input.path)) {
+      if (media::is_image(type)) digest = digest_of(bytes);
+      header = media::read_header(bytes);
+    } else if (type == media::FileType::text) {
+      media::refuse_placeholder(bytes);
+      fail("this is text, not an image or a video; a list of files is named .txt, .lst or .list");
+    }
   } catch (const std::exception&) {
     input.error = current_error(input.path);
     damaged = content_is_at_fault();

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/hash.h"
 #include "media/codecs.h"
+#include "media/video.h"
 #include "tasks/pipeline/inputs.h"
 
 namespace foveal::pipeline {
@@ -23,15 +23,17 @@ struct Source {
   media::FileType type = media::FileType::unknown;
   /// All of an image, or the start of anything else.
   std::string bytes;
+  /// For a video on a pipe: what follows `bytes`.
+  media::Feed rest;
   media::Header header;
   /// As in Item.
-  decltype(digest_of({})) digest{};
+  std::uint64_t digest = 0;
   bool damaged = false;
   /// Whether read() left the file unread for its size.
   bool postponed = false;
 
-  /// Sets `input.error` or `input.stray` if there is no image or video. An image file of over
-  /// `most_bytes` is postponed.
+  /// Sets `input.error` or `input.stray` if there is no image, and nothing that may be a video. An
+  /// image file of over `most_bytes` is postponed.
   void read(std::size_t most_bytes, const std::stop_token& stop);
 
   bool is_image() const { return input.error.empty() && !input.stray && media::is_image(type); }

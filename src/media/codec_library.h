@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/library.h"
+
+/// The decoders that are loaded on demand.
+namespace foveal::media {
+
+/// Like Library::open(), but also takes a wheel's copy, whose name holds a hash: for
+/// "libheif.so.1", "libheif-7a3e919c.so.1.23.0".
+Library open_codec_library(const std::string& name, const std::vector<std::string>& wheel_folders);
+
+/// The version and path of what decodes the format. Throws DeviceError, saying how to get it.
+std::string heic_summary();
+std::string avif_summary();
+
+/// As avif_summary(), for libheif alone.
+std::string avif_in_libheif_summary();
+
+}  // namespace foveal::media

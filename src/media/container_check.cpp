@@ -1,0 +1,136 @@
+#include "media/container_check.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "media/codecs.h"
+
+namespace foveal::media {
+namespace {
+
+constexpr std::uint64_t kSegment = 0x18538067;
+constexpr std::uint64_t kCluster = 0x1F43B675;
+/// What may stand at the top, in a Segment or in a Cluster (RFC 9559, section 5.1).
+constexpr std::array<std::uint64_t, 19> kMatroskaIds = {
+    0x1A45DFA3, kSegment,   0x114D9B74, 0x1549A966, 0x1654AE6B, kCluster, 0x1C53BB6B,
+    0x1941A469, 0x1043A770, 0x1254C367, 0xE7,       0xA7,       0xAB,     0xA3,
+    0xA0,       0xAF,       0x5854,     0xEC,       0xBF};
+/// Keeps sums of lengths from overflowing.
+constexpr std::uint64_t kLongestPart = std::uint64_t{1} << 60;
+
+std::uint64_t long_big_endian(std::string_view bytes) {
+  std::uint64_t value = 0;
+  for (const char byte : bytes) value = value << 8 | std::uint8_t(byte);
+  return value;
+}
+
+/// The length of an EBML number, from its first byte. 9 is invalid.
+std::size_t ebml_length(char first) { return std::countl_zero(std::uint8_t(first)) + 1; }
+
+}  // namespace
+
+ContainerCheck::ContainerCheck(Container container)
+    : container_(container), done_(container > Container::avi) {}
+
+void ContainerCheck::feed(std::string_view bytes) {
+  const std::uint64_t start = position_;
+  const std::uint64_t end = start + bytes.size();
+  while (!done_ && (position_ = std::max(position_, next_header_)) < end) {
+    header_ += bytes[position_++ - start];
+    if (container_ == Container::matroska) parse_matroska();
+    if (container_ == Container::mp4) parse_mp4();
+    if (container_ == Container::avi) parse_avi();
+  }
+  position_ = end;
+}
+
+void ContainerCheck::read(int file, const std::stop_token& stop) {
+  struct stat status{};
+  if (::fstat(file, &status) != 0) fail_io("the video", "read");
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  std::array<char, 16> piece{};
+  while (!done_ && !stop.stop_requested() &&
+         (position_ = std::max(position_, next_header_)) < size) {
+    const ssize_t count = ::pread(file, piece.data(), piece.size(), static_cast<off_t>(position_));
+    if (count < 0) fail_io("the video", "read");
+    if (count == 0) break;
+    feed({piece.data(), static_cast<std::size_t>(count)});
+  }
+  position_ = size;
+}
+
+std::string ContainerCheck::fault() const {
+  if (position_ < promised_) return fmt::format("it is cut short after {} bytes", position_);
+  return broken_at_ ? fmt::format("its structure is broken at byte {}", *broken_at_) : "";
+}
+
+void ContainerCheck::skip(std::uint64_t size) {
+  next_header_ = position_ + std::min(size, kLongestPart);
+  header_.clear();
+}
+
+void ContainerCheck::parse_matroska() {
+  const std::string_view header = header_;
+  const std::size_t id_bytes = ebml_length(header[0]);
+  if (header.size() <= id_bytes) return;
+  const std::uint64_t id = long_big_endian(header.substr(0, id_bytes));
+  const std::size_t size_bytes = ebml_length(header[id_bytes]);
+  if (size_bytes > 8 || std::ranges::find(kMatroskaIds, id) == kMatroskaIds.end()) {
+    const std::uint64_t start = position_ - header.size();
+    if (!segment_end_ || start < *segment_end_) broken_at_ = start;
+    done_ = true;
+    return;
+  }
+  if (header.size() < id_bytes + size_bytes) return;
+  // A live stream writes all ones for a size that it does not know yet.
+  const std::uint64_t ones = (std::uint64_t{1} << 7 * size_bytes) - 1;
+  const std::uint64_t size = long_big_endian(header.substr(id_bytes)) & ones;
+  const bool has_children = id == kSegment || id == kCluster;
+  const bool is_open = has_children && size == ones;
+  if (!is_open) promised_ = std::max(promised_, position_ + size);
+  if (id == kSegment) segment_end_ = is_open ? std::nullopt : std::optional(position_ + size);
+  skip(has_children ? 0 : size);
+}
+
+void ContainerCheck::parse_mp4() {
+  if (header_.size() < 8) return;
+  std::uint64_t size = big_endian(header_, 0, 4);
+  if (size == 1) {
+    if (header_.size() < 16) return;
+    size = long_big_endian(header_.substr(8));
+  }
+  // A size of 0 reaches to the end of the file.
+  done_ = size < header_.size();
+  if (done_) return;
+  const std::string type = header_.substr(4, 4);
+  skip(size - header_.size());
+  // Anything else may be a trailer that only looks like a box.
+  if (type == "mdat" || type == "moov" || type == "moof") promised_ = next_header_;
+}
+
+void ContainerCheck::parse_avi() {
+  if (header_.size() < 8) return;
+  const std::uint32_t size = little_endian(header_, 4, 4);
+  // A writer that cannot seek leaves a huge size.
+  done_ = !header_.starts_with("RIFF") || size >= 0x7FFFFFFF;
+  if (done_) return;
+  skip(size);
+  // Some cameras count the header too.
+  promised_ = next_header_ - 8;
+}
+
+bool has_index_first(std::string_view start) {
+  for (std::size_t at = 0; at + 8 <= start.size(); at += std::max(8U, big_endian(start, at, 4))) {
+    const std::string_view type = start.substr(at + 4, 4);
+    if (type == "moov" || type == "mdat") return type == "moov";
+  }
+  return false;
+}
+
+}  // namespace foveal::media

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "media/file_type.h"
+
+namespace foveal::media {
+
+/// Follows the lengths that a Matroska, MP4 or AVI file states for its parts. FFmpeg takes an early
+/// end for the end, and skips Matroska clusters that it cannot read, with an exit status of 0.
+class ContainerCheck {
+ public:
+  explicit ContainerCheck(Container container);
+
+  /// Takes the next piece of a stream.
+  void feed(std::string_view bytes);
+  /// Instead of feed(): reads only the parts' headers from a regular file.
+  void read(int file, const std::stop_token& stop);
+
+  /// After the last byte: what is wrong, or nothing.
+  std::string fault() const;
+
+ private:
+  /// Each acts on `header_` once that is whole.
+  void parse_matroska();
+  void parse_mp4();
+  void parse_avi();
+
+  /// The next header lies `size` bytes on.
+  void skip(std::uint64_t size);
+
+  Container container_;
+  bool done_;
+  std::string header_;
+  std::uint64_t position_ = 0;
+  std::uint64_t next_header_ = 0;
+  /// The least length of a whole file.
+  std::uint64_t promised_ = 0;
+  std::optional<std::uint64_t> segment_end_;
+  std::optional<std::uint64_t> broken_at_;
+};
+
+/// Whether an MP4 file's index comes before its frames, so that it can be read without seeking.
+bool has_index_first(std::string_view start);
+
+}  // namespace foveal::media

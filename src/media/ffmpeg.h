@@ -1,0 +1,58 @@
+#pragma once
+
+#include <charconv>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "media/process.h"
+
+namespace foveal::media {
+
+using Arguments = std::vector<std::string>;
+
+/// The `ffmpeg` program: $FOVEAL_FFMPEG, or the one on PATH.
+struct Ffmpeg {
+  /// Throws IoError if it is missing or too old.
+  static const Ffmpeg& get();
+
+  /// `files[i]` becomes its descriptor i.
+  Process start(const Arguments& arguments, const std::vector<int>& files) const;
+  std::string version() const;
+
+  std::string program;
+  /// The option that takes "passthrough". FFmpeg 5.1 renamed it.
+  std::string frame_sync;
+  /// Its demuxers, less those that show text as video or open what a playlist names.
+  Arguments demuxers;
+};
+
+/// The exit status of an ffmpeg that ended by itself. Throws IoError if it was killed.
+int wait_for_ffmpeg(Process& process);
+
+/// The first line that ffmpeg logged, to pass on to the user. Nothing is concluded from it.
+std::string first_message(const Capture& log);
+
+/// A line from FFmpeg's `framecrc` muxer, which describes a packet.
+struct Packet {
+  std::optional<std::int64_t> pts;
+  std::int64_t size = 0;
+  bool is_key = true;
+};
+
+/// Nothing for a line of the header.
+std::optional<Packet> parse_packet(std::string_view line);
+
+template <class T>
+std::optional<T> leading_number(std::string_view text, int base = 10) {
+  T value{};
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
+}
+
+/// "30000/1001" as a number, and 0 for "0/0" or anything else.
+double parse_ratio(std::string_view text);
+
+}  // namespace foveal::media

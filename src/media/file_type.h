@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+/// What a file's first bytes say about it.
+namespace foveal::media {
+
+enum class FileType : std::uint8_t {
+  jpeg,
+  png,
+  webp,
+  bmp,
+  tiff,
+  heic,
+  avif,
+  /// A picture in a format that foveal does not decode, such as JPEG XL.
+  other_image,
+  /// Starts as the usual video formats do. It may still hold only sound.
+  video,
+  /// Also an empty file.
+  text,
+  /// Other binary data. Only FFmpeg can say whether it is a video.
+  unknown,
+};
+
+/// How much of a file's start file_type() looks at.
+constexpr std::size_t kSignatureBytes = 1024;
+
+FileType file_type(std::string_view start);
+
+constexpr bool is_image(FileType type) { return type <= FileType::other_image; }
+
+/// Whether `bytes` can be text in an ASCII-based encoding, or file names that each end in a NUL.
+bool is_text(std::string_view bytes);
+
+/// The name of a format of FileType::other_image, or nothing.
+std::string_view other_image_format(std::string_view start);
+
+enum class Container : std::uint8_t {
+  matroska,
+  mp4,
+  avi,
+  /// A transport, program or elementary stream. These are made to be cut and joined anywhere.
+  mpeg,
+  other,
+  unknown,
+};
+
+Container container_of(std::string_view start);
+
+/// FFmpeg's demuxer for a picture format that holds frames: an animation, or whole pictures in a
+/// row as in MJPEG. Empty otherwise, or if `bytes` ends before the second picture's header.
+std::string_view sequence_demuxer(std::string_view bytes);
+
+}  // namespace foveal::media
