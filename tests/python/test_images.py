@@ -7,6 +7,7 @@ import zlib
 import cv2
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
@@ -144,6 +145,47 @@ def test_a_jpeg_with_whole_pixels_is_accepted():
         np.testing.assert_array_equal(foveal.decode_image(untidy), foveal.decode_image(data))
 
 
+@pytest.mark.parametrize(
+    "data",
+    [
+        *[encode(picture(), kind) * 2 for kind in ("JPEG", "PNG", "WEBP", "BMP")],
+        (encode(picture(), "JPEG") + bytes(7)) * 2,
+        encode(picture(), "JPEG") + encode(picture(30, 20), "JPEG") * 2,
+        *[
+            encode(picture(), kind, save_all=True, append_images=[picture().rotate(180)])
+            for kind in ("PNG", "WEBP", "GIF", "AVIF")
+        ],
+        encode(picture(), "MPO", save_all=True, append_images=[picture()]) * 2,
+    ],
+    ids=len,
+)
+def test_many_frames_are_not_one_image(data):
+    with pytest.raises(foveal.InvalidInput, match="a video or an animation, not one image"):
+        foveal.decode_image(data)
+
+
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize("band", ["unassalpha", "unspecified", "assocalpha"])
+def test_a_tiffs_fourth_band_does_not_darken_it(tmp_path, band, planar):
+    want = np.asarray(picture()) // 5 * 5
+    stored = np.dstack([want // 5 if band == "assocalpha" else want, np.full((37, 61), 51, "u1")])
+    layout = {"planarconfig": "separate" if planar else "contig", "photometric": "rgb"}
+    stored = stored.transpose(2, 0, 1) if planar else stored
+    tifffile.imwrite(tmp_path / "a.tif", stored, extrasamples=[band], **layout)
+    np.testing.assert_array_equal(foveal.read_image(tmp_path / "a.tif"), want)
+
+
+@pytest.mark.parametrize(
+    "marks", [{"subfiletype": 1}, {"extratags": [(50706, "B", 4, (1, 4, 0, 0), True)]}], ids=str
+)
+def test_a_raw_file_is_not_answered_from_its_preview(tmp_path, marks):
+    with tifffile.TiffWriter(tmp_path / "a.dng") as file:
+        file.write(np.asarray(picture()), subifds=1, **marks)
+        file.write(np.zeros((148, 244), np.uint16))
+    with pytest.raises(foveal.Unsupported, match="camera raw"):
+        foveal.read_image(tmp_path / "a.dng")
+
+
 def test_sizes_past_the_limit_are_refused_from_the_header():
     jpeg = bytearray(encode(picture(), "JPEG"))
     struct.pack_into(">HH", jpeg, jpeg.index(b"\xff\xc0") + 5, 60000, 60000)
@@ -159,7 +201,8 @@ def test_sizes_past_the_limit_are_refused_from_the_header():
         (b"", "the file is empty"),
         (b"<html>404</html>", "not a JPEG, PNG, WebP, BMP or TIFF image"),
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
-        (b"\0\0\0\x18ftypheic", "HEIC pictures are not supported"),
+        (b"\0\0\0\x18ftypheic", "HEIC is damaged"),
+        (b"\0\0\0\x0cJXL \r\n\x87\n", "JPEG XL pictures are not supported"),
     ],
 )
 def test_errors_name_the_file_and_the_cause(tmp_path, data, message):

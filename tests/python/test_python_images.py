@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 from agreement import assert_same_detections
-from PIL import Image
+from PIL import Image, ImageOps
+from streaming import colour_model
+from test_images import picture
 
 import foveal
 
@@ -47,6 +49,35 @@ def test_grey_and_palette_pictures(detector, photo):
     assert_equal(detector(grey[..., None]), want)
     palette = Image.open(photo).quantize()
     assert_equal(detector(palette), detector(np.asarray(palette.convert("RGB"))))
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [
+        *[(f"a.{kind}", "RGB") for kind in ("jpg", "png", "webp", "tif", "avif")],
+        *[("a.png", mode) for mode in ("1", "LA", "P", "RGBA", "I;16")],
+        *[("a.tif", mode) for mode in ("L", "RGBA", "I;16")],
+        ("a.jpg", "L"),
+    ],
+)
+def test_a_pillow_image_has_its_files_pixels(tmp_path, name, mode):
+    detector = foveal.Detector(colour_model(tmp_path / "a.onnx"), device="cpu")
+    image = picture().convert("L" if mode == "I;16" else mode)
+    if mode == "I;16":
+        image = Image.fromarray(np.asarray(image).astype(np.uint16) * 251)
+    if "A" in mode:
+        image.putalpha(40)
+    exif = Image.Exif()
+    for orientation in (1, 2, 6):
+        exif[0x0112] = orientation
+        image.save(tmp_path / name, exif=exif)
+        want = foveal.read_image(tmp_path / name)
+        assert want.shape == ((61, 37, 3) if orientation == 6 else (37, 61, 3))
+        with open(tmp_path / name, "rb") as file, Image.open(file) as opened:
+            np.testing.assert_array_equal(detector.detect_on_device(opened)[1], want)
+            if mode != "I;16":
+                turned = ImageOps.exif_transpose(opened)
+                np.testing.assert_array_equal(detector.detect_on_device(turned)[1], want)
 
 
 def test_a_sequence_gives_a_list(detector, photo):

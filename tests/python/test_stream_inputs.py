@@ -1,4 +1,4 @@
-"""What `foveal detect` takes: files, folders, patterns, lists, stdin and video."""
+"""What `foveal detect` takes: files, folders, patterns, lists and stdin."""
 
 import json
 import os
@@ -13,12 +13,9 @@ from agreement import assert_same_detections
 from PIL import Image
 from streaming import (
     COLOURS,
-    FFMPEG,
     detect,
-    files_in,
     found,
     labels_of,
-    needs_ffmpeg,
     paint,
     parse,
 )
@@ -82,7 +79,7 @@ def test_nothing_to_run_on_is_an_error(detect, tmp_path):
         ("utf-8", "a b.png\nsub/çé猫.png"),
         ("utf-8-sig", "a b.png\r\n\r\n  sub/çé猫.png \r\n"),
         ("utf-16", '"a b.png"\r\nsub\\çé猫.png\r\n'),
-        ("utf-16-be", "# two photos\ra b.png\rsub/çé猫.png\r"),
+        ("utf-16-be", "\ufeff# two photos\ra b.png\rsub/çé猫.png\r"),
     ],
 )
 def test_lists_as_people_save_them(detect, tmp_path, encoding, text):
@@ -91,6 +88,49 @@ def test_lists_as_people_save_them(detect, tmp_path, encoding, text):
     (tmp_path / "set/all.txt").write_bytes(text.encode(encoding))
     want = [("set/a b.png", ["red"]), ("set/sub/çé猫.png", ["blue"])]
     assert found(detect("set/all.txt")) == want
+
+
+def test_each_file_comes_once_however_links_lead_to_it(detect, tmp_path):
+    paint(tmp_path / "in/s/a.png", "red")
+    paint(tmp_path / "other/b.png", "blue")
+    links = {"s/up": "..", "s/here": ".", "again": ".", "latest": "s", "x": "../other", "y": "x"}
+    for name, target in links.items():
+        (tmp_path / "in" / name).symlink_to(target)
+    want = [("in/s/a.png", ["red"]), ("in/x/b.png", ["blue"])]
+    assert found(detect("in", "in/**/*.png", "in/**", "in/**/**/*.png")) == want * 4
+
+
+def test_a_list_has_one_base(detect, tmp_path):
+    paint(tmp_path / "images/1.png", "green")
+    paint(tmp_path / "val[1]/images/1.png", "red")
+    paint(tmp_path / "val[1]/images/2.png", "blue")
+    paint(tmp_path / "images/3.png", "green")
+
+    def read(text, status=0):
+        (tmp_path / "val[1]/list.txt").write_text(text)
+        result = detect("val[1]/list.txt", status=status)
+        return [outcome for _, outcome in found(result)], "both" in result.stderr
+
+    assert read("./images/1.png\n./images/2.png") == ([["red"], ["blue"]], False)
+    assert read("images/1.png\nimages/3.png") == ([["green"], ["green"]], False)
+    assert read("images/1.png") == ([["green"]], True)
+    assert read("**/2.p?g\nimages/[2].png\nimages\\2*") == ([["blue"]] * 3, False)
+    missing = "cannot open: No such file or directory"
+    assert read("images/2.png\nimages/2.png\nimages/3.png", 1)[0] == [["blue"], ["blue"], missing]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"\x01\x02\x03\n**\n.\n" * 200, "./a.png\n".encode("utf-16-le"), b"*\n\0\0\0\0.\n"],
+    ids=["controls", "unmarked UTF-16", "zeros"],
+)
+def test_binary_data_is_never_a_list(detect, tmp_path, data):
+    paint(tmp_path / "a.png", "red")
+    (tmp_path / "list.txt").write_bytes(data)
+    piped, named, photo = found(detect("-", "list.txt", "a.png", stdin=data.decode(), status=1))
+    assert piped[0] == "-" and isinstance(piped[1], str)
+    assert named[1].startswith("not a list of files")
+    assert photo == ("a.png", ["red"])
 
 
 def test_stdin_takes_names_or_an_image(detect, tmp_path):
@@ -162,80 +202,3 @@ def test_a_terminal_gets_a_progress_bar(detect, cli, tmp_path):
     os.close(ours)
     assert b" images/s, 0:" in shown
     assert b" left " in shown
-
-
-def film(path, *options, frames=12):
-    """Red, green and blue frames in turn, at 4 a second."""
-    pixels = np.zeros((frames, 64, 64, 3), np.uint8)
-    for i in range(frames):
-        pixels[i, ..., i % 3] = 255
-    source = ["-v", "error", "-f", "rawvideo", "-pixel_format", "rgb24", "-video_size", "64x64"]
-    source += ["-framerate", "4", "-i", "-"]
-    subprocess.run([FFMPEG, *source, *options, f"file:{path}"], input=pixels.tobytes(), check=True)
-    return path
-
-
-@needs_ffmpeg
-def test_a_video_gives_numbered_timed_frames_and_an_annotated_copy(detect, tmp_path, device):
-    name = "http:$(a) 'b.mov"
-    film(tmp_path / name)
-    paint(tmp_path / "z.png", "red")
-    flags = ["-o", "out", "--draw", "--format", "tsv", "--max-batch", 5]
-    *frames, photo = parse(detect(name, "z.png", *flags, device=device).stdout)
-    want = [(name, i, i / 4, [COLOURS[i % 3]]) for i in range(12)]
-    assert [(f["source"], f["frame"], f["time"], labels_of(f)) for f in frames] == want
-    assert "frame" not in photo
-    tables = {f"{name[:-4]}_{i}.tsv" for i in range(12)}
-    others = {f"{name[:-4]}.mp4", "z.png", "z.tsv", "detections.jsonl"}
-    assert set(files_in(tmp_path / "out")) == tables | others
-
-    copy = cv2.VideoCapture(str(tmp_path / "out" / f"{name[:-4]}.mp4"))
-    assert (copy.get(cv2.CAP_PROP_FRAME_COUNT), copy.get(cv2.CAP_PROP_FPS)) == (12, 4)
-    blue = copy.read()[1][..., 0]
-    assert blue[40, 3:5].min() > 100 > blue[40, 14:18].max()
-
-
-@needs_ffmpeg
-def test_a_variable_frame_rate_keeps_each_frame_once(detect, tmp_path):
-    film(tmp_path / "a.mkv", "-vf", "setpts=N*N/TB", "-c:v", "ffv1", frames=5)
-    assert [line["time"] for line in parse(detect("a.mkv").stdout)] == [0, 1, 4, 9, 16]
-
-
-@needs_ffmpeg
-def test_stdin_takes_a_video(detect, tmp_path):
-    data = film(
-        tmp_path / "a.mkv", "-c:v", "rawvideo", "-pix_fmt", "yuv420p", frames=90
-    ).read_bytes()
-    lines = parse(detect("-", stdin=data.decode(errors="surrogateescape")).stdout)
-    assert [labels_of(line) for line in lines] == [[colour] for colour in COLOURS] * 30
-
-
-@needs_ffmpeg
-def test_a_video_that_is_cut_short_ends_with_an_error(detect, tmp_path):
-    data = film(tmp_path / "a.mkv", "-c:v", "rawvideo", "-pix_fmt", "yuv420p").read_bytes()
-    (tmp_path / "a.mkv").write_bytes(data[: len(data) // 2])
-    paint(tmp_path / "z.png", "red")
-    *frames, error, photo = parse(detect("a.mkv", "z.png", status=1).stdout)
-    assert 0 < len(frames) < 12
-    assert error["error"].startswith(f"video is damaged ({len(frames)} frames were read): ")
-    assert labels_of(photo) == ["red"]
-
-
-def test_a_video_without_ffmpeg_says_so(detect, tmp_path):
-    (tmp_path / "a.mp4").write_bytes(b"\0\0\0\x18ftypisom")
-    [(_, error)] = found(detect("a.mp4", env={"FOVEAL_FFMPEG": tmp_path / "none"}, status=1))
-    assert error.startswith("video needs ffmpeg")
-
-
-@needs_ffmpeg
-@pytest.mark.parametrize("flags", [[], ["--draw"]])
-def test_a_video_is_resumed_at_the_next_frame(detect, tmp_path, flags):
-    film(tmp_path / "a.mp4")
-    film(tmp_path / "b.mp4")
-    whole = detect("a.mp4", "b.mp4", "-o", "out", *flags).stdout.splitlines(keepends=True)
-    want = files_in(tmp_path / "out")
-    (tmp_path / "out/detections.jsonl").unlink()
-    (tmp_path / "out/b.mp4").unlink(missing_ok=True)
-    (tmp_path / "out/detections.jsonl.partial").write_text("".join(whole[:17]))
-    assert detect("a.mp4", "b.mp4", "-o", "out", "--resume", *flags).stdout == "".join(whole[17:])
-    assert files_in(tmp_path / "out") == want

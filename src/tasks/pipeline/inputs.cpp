@@ -222,7 +222,7 @@ class Lister {
       return refuse(tidy, "no such file; a list holds one path a line, and no columns");
     }
     if (is_pattern(tidy)) return pattern(base / tidy, {});
-    path(base / tidy);
+    visit_({.path = base / tidy, .name = fs::path(tidy).filename()});
   }
 
   void standard_input() {
