@@ -36,7 +36,7 @@ std::size_t ebml_length(char first) { return std::countl_zero(std::uint8_t(first
 }  // namespace
 
 ContainerCheck::ContainerCheck(Container container)
-    : container_(container), done_(container > Container::avi) {}
+    : container_(container), done_(container > Container::gif) {}
 
 void ContainerCheck::feed(std::string_view bytes) {
   const std::uint64_t start = position_;
@@ -46,6 +46,7 @@ void ContainerCheck::feed(std::string_view bytes) {
     if (container_ == Container::matroska) parse_matroska();
     if (container_ == Container::mp4) parse_mp4();
     if (container_ == Container::avi) parse_avi();
+    if (container_ == Container::gif) parse_gif();
   }
   position_ = end;
 }
@@ -123,6 +124,30 @@ void ContainerCheck::parse_avi() {
   skip(size);
   // Some cameras count the header too.
   promised_ = next_header_ - 8;
+}
+
+void ContainerCheck::parse_gif() {
+  const auto first = static_cast<std::uint8_t>(header_[0]);
+  const auto colour_table = [](char flags) { return (flags & 0x80) != 0 ? 6U << (flags & 7) : 0; };
+  if (in_gif_block_) {
+    // A block's data comes in counted pieces, up to an empty one.
+    in_gif_block_ = first != 0;
+    skip(first);
+  } else if (position_ == header_.size()) {
+    if (header_.size() == 13) skip(colour_table(header_[10]));
+  } else if (first == '!') {
+    in_gif_block_ = true;
+    skip(1);
+  } else if (first == ',') {
+    in_gif_block_ = header_.size() == 10;
+    if (in_gif_block_) skip(colour_table(header_[9]) + 1);
+  } else {
+    if (first != ';') broken_at_ = position_ - 1;
+    done_ = true;
+  }
+  // Some writers leave out the final ';'.
+  if (!done_ && (in_gif_block_ || !header_.empty()))
+    promised_ = std::max(next_header_, position_) + 1;
 }
 
 bool has_index_first(std::string_view start) {

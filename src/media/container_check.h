@@ -10,8 +10,9 @@
 
 namespace foveal::media {
 
-/// Follows the lengths that a Matroska, MP4 or AVI file states for its parts. FFmpeg takes an early
-/// end for the end, and skips Matroska clusters that it cannot read, with an exit status of 0.
+/// Follows the lengths that a Matroska, MP4, AVI or GIF file states for its parts. FFmpeg takes an
+/// early end for the end, and skips Matroska clusters that it cannot read, with an exit status of
+/// 0.
 class ContainerCheck {
  public:
   explicit ContainerCheck(Container container);
@@ -29,6 +30,7 @@ class ContainerCheck {
   void parse_matroska();
   void parse_mp4();
   void parse_avi();
+  void parse_gif();
 
   /// The next header lies `size` bytes on.
   void skip(std::uint64_t size);
@@ -41,6 +43,7 @@ class ContainerCheck {
   /// The least length of a whole file.
   std::uint64_t promised_ = 0;
   std::optional<std::uint64_t> segment_end_;
+  bool in_gif_block_ = false;
   std::optional<std::uint64_t> broken_at_;
 };
 

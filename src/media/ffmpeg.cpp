@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <csignal>
 #include <limits>
 #include <map>
@@ -96,7 +95,6 @@ int wait_for_ffmpeg(Process& process) {
   if (status < 0 || status == 255 || status == 128 + SIGKILL) {
     fail<IoError>("ffmpeg was ended by a signal");
   }
-  if (status == 256 - ENOMEM) fail<DeviceError>("ffmpeg ran out of host memory");
   return status;
 }
 

@@ -72,9 +72,9 @@ Container container_of(std::string_view start) {
       (has_at(start, 0, {"\0"sv}) && has_at(start, 4, {"moov", "mdat", "wide", "free", "skip"}))) {
     return Container::mp4;
   }
+  if (has_at(start, 0, {"GIF87a", "GIF89a"})) return Container::gif;
   if (has_at(start, 0,
-             {"FLV\x01", "\x30\x26\xB2\x75", "YUV4MPEG2", "DKIF\0"sv, "\x06\x0E\x2B\x34", "GIF87a",
-              "GIF89a"})) {
+             {"FLV\x01", "\x30\x26\xB2\x75", "YUV4MPEG2", "DKIF\0"sv, "\x06\x0E\x2B\x34"})) {
     return Container::other;
   }
   return has_start_code(start) || is_transport_stream(start) ? Container::mpeg : Container::unknown;

@@ -42,6 +42,7 @@ enum class Container : std::uint8_t {
   matroska,
   mp4,
   avi,
+  gif,
   /// A transport, program or elementary stream. These are made to be cut and joined anywhere.
   mpeg,
   other,

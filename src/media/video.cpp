@@ -132,9 +132,7 @@ class StrictDecoder {
                        "-skip_loop_filter:v", "all"};
     // This also fails on a packet that is flagged as corrupt, as whole ones are where two MPEG
     // streams were joined.
-    if (input.container < Container::mpeg || input.container == Container::other) {
-      words.emplace_back("-xerror");
-    }
+    if (!input.may_be_spliced()) words.emplace_back("-xerror");
     append(words, input.arguments);
     append(words, {"-map", input.stream, Ffmpeg::get().frame_sync, "passthrough", "-noautoscale",
                    "-enc_time_base", "1:1000000", "-bsf:v", "setts=ts=N", "-f", "null", "-"});
@@ -198,6 +196,13 @@ class VideoReader::State {
     for (const Pipe* pipe : {&to_decoder_, &to_strict_}) ::shutdown(pipe->ours.get(), SHUT_WR);
   }
 
+  bool is_whole(const StrictDecoder::Report& strict) const {
+    // A stream that is joined between key frames is whole, though its start does not decode. If
+    // the first key frame is far off, FFmpeg cannot even copy a packet.
+    if (!strict.first_packet) return strict.succeeded || input_.may_be_spliced();
+    return strict.first_packet->is_key ? strict.succeeded : strict.frames >= frames_;
+  }
+
   void finish() {
     const bool decoded = decoder_.succeeded();
     feeder_ = {};
@@ -213,11 +218,7 @@ class VideoReader::State {
       throw NoVideo("holds no image or video that can be decoded");
     }
     if (fault.empty() && (!decoded || frames_ == 0)) fault = decoder_.message();
-    if (fault.empty() && strict.first_packet) {
-      // A stream that is joined between two key frames is whole, though its start does not decode.
-      const bool whole = strict.first_packet->is_key ? strict.succeeded : strict.frames >= frames_;
-      if (!whole) fault = strict_.message();
-    }
+    if (fault.empty() && !is_whole(strict)) fault = strict_.message();
     if (!fault.empty()) fail("video is damaged ({} frames were read): {}", frames_, fault);
   }
 

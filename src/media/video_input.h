@@ -15,6 +15,11 @@ struct VideoInput {
   /// Copies a pipe to a temporary file if its format needs seeking.
   VideoInput(const VideoSource& source, const std::stop_token& stop);
 
+  /// Whether it may be a raw stream, which can begin anywhere or be several streams in a row.
+  bool may_be_spliced() const {
+    return container == Container::mpeg || container == Container::unknown;
+  }
+
   Container container;
   /// The process's standard input. If there is none, the caller feeds it through a pipe.
   Descriptor file;

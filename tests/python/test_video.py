@@ -224,8 +224,8 @@ def test_damage_is_told_without_ffmpegs_messages(detect, tmp_path):
     (tmp_path / "in").mkdir()
     noisy = ["-vf", "noise=alls=40:allf=t", "-g", "3", *H264]
     outputs = [*noisy, "-movflags", "faststart", tmp_path / "a.mp4", *noisy, tmp_path / "a.avi"]
-    film(tmp_path / "a.mkv", *outputs, *noisy, "-cluster_size_limit", "1")
-    for kind in ("mp4", "avi", "mkv"):
+    film(tmp_path / "a.mkv", tmp_path / "a.gif", *outputs, *noisy, "-cluster_size_limit", "1")
+    for kind in ("gif", "mp4", "avi", "mkv"):
         data = (tmp_path / f"a.{kind}").read_bytes()
         (tmp_path / f"in/cut.{kind}").write_bytes(data[: len(data) * 3 // 4])
     at = data.rindex(b"\x1f\x43\xb6\x75", 0, len(data) // 2)
@@ -237,7 +237,7 @@ def test_damage_is_told_without_ffmpegs_messages(detect, tmp_path):
     silent = wrap_ffmpeg(tmp_path, "exec 2>/dev/null")
     stdin = (tmp_path / "in/hole.mkv").read_bytes()
     outcomes = by_source(piped(detect, stdin, "in", env=silent, status=1))
-    assert len(outcomes) == 6
+    assert len(outcomes) == 7
     for source, (*frames, error) in outcomes.items():
         assert str(error).startswith(f"video is damaged ({len(frames)} frames were read)"), source
     assert len(outcomes["in/changed.mp4"]) == 13
