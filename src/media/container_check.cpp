@@ -35,8 +35,14 @@ std::size_t ebml_length(char first) { return std::countl_zero(std::uint8_t(first
 
 }  // namespace
 
-ContainerCheck::ContainerCheck(Container container)
-    : container_(container), done_(container > Container::gif) {}
+ContainerCheck::ContainerCheck(std::string_view start)
+    : container_(container_of(start)), done_(container_ > Container::transport_stream) {
+  if (const auto packets = transport_packets(start);
+      packets && container_ == Container::transport_stream) {
+    next_header_ = packets->first;
+    packet_size_ = packets->size;
+  }
+}
 
 void ContainerCheck::feed(std::string_view bytes) {
   const std::uint64_t start = position_;
@@ -47,6 +53,7 @@ void ContainerCheck::feed(std::string_view bytes) {
     if (container_ == Container::mp4) parse_mp4();
     if (container_ == Container::avi) parse_avi();
     if (container_ == Container::gif) parse_gif();
+    if (container_ == Container::transport_stream) parse_transport_packet();
   }
   position_ = end;
 }
@@ -55,7 +62,7 @@ void ContainerCheck::read(int file, const std::stop_token& stop) {
   struct stat status{};
   if (::fstat(file, &status) != 0) fail_io("the video", "read");
   const auto size = static_cast<std::uint64_t>(status.st_size);
-  std::array<char, 16> piece{};
+  std::string piece(container_ == Container::transport_stream ? 1 << 16 : 16, '\0');
   while (!done_ && !stop.stop_requested() &&
          (position_ = std::max(position_, next_header_)) < size) {
     const ssize_t count = ::pread(file, piece.data(), piece.size(), static_cast<off_t>(position_));
@@ -148,6 +155,37 @@ void ContainerCheck::parse_gif() {
   // Some writers leave out the final ';'.
   if (!done_ && (in_gif_block_ || !header_.empty()))
     promised_ = std::max(next_header_, position_) + 1;
+}
+
+void ContainerCheck::parse_transport_packet() {
+  // After a gap, the search for a sync byte starts again.
+  if (header_[0] != 'G') return skip(0);
+  if (header_.size() < 6) return;
+  const bool starts_unit = (header_[1] & 0x40) != 0;
+  const bool has_adaptation = (header_[3] & 0x20) != 0;
+  const std::size_t payload = has_adaptation ? 5 + std::uint8_t(header_[4]) : 4;
+  const bool has_room = starts_unit && payload + 4 <= 188;
+  if (has_room && header_.size() < payload + 4) return;
+
+  const std::uint32_t pid = big_endian(header_, 1, 2) & 0x1FFF;
+  const int counter = header_[3] & 0x0F;
+  const bool starts_video = has_room && big_endian(header_, payload, 4) >> 4 == 0x1E;
+  if (const auto last = counters_.find(pid); last != counters_.end()) {
+    // A jump is harmless where another recording was joined on: that starts with a discontinuity
+    // or random access flag, or counts from 0.
+    const bool flagged = has_adaptation && header_[4] != 0 && (header_[5] & 0xC0) != 0;
+    const bool joined = flagged || (starts_unit && counter == 0);
+    if (((counter - last->second) & 0x0F) > 1 && !joined) {
+      broken_at_ = position_ - header_.size();
+      done_ = true;
+    }
+    last->second = counter;
+    // The recording that was joined on may use this PID for something else.
+    if (has_room && !starts_video) counters_.erase(last);
+  } else if (starts_video) {
+    counters_[pid] = counter;
+  }
+  skip(packet_size_ - header_.size());
 }
 
 bool has_index_first(std::string_view start) {

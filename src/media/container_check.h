@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -10,12 +11,11 @@
 
 namespace foveal::media {
 
-/// Follows the lengths that a Matroska, MP4, AVI or GIF file states for its parts. FFmpeg takes an
-/// early end for the end, and skips Matroska clusters that it cannot read, with an exit status of
-/// 0.
+/// Finds missing frames, which FFmpeg passes over with an exit status of 0. It follows the lengths
+/// that a Matroska, MP4, AVI or GIF file states for its parts, or a transport stream's counters.
 class ContainerCheck {
  public:
-  explicit ContainerCheck(Container container);
+  explicit ContainerCheck(std::string_view start);
 
   /// Takes the next piece of a stream.
   void feed(std::string_view bytes);
@@ -31,6 +31,7 @@ class ContainerCheck {
   void parse_mp4();
   void parse_avi();
   void parse_gif();
+  void parse_transport_packet();
 
   /// The next header lies `size` bytes on.
   void skip(std::uint64_t size);
@@ -42,9 +43,14 @@ class ContainerCheck {
   std::uint64_t next_header_ = 0;
   /// The least length of a whole file.
   std::uint64_t promised_ = 0;
+  std::optional<std::uint64_t> broken_at_;
+
+  /// Matroska: where the Segment ends, if it says.
   std::optional<std::uint64_t> segment_end_;
   bool in_gif_block_ = false;
-  std::optional<std::uint64_t> broken_at_;
+  /// Transport streams: the packets' size, and the last continuity counter of each video PID.
+  std::size_t packet_size_ = 0;
+  std::map<std::uint32_t, int> counters_;
 };
 
 /// Whether an MP4 file's index comes before its frames, so that it can be read without seeking.

@@ -30,7 +30,9 @@ std::optional<std::string> ask(const Ffmpeg& ffmpeg, const Arguments& arguments)
   const Capture answer;
   Process process =
       ffmpeg.start(arguments, {nothing.file.get(), answer.file.get(), nothing.file.get()});
-  return wait_for_ffmpeg(process) == 0 ? std::optional(answer.text()) : std::nullopt;
+  const int status = process.wait();
+  if (was_killed(status)) fail_killed();
+  return status == 0 ? std::optional(answer.text()) : std::nullopt;
 }
 
 /// The table has a legend, a rule as wide as its flags, then the flags and name of each demuxer.
@@ -89,14 +91,12 @@ std::string Ffmpeg::version() const {
   return text.substr(0, std::min(text.find(" Copyright"), text.find('\n')));
 }
 
-int wait_for_ffmpeg(Process& process) {
-  const int status = process.wait();
+bool was_killed(int status) {
   // ffmpeg exits with 255 after SIGINT or SIGTERM, and a wrapping shell with 128 plus the signal.
-  if (status < 0 || status == 255 || status == 128 + SIGKILL) {
-    fail<IoError>("ffmpeg was ended by a signal");
-  }
-  return status;
+  return status < 0 || status == 255 || status == 128 + SIGKILL;
 }
+
+void fail_killed() { fail<IoError>("ffmpeg was ended by a signal"); }
 
 std::string first_message(const Capture& log) {
   const std::string text = log.text();

@@ -29,8 +29,10 @@ struct Ffmpeg {
   Arguments demuxers;
 };
 
-/// The exit status of an ffmpeg that ended by itself. Throws IoError if it was killed.
-int wait_for_ffmpeg(Process& process);
+/// For Process::wait()'s status: whether ffmpeg was told to end, or killed.
+bool was_killed(int status);
+
+[[noreturn]] void fail_killed();
 
 /// The first line that ffmpeg logged, to pass on to the user. Nothing is concluded from it.
 std::string first_message(const Capture& log);

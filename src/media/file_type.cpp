@@ -18,18 +18,6 @@ bool has_at(std::string_view bytes, std::size_t at, std::initializer_list<std::s
              [&](std::string_view signature) { return bytes.substr(at).starts_with(signature); });
 }
 
-/// Packets start with 'G' and are 188 bytes long, or 192 from a camcorder. The first may be cut.
-bool is_transport_stream(std::string_view start) {
-  for (const std::size_t size : {188, 192}) {
-    for (std::size_t first = 0; first < size && first + 3 * size < start.size(); ++first) {
-      std::size_t at = first;
-      while (at < start.size() && start[at] == 'G') at += size;
-      if (at >= start.size()) return !is_text(start);
-    }
-  }
-  return false;
-}
-
 /// H.264 or H.265 that opens with parameters, a delimiter or SEI, or one of the older MPEG streams.
 bool has_start_code(std::string_view start) {
   return (has_at(start, 0, {"\0\0\0\x01"sv}) &&
@@ -64,6 +52,19 @@ std::string_view other_image_format(std::string_view start) {
   return {};
 }
 
+std::optional<TransportPackets> transport_packets(std::string_view start) {
+  start = start.substr(0, kSignatureBytes);
+  for (const std::size_t size : {188, 192}) {
+    for (std::size_t first = 0; first < size && first + 3 * size < start.size(); ++first) {
+      std::size_t at = first;
+      while (at < start.size() && start[at] == 'G') at += size;
+      if (at < start.size()) continue;
+      return is_text(start) ? std::nullopt : std::optional(TransportPackets{first, size});
+    }
+  }
+  return std::nullopt;
+}
+
 Container container_of(std::string_view start) {
   start = start.substr(0, kSignatureBytes);
   if (has_at(start, 0, {"\x1A\x45\xDF\xA3"})) return Container::matroska;
@@ -77,7 +78,8 @@ Container container_of(std::string_view start) {
              {"FLV\x01", "\x30\x26\xB2\x75", "YUV4MPEG2", "DKIF\0"sv, "\x06\x0E\x2B\x34"})) {
     return Container::other;
   }
-  return has_start_code(start) || is_transport_stream(start) ? Container::mpeg : Container::unknown;
+  if (has_start_code(start)) return Container::mpeg;
+  return transport_packets(start) ? Container::transport_stream : Container::unknown;
 }
 
 FileType file_type(std::string_view start) {

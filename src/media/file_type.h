@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 /// What a file's first bytes say about it.
@@ -43,13 +44,23 @@ enum class Container : std::uint8_t {
   mp4,
   avi,
   gif,
-  /// A transport, program or elementary stream. These are made to be cut and joined anywhere.
+  transport_stream,
+  /// A program stream, or a raw stream such as H.264.
   mpeg,
   other,
   unknown,
 };
 
 Container container_of(std::string_view start);
+
+/// Where an MPEG transport stream's sync bytes are. It may start in the middle of a packet.
+struct TransportPackets {
+  std::size_t first = 0;
+  /// 188, or 192 from a camcorder.
+  std::size_t size = 0;
+};
+
+std::optional<TransportPackets> transport_packets(std::string_view start);
 
 /// FFmpeg's demuxer for a picture format that holds frames: an animation, or whole pictures in a
 /// row as in MJPEG. Empty otherwise, or if `bytes` ends before the second picture's header.

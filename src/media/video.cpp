@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <csignal>
 #include <exception>
 #include <string_view>
 #include <thread>
@@ -44,7 +45,7 @@ class FrameDecoder {
   }
 
   /// After the last frame.
-  bool succeeded() { return wait_for_ffmpeg(process_) == 0; }
+  int wait() { return process_.wait(); }
   std::string message() const { return first_message(log_); }
 
  private:
@@ -114,7 +115,10 @@ class StrictDecoder {
       report.frames = leading_number<std::int64_t>(line->substr(6)).value_or(0);
     }
     if (stop.stop_requested()) return report;
-    report.succeeded = wait_for_ffmpeg(process_) == 0;
+    const int status = process_.wait();
+    // Any other end is a failure: -xerror can pass on an error of -1 as 255, or even abort.
+    if (status == -SIGKILL) fail_killed();
+    report.succeeded = status == 0;
     const std::string packets = packets_.text();
     for (const Line& line : lines_of(packets)) {
       if (!report.first_packet) report.first_packet = parse_packet(line.text);
@@ -154,7 +158,7 @@ class VideoReader::State {
   State(VideoSource source, std::stop_token stop)
       : stop_(std::move(stop)),
         input_(source, stop_),
-        container_(input_.container),
+        container_(source.start),
         decoder_(input_, (input_.file ? input_.file : to_decoder_.theirs).get()),
         strict_(input_, (input_.file ? input_.file : to_strict_.theirs).get()) {
     for (Pipe* pipe : {&to_decoder_, &to_strict_}) pipe->theirs = Descriptor();
@@ -204,7 +208,10 @@ class VideoReader::State {
   }
 
   void finish() {
-    const bool decoded = decoder_.succeeded();
+    const int status = decoder_.wait();
+    const bool decoded = status == 0;
+    // A header that FFmpeg refuses can give 255 too.
+    if (was_killed(status) && (status != 255 || frames_ > 0)) fail_killed();
     feeder_ = {};
     if (feed_failure_) std::rethrow_exception(feed_failure_);
     if (input_.file) container_.read(input_.file.get(), stop_);

@@ -17,7 +17,8 @@ struct VideoInput {
 
   /// Whether it may be a raw stream, which can begin anywhere or be several streams in a row.
   bool may_be_spliced() const {
-    return container == Container::mpeg || container == Container::unknown;
+    return container == Container::transport_stream || container == Container::mpeg ||
+           container == Container::unknown;
   }
 
   Container container;
