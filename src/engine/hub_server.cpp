@@ -90,6 +90,8 @@ bool is_commit(const std::string& text) { return is_hex(text, 40); }
 
 RemoteFile ask_hub(const HubSettings& settings, const std::string& path, bool patient) {
   RemoteFile file{.url = settings.endpoint + "/" + url_escape(path)};
+  // X-Linked-Etag describes the file itself, and outranks the ETag of any later answer.
+  bool is_linked = false;
   for (int redirects = 0; redirects <= kRedirects; ++redirects) {
     const HttpRequest request{
         .url = file.url, .token = settings.token, .timeout_seconds = settings.etag_timeout};
@@ -97,12 +99,13 @@ RemoteFile ask_hub(const HubSettings& settings, const std::string& path, bool pa
     const bool redirected = response.status / 100 == 3 && !response.location.empty();
     if (response.status != 200 && !redirected) fail_request(settings, file.url, response);
     if (response.headers.contains("x-repo-commit")) file.commit = response.header("x-repo-commit");
-    const bool is_linked = response.headers.contains("x-linked-etag");
-    file.etag = plain_etag(response.header(is_linked ? "x-linked-etag" : "etag"));
+    is_linked = is_linked || response.headers.contains("x-linked-etag");
+    const std::string etag = response.header(is_linked ? "x-linked-etag" : "etag");
+    if (!etag.empty()) file.etag = plain_etag(etag);
     file.size = size_in(response.header("x-linked-size"));
     if (!file.size && !redirected) file.size = size_in(response.header("content-length"));
     if (redirected) file.url = response.location;
-    if (redirected && !is_linked && is_on_hub(settings, file.url)) continue;
+    if (redirected && !(is_linked && file.size) && is_on_hub(settings, file.url)) continue;
     if (!is_commit(file.commit))
       fail<IoError>("the server's answer names no commit; check HF_ENDPOINT");
     return file;

@@ -46,9 +46,10 @@ class Handler(BaseHTTPRequestHandler):
             headers["X_Linked_Etag"] = f'"{hashlib.sha256(body).hexdigest()}"'
             headers["X_Linked_Size"] = len(body)
             return self.answer(302, Location=f"{hub.storage}/storage/{quote(name)}", **headers)
-        if "/resolve/" in self.path:
-            return self.answer(307, Location=f"/api/resolve-cache/{quote(name)}", **headers)
         git_id = hashlib.sha1(b"blob %d\0" % len(body) + body).hexdigest()
+        if "/resolve/" in self.path:
+            headers["X_Linked_Etag"] = f'"{git_id}"'
+            return self.answer(307, Location=f"/api/resolve-cache/{quote(name)}", **headers)
         self.serve(body, ETag=f'W/"{git_id}"', **headers)
 
     do_HEAD = do_GET

@@ -7,6 +7,7 @@ import subprocess
 import time
 
 import numpy as np
+import onnx
 import pytest
 from agreement import assert_agrees
 from toys import assert_one_line, classifier, each_alone, noise
@@ -139,3 +140,17 @@ def test_a_full_cache_folder_is_done_without(job, pytestconfig):
         pytest.skip("the emulator compiles through files")
     job.run(preexec_fn=no_room)
     assert list(job.cache.rglob("*.tmp")) == []
+
+
+@pytest.mark.emulated
+def test_changed_external_data_meets_no_stale_result(job):
+    models = set()
+    for scale in (1, -3):
+        (job.folder / "w.data").unlink(missing_ok=True)
+        model = onnx.load(classifier(job.folder, scale=scale))
+        onnx.save(
+            model, job.model, save_as_external_data=True, location="w.data", size_threshold=100
+        )
+        models.add(job.model.read_bytes())
+        job.run()
+    assert len(models) == 1
