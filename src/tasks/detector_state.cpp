@@ -17,6 +17,8 @@ namespace {
 constexpr std::int64_t kGpuBatch = 32;
 // Any max_det up to this runs on the same kernels.
 constexpr int kUsualCapacity = 300;
+// No exporter bakes a higher score threshold in unless it is told to.
+constexpr float kHighestExportConf = 0.5F;
 
 void check_fraction(std::string_view name, std::optional<float> value) {
   if (value && (std::isnan(*value) || *value < 0 || *value > 1))
@@ -39,9 +41,9 @@ void apply(const Thresholds& asked, const Model& model, std::int64_t rows, Recip
   const bool suppresses = recipe.rule.suppression != kernels::Suppression::none;
   if (asked.conf) {
     if (own.conf > asked.conf || recipe.in_graph.conf) recipe.in_graph.conf = asked.conf;
-    if (own.has_hidden_conf && asked.conf < recipe.conf) {
+    if (own.has_hidden_conf && *asked.conf < kHighestExportConf) {
       warn("conf", *asked.conf,
-           "may have no effect: the model's own NMS has a score threshold that cannot be changed");
+           "may have no effect: a score threshold in the model's own NMS cannot be changed");
     }
   }
   if (asked.iou && own.sets_iou) {

@@ -204,7 +204,9 @@ pipeline::Task pipeline::embedding_task(const Embedder& embedder,
     for (Item* item : items) {
       std::vector<Box> boxes;
       try {
-        boxes = boxes_of ? boxes_of(*item) : std::vector{whole(item->image)};
+        std::vector<Box> given = boxes_of ? boxes_of(*item) : std::vector{whole(item->image)};
+        refuse_fractions(given);
+        boxes = std::move(given);
       } catch (const InvalidInput& error) {
         // Thrown on, it would also fail the pipeline's trial picture, and pass for the model's
         // fault.

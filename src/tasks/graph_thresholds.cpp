@@ -70,6 +70,9 @@ class ThresholdSearch {
       add_nms(index);
       add_comparison(index, is_score);
     }
+    // An NMS is rarely without a score threshold, so one that was not found may be out of reach.
+    const bool may_filter = hidden_iou || (!ious.empty() && has_other_comparison_);
+    hidden_conf |= may_filter && confs.empty();
   }
 
   std::vector<ThresholdInput> confs;
@@ -153,11 +156,13 @@ class ThresholdSearch {
       ValueId id = node.input(1 - side);
       while (id != kNoValue && !is_score[id]) id = reshaped_from(id);
       if (id != kNoValue) confs.push_back(*least);
+      has_other_comparison_ |= id == kNoValue;
     }
   }
 
   const Graph& graph_;
   Uses uses_;
+  bool has_other_comparison_ = false;
 };
 
 void replace_threshold(Graph& graph, const ThresholdInput& place, float number) {

@@ -25,9 +25,6 @@ struct Labels {
 Labels parse_labels(std::string_view text);
 /// Errors name the file.
 Labels read_label_file(const std::filesystem::path& path);
-inline std::vector<std::string> read_labels(const std::filesystem::path& path) {
-  return read_label_file(path).names;
-}
 
 /// From a list of names, a list of {id, name} as in COCO's categories, or a table of names by id
 /// or of ids by name.

@@ -19,9 +19,10 @@ def graph_with_nms(path, form, conf=0.25):
     make = Builder()
     boxes, scores = make.gated(BOXES[None]), make.gated(SCORES[None])
     limit, iou, least = np.int64([1 << 62]), np.float32([0.5]), np.float32([conf])
-    if form == "filter":
+    if form in ("filter", "other filter"):
+        tested = scores if form == "filter" else make.Sqrt(scores)
         # As Ultralytics' nms=True does it: score[score > conf], then torchvision's nms.
-        passed = make.Transpose(make.NonZero(make.Greater(scores, np.float32(conf))))
+        passed = make.Transpose(make.NonZero(make.Greater(tested, np.float32(conf))))
         boxes, scores = (
             make.Unsqueeze(make.GatherND(x, passed), np.int64([0])) for x in (boxes, scores)
         )
@@ -100,6 +101,8 @@ def test_a_proposal_networks_nms_is_left_alone(tmp_path, capfd):
     ("form", "options", "message"),
     [
         ("computed", {"conf": 0.01}, "conf 0.01 may have no effect"),
+        ("other filter", {"conf": 0.01}, "conf 0.01 may have no effect"),
+        ("computed", {"recipe": "conf = 0.01"}, "conf 0.01 may have no effect"),
         ("computed", {"iou": 0.7}, "iou 0.7 has no effect: the model's own NMS"),
         ("filter", {"max_det": 11}, "max_det 11 has no effect past 10"),
         ("no nms", {"iou": 0.7}, "iou 0.7 has no effect: the model and recipe end-to-end do no"),

@@ -7,6 +7,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "engine/syntax.h"
 
 namespace foveal::faces {
@@ -34,11 +35,13 @@ bool is_there(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, error));
 }
 
+bool is_toml(const fs::path& path) { return ascii_lower(path.extension().string()) == ".toml"; }
+
 std::optional<fs::path> settings_file(const fs::path& folder) {
   if (is_there(folder / "pack.toml")) return folder / "pack.toml";
   std::vector<std::string> found;
   for (const fs::path& child : children(folder)) {
-    if (child.extension() == ".toml") found.push_back(child.filename().string());
+    if (is_toml(child)) found.push_back(child.filename().string());
   }
   if (found.size() > 1) {
     fail("{}: has no pack.toml, but {}: give the path of the one that describes the pack",
@@ -85,7 +88,7 @@ class PackReader {
     std::error_code error;
     if (!fs::exists(path, error)) fail<IoError>("{}: there is no such pack", path.string());
     const bool is_folder = fs::is_directory(path, error);
-    if (!is_folder && path.extension() != ".toml") {
+    if (!is_folder && !is_toml(path)) {
       fail("{}: a pack is a folder of models or its TOML file", path.string());
     }
     folder_ = is_folder ? path : path.has_parent_path() ? path.parent_path() : ".";
@@ -127,7 +130,7 @@ class PackReader {
     const std::optional<std::string> model = table.text("model");
     if (!model) {
       setup.model = find_in_layout(stage);
-    } else {
+    } else if (!model->empty()) {
       setup.model = model->starts_with("hf:") ? *model : beside_pack(*model);
     }
     if (given && setup.model.empty()) fail("[{}] has no model", name);
