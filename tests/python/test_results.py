@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from people import mirror_model
 from streaming import colour_model, paint
+from test_faces import MODELS, write_pack
 
 import foveal
 
@@ -89,16 +90,8 @@ def test_stream_items_pickle(tmp_path):
 
 @pytest.mark.parametrize("stages", [1, 6])
 def test_faces_pickle(corpus, tmp_path, stages):
-    models = {
-        "detection": "yunet_n_dynamic",
-        "landmarks": "pfld_106_lite",
-        "quality": "face_quality",
-        "recognition": "mobilefacenet",
-        "attributes": "ssrnet_age",
-        "mask": "ultraface_mask_640",
-    }
-    tables = [f"[{s}]\nmodel = '{corpus}/models/face/{m}.onnx'\n" for s, m in models.items()]
-    (tmp_path / "pack.toml").write_text("".join(tables[:stages]))
+    models = [(stage, corpus / f"models/face/{name}.onnx") for stage, name in MODELS.items()]
+    write_pack(tmp_path, **dict(models[:stages]))
     (face,) = foveal.FacePipeline(tmp_path, device="cpu")(corpus / "images/faces/obama_1.jpg")
     assert (face.attributes is None) == (stages == 1)
     assert_pickles(face)
