@@ -89,13 +89,9 @@ std::string CocoWriter::new_image_id(const std::string& source, const std::strin
   std::string id = std::filesystem::path(source).stem().string() + frame;
   if (is_number(id)) id = fmt::to_string(std::stoll(id));
   if (take(id)) return is_number(id) ? id : nlohmann::json(id).dump();
-  id = source + frame;
-  if (!take(id)) {
-    const std::string path = id;
-    for (std::size_t& count = repeats_[digest_of(path)]; !take(id);) {
-      id = fmt::format("{}#{}", path, ++count + 1);
-    }
-  }
+  const std::string path = source + frame;
+  std::size_t& repeats = repeats_[digest_of(path)];
+  for (id = path; !take(id);) id = fmt::format("{}#{}", path, ++repeats + 1);
   if (!std::exchange(told_of_ids_, true)) {
     log(LogLevel::warning,
         "where images have the same stem, the later ones' image_id is a path: {}", id);

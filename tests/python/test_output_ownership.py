@@ -3,9 +3,13 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
 
+import cv2
 import pytest
 from streaming import (
+    FFMPEG,
     clip,
     detect,
     files_in,
@@ -113,6 +117,15 @@ def test_what_cannot_be_opened_loses_nothing_in_a_partly_readable_run(detect, tm
     assert "detections.jsonl.earlier" in result.stderr
 
 
+def test_the_lines_of_an_unmounted_drive_are_kept(detect, tmp_path, photos):
+    paint(tmp_path / "in/drive/day/z.png", "red")
+    lines = detect("in", *YOLO).stdout
+    shutil.rmtree(tmp_path / "in/drive/day")
+    detect("in", *YOLO)
+    assert (tmp_path / "out/detections.jsonl.earlier").read_text() == lines
+    assert (tmp_path / "out/labels/drive/day/z.txt").exists()
+
+
 @needs_ffmpeg
 def test_a_missing_ffmpeg_removes_nothing(detect, tmp_path):
     clip(tmp_path / "a.mkv", 4)
@@ -191,6 +204,22 @@ def test_results_from_a_pipe_are_never_replaced(detect, tmp_path, photos):
         now = set(files_in(tmp_path / "out").values())
         assert kept < now
         kept = now
+
+
+@needs_ffmpeg
+def test_a_camera_that_is_stopped_keeps_its_drawn_video(detect, cli, tmp_path):
+    camera = [FFMPEG, "-v", "quiet", "-f", "lavfi", "-i", "testsrc=s=64x64", "-c:v", "ffv1"]
+    command = [cli.path, *detect.command("-", "-o", "out", "--draw")]
+    with (
+        subprocess.Popen([*camera, "-f", "matroska", "-"], stdout=subprocess.PIPE) as source,
+        subprocess.Popen(command, cwd=tmp_path, stdin=source.stdout, stdout=subprocess.PIPE) as run,
+    ):
+        printed = run.stdout.readline()
+        run.send_signal(signal.SIGINT)
+        printed += run.stdout.read()
+    assert (tmp_path / "out/detections.jsonl.partial").read_bytes() == printed
+    drawn = cv2.VideoCapture(str(tmp_path / "out/stdin.mp4"))
+    assert drawn.get(cv2.CAP_PROP_FRAME_COUNT) == len(printed.splitlines())
 
 
 @needs_ffmpeg

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 #include <tuple>
 
 #include "core/error.h"
@@ -21,12 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kWorkingFolder = "working folder ";
-
-/// Empty if it is not valid.
-std::string unescaped(std::string_view text) {
-  const auto json = nlohmann::json::parse(fmt::format("\"{}\"", text), nullptr, false);
-  return json.is_string() ? unescape_file_name(json.get<std::string>()) : "";
-}
 
 std::optional<std::string> content_of(const std::string& name) {
   std::error_code ignored;
@@ -62,7 +55,7 @@ std::optional<Format1Run> Format1Run::read(const fs::path& file) {
   for (std::string line; std::getline(text, line);) {
     if (run.lines_.empty() && !line.starts_with("model ")) break;
     if (line.starts_with(kWorkingFolder)) {
-      run.working_folder_ = unescaped(line.substr(kWorkingFolder.size()));
+      run.working_folder_ = source_path(line.substr(kWorkingFolder.size()));
       return run;
     }
     run.lines_.emplace_back(trim(line));
@@ -73,6 +66,7 @@ std::optional<Format1Run> Format1Run::read(const fs::path& file) {
 std::optional<std::string> Format1Run::difference(const RunSettings& settings,
                                                   bool results_only) const {
   std::vector<const Setting*> unused;
+  unused.reserve(settings.size());
   for (const Setting& setting : settings) unused.push_back(&setting);
   for (const std::string& line : lines_) {
     const auto next = std::ranges::find_if(unused, [&](const Setting* setting) {
@@ -122,7 +116,7 @@ std::string Format1Run::index_of(const fs::path& lines, bool complete, const Run
     // The later frames of a video, and the error that may end it, belong to its first line.
     if (video != head->source || head->rest.starts_with(R"(,"frame":0,)")) {
       if (video) index += IndexRecord{Kind::end, inputs - 1}.encode();
-      const std::string source = unescaped(head->source);
+      const std::string source = source_path(head->source);
       Origin origin = locator.origin_of(source);
       if (!is_unchanged_since(source, status)) origin.stamp = 0;
       index += IndexRecord{.kind = Kind::input, .input = inputs++, .origin = origin}.encode();

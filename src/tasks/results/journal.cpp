@@ -96,6 +96,7 @@ void Journal::load(const std::string& records,
   earlier_size_ = index_.size;
   if (!resumes()) {
     from_complete_ = false;
+    unverified_ = true;
     earlier_records_.clear();
     return;
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <iterator>
+#include <nlohmann/json.hpp>
 
 #include "core/text.h"
 
@@ -50,6 +51,11 @@ std::string escaped_source(std::string_view path) {
   std::string json;
   append_json_string(json, escape_file_name(path));
   return json.substr(1, json.size() - 2);
+}
+
+std::string source_path(std::string_view source) {
+  const auto json = nlohmann::json::parse(fmt::format("\"{}\"", source), nullptr, false);
+  return json.is_string() ? unescape_file_name(json.get<std::string>()) : "";
 }
 
 }  // namespace foveal::results

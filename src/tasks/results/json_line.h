@@ -30,5 +30,7 @@ std::string with_source(const LineHead& head, std::string_view source);
 
 /// A path as LineHead::source has it.
 std::string escaped_source(std::string_view path);
+/// The reverse. Empty if the text is not valid.
+std::string source_path(std::string_view source);
 
 }  // namespace foveal::results

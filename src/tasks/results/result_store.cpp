@@ -1,6 +1,7 @@
 #include "tasks/results/result_store.h"
 
 #include <fstream>
+#include <limits>
 #include <utility>
 
 #include "core/error.h"
@@ -210,7 +211,7 @@ void ResultStore::stop() {
 }
 
 bool ResultStore::end_inputs() {
-  pass_over(static_cast<std::size_t>(-1));
+  pass_over(std::numeric_limits<std::size_t>::max());
   flush();
   return opened_ || done_before_ > 0;
 }

@@ -96,9 +96,7 @@ class ResultStore {
   void open();
   void pass_over(std::size_t number);
   void keep_partial();
-  bool lacks_earlier_results(const std::filesystem::path& lines) const;
-  Claim summary_claim(const FileName& name, const std::filesystem::path& lines,
-                      const Journal::Outcome& outcome);
+  Claim claim_lines(const std::filesystem::path& lines, const Journal::Outcome& outcome);
   void publish(Claim& claim, const FileName& name, const std::filesystem::path& finished);
   void publish_summary(Claim& claim, const std::filesystem::path& lines);
   void publish_vectors(Claim& claim, Claim& lines_claim, const std::filesystem::path& lines);

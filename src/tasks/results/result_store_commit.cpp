@@ -1,6 +1,5 @@
 // How a finished run's files take their final names.
 
-#include <algorithm>
 #include <fstream>
 #include <unordered_map>
 #include <utility>
@@ -11,8 +10,43 @@
 #include "tasks/results/result_store.h"
 
 namespace foveal::results {
+namespace {
 
 namespace fs = std::filesystem;
+
+/// Calls `visit` with the source of each line that has a result.
+template <class Visit>
+void for_each_result(const fs::path& lines, const Visit& visit) {
+  std::ifstream file(lines, std::ios::binary);
+  for (std::string line; std::getline(file, line);) {
+    if (const auto head = head_of(line); head && !head->failed) visit(head->source);
+  }
+}
+
+/// A drive that is not mounted leaves an empty folder, which a walk passes without an error.
+bool may_be_unmounted(fs::path folder) {
+  while (folder.has_relative_path() && !is_taken(folder)) folder = folder.parent_path();
+  std::error_code ignored;
+  return fs::is_empty(folder, ignored);
+}
+
+/// Whether `earlier` has results that `lines` lacks, of inputs that may only be out of reach.
+bool loses_results(const fs::path& earlier, const fs::path& lines, bool some_failed) {
+  if (std::error_code ignored; !fs::is_regular_file(earlier, ignored)) return false;
+  std::unordered_map<std::uint64_t, std::int64_t> counts;
+  for_each_result(lines, [&](std::string_view source) { ++counts[digest_of(source)]; });
+  bool lost = false;
+  std::optional<fs::path> last_folder;
+  for_each_result(earlier, [&](std::string_view source) {
+    if (lost || --counts[digest_of(source)] >= 0) return;
+    const fs::path folder = fs::path(source_path(source)).parent_path();
+    lost =
+        some_failed || (std::exchange(last_folder, folder) != folder && may_be_unmounted(folder));
+  });
+  return lost;
+}
+
+}  // namespace
 
 ResultStore::Committed ResultStore::commit() {
   const Journal::Outcome outcome = journal_.outcome(folder());
@@ -32,7 +66,7 @@ ResultStore::Committed ResultStore::commit() {
   }
 
   // The lines come last. Until then the partial file stands, and --resume does the rest again.
-  Claim lines_claim = summary_claim(lines_name_, lines, outcome);
+  Claim lines_claim = claim_lines(lines, outcome);
   Claim claim = folder_.claim_summary(summary_name_, lines_claim.origin.digest);
   claim.origin.piped = lines_claim.origin.piped;
   claim.earlier = lines_claim.earlier;
@@ -51,35 +85,20 @@ ResultStore::Committed ResultStore::commit() {
     lock_.remove_if_empty();
   }
   if (const std::size_t count = folder_.moved_aside(); count > 0) {
-    log(LogLevel::warning, "earlier results that might be missed were moved aside: {}{}",
+    log(LogLevel::warning, "earlier results that may not be made again were moved aside: {}{}",
         (folder() / folder_.last_aside()).string(),
         count > 1 ? fmt::format(" and {} more", count - 1) : "");
   }
   return committed;
 }
 
-/// Whether the complete lines have more results for some source than these.
-bool ResultStore::lacks_earlier_results(const fs::path& lines) const {
-  std::unordered_map<std::uint64_t, std::int64_t> surplus;
-  for (const auto& [path, step] : {std::pair(files_.complete, 1), std::pair(lines, -1)}) {
-    if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return false;
-    std::ifstream file(path, std::ios::binary);
-    for (std::string line; std::getline(file, line);) {
-      const std::optional<LineHead> head = head_of(line);
-      if (head && !head->failed) surplus[digest_of(head->source)] += step;
-    }
-  }
-  return std::ranges::any_of(surplus, [](const auto& entry) { return entry.second > 0; });
-}
-
-Claim ResultStore::summary_claim(const FileName& name, const fs::path& lines,
-                                 const Journal::Outcome& outcome) {
-  Claim claim = folder_.claim_summary(name, file_digest(lines).value_or(0));
+Claim ResultStore::claim_lines(const fs::path& lines, const Journal::Outcome& outcome) {
+  Claim claim = folder_.claim_summary(lines_name_, file_digest(lines).value_or(0));
   claim.origin.piped = outcome.from_pipe;
   if (journal_.resumes_complete()) {
     const bool whole = !outcome.loses_results && !journal_.has_unverified_lines();
     claim.earlier = whole ? Claim::Earlier::included : Claim::Earlier::kept;
-  } else if (outcome.has_retries && lacks_earlier_results(lines)) {
+  } else if (loses_results(files_.complete, lines, outcome.has_retries)) {
     claim.earlier = Claim::Earlier::kept;
   }
   return claim;
