@@ -106,6 +106,13 @@ def test_only_failures_that_may_pass_are_retried(detect, tmp_path):
     assert_as_after_one_run(detect, *inputs)
 
 
+def test_a_deleted_file_is_made_again(detect, tmp_path):
+    detect("in", *FLAGS)
+    (tmp_path / "out/labels/green.txt").unlink()
+    assert found(detect("in", *FLAGS, "--resume")) == [("in/green.png", ["green"])]
+    assert_as_after_one_run(detect, "in")
+
+
 def test_a_line_stays_while_its_input_cannot_be_opened(detect, tmp_path):
     detect.stop_after(NAMES[:2], *FLAGS)
     (tmp_path / NAMES[0]).rename(tmp_path / "away")

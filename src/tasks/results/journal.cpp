@@ -134,7 +134,7 @@ Progress Journal::progress_of(const std::string& source, const Origin& origin, s
     lock.lock();
     if (digest != earlier.origin.digest) {
       visit.outdated = digest.has_value();
-      progress.state = digest ? State::changed : State::unreadable;
+      progress.state = digest ? State::changed : State::doubtful;
       return progress;
     }
   }
@@ -156,7 +156,7 @@ bool Journal::add(Progress& progress, const Origin& origin, std::string_view lin
   if (to_retry && !progress.begun && progress.input && progress.state != State::changed) {
     const IndexedInput& earlier = index_.inputs[*progress.input];
     if (earlier.retry && earlier.retry_digest == digest) return false;
-    if (progress.state == State::unreadable) return true;
+    if (progress.state == State::doubtful) return true;
   }
   const bool is_new = !progress.input;
   if (is_new) progress.input = input_count_++;

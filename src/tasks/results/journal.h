@@ -32,8 +32,9 @@ struct Progress {
     done,
     /// Its lines are from other content.
     changed,
-    /// It has lines, but cannot be read now to be compared.
-    unreadable,
+    /// It is to be done again, but its lines stand if that fails: it cannot be read now to be
+    /// compared, or one of its files is gone.
+    doubtful,
   };
 
   State state = State::pending;

@@ -37,6 +37,10 @@ bool must_keep(const Claim& claim, const FileEntry& entry) {
          (entry.kind == Kind::piped && claim.earlier != Claim::Earlier::included);
 }
 
+bool has_suffix(std::string_view name, std::span<const std::string> suffixes) {
+  return std::ranges::any_of(suffixes, [&](const std::string& end) { return name.ends_with(end); });
+}
+
 std::uint64_t digest_of_finished(const fs::path& file) {
   const std::optional<std::uint64_t> digest = file_digest(file);
   if (!digest) fail_io(file, "read");
@@ -234,10 +238,9 @@ void OutputFolder::remove_stale(Claim& claim) {
   for (const auto* file : claim.files) {
     const auto& [name, entry] = *file;
     if (entry.job != job_) continue;
-    const auto has_suffix = [file](const std::string& end) { return file->first.ends_with(end); };
     const bool other_content =
         entry.kind == Kind::unverified
-            ? std::ranges::any_of(claim.renewed, has_suffix)
+            ? has_suffix(name, claim.renewed)
             : claim.origin.digest != 0 && entry.origin.digest != claim.origin.digest;
     if (other_content || entry.settings != settings_) take_away(claim, name, entry);
   }
@@ -287,6 +290,16 @@ bool OutputFolder::holds(const std::string& name) {
   }
   // It was listed before this run took it away as stale.
   return found != earlier_.end() && !is_taken(path_ / name);
+}
+
+bool OutputFolder::lacks_files(const Claim& claim, std::span<const std::string> suffixes) const {
+  for (const std::uint64_t key : {claim.origin.place, digest_of(claim.origin.path)}) {
+    for (auto [file, end] = by_input_.equal_range(key); file != end; ++file) {
+      const auto& [name, entry] = *file->second;
+      if (owns(claim, entry) && has_suffix(name, suffixes) && !is_taken(path_ / name)) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace foveal::results

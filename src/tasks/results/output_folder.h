@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -53,7 +54,7 @@ struct Claim {
 
 /// A folder of results, with a record of each file's content and input. It replaces or removes a
 /// file only if the content is the recorded one, and only for a new result of the same input.
-/// holds() is for any thread, and the rest for one.
+/// holds() and lacks_files() are for any thread, and the rest for one.
 class OutputFolder {
  public:
   /// Changes nothing until open(). `settings` is the digest of what this run's results depend on.
@@ -90,6 +91,8 @@ class OutputFolder {
 
   /// Whether this path from the folder names a result that nobody has changed.
   bool holds(const std::string& name);
+  /// Whether a file that an earlier run wrote for this input, with one of these suffixes, is gone.
+  bool lacks_files(const Claim& claim, std::span<const std::string> suffixes) const;
 
   /// How many files this run moved aside, and the new name of the last.
   const std::string& last_aside() const { return last_aside_; }

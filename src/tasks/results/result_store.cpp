@@ -105,6 +105,11 @@ std::optional<std::int64_t> ResultStore::plan(const pipeline::Input& input, std:
     plan.claim.former_place = locator_.place_before_move(input.path, format_1_->working_folder());
   }
   plan.progress = journal_.progress_of(input.path, plan.claim.origin, number);
+  if (plan.progress.state == Progress::State::done &&
+      folder_.lacks_files(plan.claim, options_.suffixes)) {
+    plan.progress.state = Progress::State::doubtful;
+    plan.progress.frames = 0;
+  }
   const std::scoped_lock lock(mutex_);
   if (plan.progress.state == Progress::State::done) {
     ++done_before_;
