@@ -29,11 +29,7 @@ void catch_signals() {
   struct sigaction action{};
   action.sa_handler = [](int number) { caught_signal = number; };
   action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-  struct sigaction ignore{};
-  ignore.sa_handler = SIG_IGN;
-  // Past a file size limit, a write then fails as it does on a full disk.
-  if (sigaction(SIGINT, &action, nullptr) != 0 || sigaction(SIGTERM, &action, nullptr) != 0 ||
-      sigaction(SIGXFSZ, &ignore, nullptr) != 0) {
+  if (sigaction(SIGINT, &action, nullptr) != 0 || sigaction(SIGTERM, &action, nullptr) != 0) {
     fail_io("signals", "catch");
   }
 }

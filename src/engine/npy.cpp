@@ -4,7 +4,6 @@
 #include <array>
 #include <cstring>
 
-#include "core/convert.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
@@ -119,14 +118,6 @@ std::string npy_header(DType dtype, const Shape& shape) {
   text.resize(length - 1, ' ');
   return fmt::format("{}\x01{}{}{}{}\n", kMagic, '\0', static_cast<char>(length & 0xff),
                      static_cast<char>(length >> 8), text);
-}
-
-void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  const Tensor plain = tensor.dtype() == DType::bf16 ? convert(tensor, DType::f32) : tensor;
-  AtomicFile file(path);
-  file.write(npy_header(plain.dtype(), plain.shape()));
-  file.write({static_cast<const char*>(plain.data()), plain.bytes()});
-  file.commit();
 }
 
 }  // namespace foveal

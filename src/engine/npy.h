@@ -15,7 +15,5 @@ Tensor read_npy(const std::filesystem::path& path);
 
 /// What precedes the elements. It is 128 bytes long for any shape of rank 2 or less.
 std::string npy_header(DType dtype, const Shape& shape);
-/// Writes a host tensor atomically. bfloat16, which the format lacks, is written as float32.
-void write_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace foveal
