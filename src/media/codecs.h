@@ -40,7 +40,8 @@ extern const Codec kTiff;
 extern const Codec kHeif;
 extern const Codec kAvif;
 
-/// True for an upright, single-scan, 8-bit YCbCr JPEG whose data is intact.
+/// True for an upright, single-scan, 8-bit YCbCr JPEG with 8-bit quantisation tables, whose data is
+/// intact.
 bool is_plain_jpeg(std::string_view bytes);
 
 /// Both take a host image in RGB.

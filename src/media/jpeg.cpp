@@ -1,5 +1,6 @@
 #include <turbojpeg.h>
 
+#include <algorithm>
 #include <array>
 #include <csetjmp>
 #include <cstdio>
@@ -71,6 +72,13 @@ class Reader {
   }
 
   bool is_ycbcr() const { return info_.jpeg_color_space == JCS_YCbCr; }
+
+  /// A GPU's JPEG engines decode a file with larger steps wrongly, and report success.
+  bool has_8_bit_tables() const {
+    return std::ranges::all_of(info_.quant_tbl_ptrs, [](const JQUANT_TBL* table) {
+      return table == nullptr || std::ranges::max(table->quantval) <= 255;
+    });
+  }
 
   /// After header(), for a colour image with a single scan. Nothing if it lacks a table.
   std::optional<JpegScan> scan() const {
@@ -181,7 +189,8 @@ const Codec kJpeg = {header, decode};
 bool is_plain_jpeg(std::string_view bytes) {
   Reader reader(bytes);
   reader.header();
-  if (!reader.is_single_huffman_scan() || !reader.is_ycbcr() || reader.orientation() != 1) {
+  if (!reader.is_single_huffman_scan() || !reader.is_ycbcr() || !reader.has_8_bit_tables() ||
+      reader.orientation() != 1) {
     return false;
   }
   const std::optional<JpegScan> scan = reader.scan();
