@@ -114,7 +114,7 @@ std::string bare_name(std::string_view text) {
   return row && row->cells.size() == 1 ? row->cells[0] : std::string(text);
 }
 
-/// "3 car", "3: car" or "3,car".
+/// "3 car", "3: car", "3 - car" or "3,car".
 struct NumberedLine {
   std::string_view id;
   std::string name;
@@ -124,13 +124,15 @@ struct NumberedLine {
 
 std::optional<NumberedLine> as_numbered(const CsvRow& row) {
   const std::string_view id = row.text.substr(0, row.text.find_first_not_of("0123456789"));
-  const std::size_t start = row.text.find_first_not_of(" :,;\t|", id.size());
+  const std::size_t start = row.text.substr(id.size()).starts_with(" - ")
+                                ? id.size() + 3
+                                : row.text.find_first_not_of(" :,;\t|", id.size());
   if (id.empty() || start == id.size() || start == std::string_view::npos) return std::nullopt;
   const std::string_view gap = row.text.substr(id.size(), start - id.size());
   const std::string_view rest = row.text.substr(start);
   NumberedLine line{id, bare_name(rest), gap.find_first_not_of(' ') == std::string_view::npos};
-  // "16:9" is a name too.
-  line.doubtful |= gap == ":" && is_whole_number(rest);
+  // "16:9" and "18 - 25" are names too.
+  if ((gap == ":" || gap == " - ") && is_whole_number(rest)) return std::nullopt;
   if (gap.find(':') != std::string_view::npos && (rest[0] == '"' || rest[0] == '\'')) {
     // A line out of a YAML or Python table, with its escapes, comma and comment.
     at_line(row, [&] {
@@ -189,6 +191,10 @@ void refuse_damaged_table(CsvRows rows) {
 }
 
 Labels from_one_line(const CsvRow& row) {
+  if (row.cells.size() > 1 && row.text.ends_with(']') &&
+      std::ranges::count(row.cells[0], '[') > std::ranges::count(row.cells[0], ']')) {
+    fail("line {}: expected only the list, or \"names:\" before it", row.line);
+  }
   Labels labels;
   for (const std::string& cell : row.cells) {
     if (!cell.empty()) labels.names.push_back(cell.starts_with('\'') ? bare_name(cell) : cell);

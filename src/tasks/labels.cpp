@@ -103,8 +103,14 @@ bool is_yaml(std::span<const Line> lines) {
     std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
     return colon != std::string_view::npos && std::ranges::count(kNameKeys, key) > 0;
   };
-  return lines[0].text == "---" || lines[0].text.starts_with("- ") ||
-         std::ranges::any_of(lines, holds_names);
+  // As in "car: 2".
+  const auto gives_id = [](const Line& line) {
+    const std::size_t colon = line.text.rfind(": ");
+    return colon != std::string_view::npos && is_whole_number(line.text.substr(colon + 2));
+  };
+  const std::size_t first_item = lines.size() > 1 && lines[0].text.ends_with(':') ? 1 : 0;
+  return lines[0].text == "---" || lines[first_item].text.starts_with("- ") ||
+         std::ranges::any_of(lines, holds_names) || std::ranges::all_of(lines, gives_id);
 }
 
 Labels find_labels(std::string_view text, std::string_view extension) {
