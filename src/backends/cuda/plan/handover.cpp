@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/plan/trial.h"
+#include "core/convert.h"
 #include "core/hash.h"
 #include "core/log.h"
 
@@ -24,18 +25,26 @@ const Step* first_reader(const std::vector<Step>& steps, std::size_t writer) {
   return nullptr;
 }
 
+/// A pair is timed apart from its plan, on zeros. Any float is valid input. Integers may be
+/// indices, counts or pointers that a kernel trusts because an earlier one wrote them, as TopK's
+/// merge does.
+bool can_run_alone(const Step& step) {
+  const auto is_any_value_safe = [](const View& view) {
+    return is_float(view.dtype) || view.buffer->kind == Buffer::Kind::constant;
+  };
+  return step.kernel && !step.is_native && std::ranges::all_of(step.reads(), is_any_value_safe) &&
+         std::ranges::all_of(step.writes(), is_any_value_safe);
+}
+
 /// A digit for each step.
 std::string time_all(const std::vector<Step>& steps, const std::shared_ptr<Toolbox>& tools) {
   const std::shared_ptr<void> turn = tools->store().take_turn_to_time();
   Queue queue(tools);
   const Queue::Session session(queue);
-  const auto can_run_alone = [](const Step* step) {
-    return step != nullptr && step->kernel && !step->is_native;
-  };
   std::string digits(steps.size(), '0');
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const Step* reader = first_reader(steps, index);
-    if (!can_run_alone(&steps[index]) || !can_run_alone(reader)) continue;
+    if (reader == nullptr || !can_run_alone(steps[index]) || !can_run_alone(*reader)) continue;
     std::array<double, 3> times = time_handovers(queue, steps[index], *reader);
     log(LogLevel::debug, "{} hands over in {::.4f} ms", steps[index].name, times);
     times[0] -= kLeastGainMs;

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <map>
 
 #include "backends/cuda/expression.h"
 #include "backends/cuda/plan/replay.h"
@@ -17,29 +18,31 @@ namespace {
 /// Ten times the rounding of fp16 and tf32. A kernel with a wrong index is off by far more.
 constexpr float kTolerance = 5e-3F;
 
-/// Memory for every buffer that a choice's candidates touch, as an arena and a pointer table.
+/// Memory for every buffer that a choice's candidates touch. Each is an allocation of its own, so
+/// that a memory checker sees an access just outside it. The arena is null, and an offset an
+/// address.
 class TestBed {
  public:
   TestBed(Queue& queue, const std::vector<Step>& reference, const std::vector<Trial>& trials)
       : queue_(queue) {
     place(reference);
     for (const Trial& trial : trials) place(trial.steps);
-    arena_ = queue.allocate(bytes_);
-    for (CUdeviceptr& pointer : pointers_) pointer += address_of(arena_.get());
     table_ = queue.allocate(pointers_.size() * sizeof(CUdeviceptr));
     queue.upload(pointers_.data(), table_.get(), pointers_.size() * sizeof(CUdeviceptr));
   }
 
-  Replay::Binding binding() const {
-    return {.arena = static_cast<std::byte*>(arena_.get()), .table = table_.get(), .serial = true};
-  }
+  Replay::Binding binding() const { return {.table = table_.get(), .serial = true}; }
 
   void launch(const Kernel& kernel) {
     queue_.launch(kernel, *queue_.tools().function(kernel, false, true),
-                  {.stream = queue_.stream(), .arena = binding().arena, .table = table_.get()});
+                  {.stream = queue_.stream(), .table = table_.get()});
   }
 
-  void clear() { FOVEAL_CU(cuMemsetD8Async, address_of(arena_.get()), 0, bytes_, queue_.stream()); }
+  void clear() {
+    for (const auto& [buffer, memory] : memory_) {
+      FOVEAL_CU(cuMemsetD8Async, address_of(memory.get()), 0, buffer->bytes, queue_.stream());
+    }
+  }
 
   void fill(const View& view, float offset) {
     launch(Kernel("backends/cuda/plan/noise.cuh", "fill_with_noise")
@@ -78,21 +81,17 @@ class TestBed {
   }
 
   void place(Buffer& buffer) {
-    if (buffer.kind == Buffer::Kind::constant || std::ranges::count(placed_, &buffer) > 0) return;
-    placed_.push_back(&buffer);
-    buffer.offset = bytes_;
+    if (buffer.kind == Buffer::Kind::constant || memory_.contains(&buffer)) return;
+    buffer.offset = address_of((memory_[&buffer] = queue_.allocate(buffer.bytes)).get());
     if (buffer.kind == Buffer::Kind::external) {
       pointers_.resize(std::max<std::size_t>(pointers_.size(), buffer.slot + 1));
-      pointers_[buffer.slot] = bytes_;
+      pointers_[buffer.slot] = buffer.offset;
     }
-    bytes_ += (buffer.bytes + 255) / 256 * 256;
   }
 
   Queue& queue_;
-  std::vector<const Buffer*> placed_;
-  std::size_t bytes_ = 0;
+  std::map<const Buffer*, std::shared_ptr<void>> memory_;
   std::vector<CUdeviceptr> pointers_;
-  std::shared_ptr<void> arena_;
   std::shared_ptr<void> table_;
 };
 
