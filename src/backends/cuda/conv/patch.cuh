@@ -195,10 +195,11 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
 }
 
 #ifndef FOVEAL_WARPGROUPS
-// mma.sync is done when it returns.
+// mma.sync is done when it returns, and ldmatrix reads through the generic proxy.
 template <int kPending>
 FOVEAL_DEVICE void await_products() {}
 FOVEAL_DEVICE void pin(Sums&) {}
+FOVEAL_DEVICE void fence_async_proxy() {}
 #endif
 
 /// This thread's two pixels among the 64 positions from `first`.
@@ -243,6 +244,8 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
   for (int stage = 0; stage < kAhead; ++stage) loader.load_next(a, false);
   await_copies<kAhead>();
+  // The fence in the loop is followed by the team's barrier alone, and teams share these weights.
+  if (kTeams > 1) fence_async_proxy();
   __syncthreads();
 
   Writer writer;
@@ -264,6 +267,7 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       await_copies<kAhead - 1>();
+      fence_async_proxy();
       // Past this, the stage has landed, and the whole team is done with the one to be refilled.
       kTeams > 1 ? sync_some(team + 1, kTeamThreads) : __syncthreads();
       const u32 patch = ring + stage * kStageBytes;

@@ -1,9 +1,5 @@
 // Hopper's warpgroup matrix instructions. The multiplication itself has an operand for each sum, so
 // its text is generated: see conv/patch.cpp.
-//
-// They may read what copy_async() wrote as soon as it is awaited and the readers have met at a
-// barrier. Ordinary stores would also need fence.proxy.async, which stalls until every copy in
-// flight is done.
 #pragma once
 
 /// A matrix in shared memory as unswizzled blocks of 8 rows of 16 bytes. Blocks of the next 8 rows
@@ -11,6 +7,13 @@
 /// bytes.
 FOVEAL_DEVICE u64 matrix_descriptor(u32 address, u32 plane_bytes) {
   return u64{128 / 16} << 32 | (plane_bytes / 16) << 16 | (address & 0x3ffff) / 16;
+}
+
+/// wgmma reads shared memory through the async proxy, and cp.async writes it through the generic
+/// one. Each thread calls this between awaiting its copies and the barrier before they are read.
+/// https://docs.nvidia.com/cuda/parallel-thread-execution/#async-proxy
+FOVEAL_DEVICE void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 FOVEAL_DEVICE void begin_products() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
