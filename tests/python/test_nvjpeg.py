@@ -2,10 +2,12 @@
 
 import io
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from agreement import assert_same_detections
 from coco_map import least_map50, map50
 from PIL import Image
 from streaming import detect, found, paint, parse
@@ -32,22 +34,44 @@ def test_nvjpeg_needs_a_gpu(detect, tmp_path):
     assert "needs the model on a GPU" in detect("a.jpg", "--decoder", "nvjpeg", status=2).stderr
 
 
-def test_pixels_are_close_to_libjpeg_turbo(detect, corpus, tmp_path, gpu):
-    with Image.open(corpus / "images/coco/000000000785.jpg") as photo:
+def with_16_bit_tables(data):
+    """The same JPEG, with each quantisation step written in two bytes."""
+    parts = data.split(b"\xff\xdb\x00\x43")
+    for index, part in enumerate(parts[1:], 1):
+        steps = np.frombuffer(part[1:65], np.uint8).astype(">u2")
+        parts[index] = bytes([part[0] | 0x10]) + steps.tobytes() + part[65:]
+    return b"\xff\xdb\x00\x83".join(parts)
+
+
+def test_pixels_are_libjpeg_turbos(detect, corpus, tmp_path, gpu):
+    folder = tmp_path / "in"
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    # Saturated noise shows any difference in clamping, and in chroma at the edges.
+    noise = Image.fromarray(random.integers(0, 2, (200, 200, 3), np.uint8) * 255)
+    for side in range(64, 82):
         for subsampling in range(3):
-            photo.crop((0, 0, 333, 201)).save(
-                tmp_path / f"{subsampling}.jpg", subsampling=subsampling
-            )
-    folders = [tmp_path, *(corpus / "images" / name for name in ("coco", "exif", "jpeg"))]
+            crop, quality = noise.crop((0, 0, side, 190 - side)), int(random.integers(1, 101))
+            path = folder / f"{side}-{subsampling}.jpg"
+            crop.save(path, subsampling=subsampling, quality=quality)
+    with Image.open(corpus / "images/coco/000000000785.jpg") as photo:
+        photo.save(folder / "coarse.jpg", qtables=[[10] * 10 + [400] * 54] * 2)
+        photo.save(folder / "plain.jpg")
+    (folder / "wide-steps.jpg").write_bytes(with_16_bit_tables((folder / "plain.jpg").read_bytes()))
+    folders = [folder, *(corpus / "images" / name for name in ("coco", "exif", "jpeg"))]
     detector = foveal.Detector(detect.model, device=gpu, max_batch=8, effort="quick")
     errors = {}
     for item in detector.stream(folders, decoder="nvjpeg", keep_images=True):
         assert item.error is None
         want = foveal.read_image(item.source)
         assert item.image.shape == want.shape, item.source
-        errors[item.source] = np.abs(item.image.astype(int) - want).mean()
-    assert len(errors) == 3 + 33 + 8 + 11
-    assert {source: error for source, error in errors.items() if error > 2} == {}
+        errors[item.source] = np.abs(item.image.astype(int) - want).max()
+    assert len(errors) == 57 + 33 + 8 + 11
+    # The JPEG engines decode by default where there are any. Without them nvJPEG rounds otherwise.
+    default = decoded_by_nvjpeg(detect("in", "--max-batch", 8, device=gpu))
+    assert default in (0, 56)
+    most = 1 if default else 3
+    assert {source: error for source, error in errors.items() if error > most} == {}
 
 
 def test_damaged_files_are_reported_and_their_neighbours_decoded(detect, tmp_path, gpu):
@@ -89,3 +113,16 @@ def test_the_corpus_map_holds_with_either_decoder(cli, corpus, gpu, model, decod
     assert (decoded_by_nvjpeg(result) >= 30) == (decoder == "nvjpeg")
     results = {Path(line["source"]).name: line["detections"] for line in parse(result.stdout)}
     assert map50(results, photos / "instances.json") >= least_map50(model, gpu)
+
+
+def test_a_photos_result_does_not_depend_on_the_size_of_the_job(cli, corpus, tmp_path, gpu):
+    photos = corpus / "images/coco"
+    model = corpus / "models/detect/yolov8n_int8.onnx"
+    flags = ["--device", gpu, "--effort", "quick", "--conf", 0.25]
+    for copy in range(31):
+        shutil.copytree(photos, tmp_path / f"{copy:02}", copy_function=shutil.copyfile)
+    small, large = (cli("detect", model, folder, *flags) for folder in (photos, tmp_path))
+    assert (small.returncode, large.returncode) == (0, 0), small.stderr + large.stderr
+    assert len(parse(large.stdout)) > 1000
+    for alone, in_a_crowd in zip(parse(small.stdout) * 31, parse(large.stdout), strict=True):
+        assert_same_detections(in_a_crowd["detections"], alone["detections"], 0.25)
