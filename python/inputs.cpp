@@ -213,7 +213,15 @@ ArrayView Inputs::view(nb::handle array) {
   }
   if (std::optional<ArrayView> view = buffer_view(array)) return *std::move(view);
   const bool dlpack = nb::hasattr(array, "__dlpack__") && !nb::hasattr(array, "__array_struct__");
-  return dlpack ? dlpack_view(array) : numpy_array_view(array);
+  if (!dlpack) return numpy_array_view(array);
+  // PyTorch negates some views by a flag alone, which DLPack drops.
+  const nb::object is_negated = nb::getattr(array, "is_neg", nb::none());
+  if (!is_negated.is_none() && is_negated().is(Py_True))
+    return this->view(array.attr("resolve_neg")());
+  ArrayView view = dlpack_view(array);
+  // Even on the producer's current stream: its allocator reuses a block on the stream that made it.
+  if (view.device.is_cuda() && stream_) foreign_.push_back(view.owner);
+  return view;
 }
 
 ArrayView Inputs::dlpack_view(nb::handle array) {
@@ -252,7 +260,6 @@ ArrayView Inputs::dlpack_view(nb::handle array) {
     capsule = produce(**keywords);
   }
   ArrayView view = consume(capsule);
-  if (view.device.is_cuda() && stream_) foreign_.push_back(view.owner);
   if (view.device.is_cuda() && !stream_) order_after(view, nullptr);
   return view;
 }
@@ -262,7 +269,6 @@ void Inputs::order_after(const ArrayView& view, Stream producer) {
     without_gil([&] { wait_for(view.device, producer); });
   } else if (*stream_ != producer) {
     Event(view.device, producer).precede(*stream_);
-    foreign_.push_back(view.owner);
   }
 }
 

@@ -64,6 +64,13 @@ def test_tensors_that_need_gradients_are_read(tmp_path):
     np.testing.assert_array_equal(negator(tmp_path, "cpu").run({"x": x})["y"], -x.detach().numpy())
 
 
+def test_a_view_that_is_negated_by_a_flag_keeps_its_sign(tmp_path, device):
+    z = torch.randn(2, SIZE, dtype=torch.complex64, device=device)
+    assert z.conj().imag.is_neg()
+    y = negator(tmp_path, device).run({"x": z.conj().imag})["y"]
+    assert torch.equal(torch.from_dlpack(y), z.imag)
+
+
 def test_unreadable_tensors_are_named(tmp_path):
     engine = negator(tmp_path, "cpu")
     for x in (torch.eye(2).to_sparse(), torch.zeros(2, SIZE, dtype=torch.complex64)):
@@ -107,10 +114,15 @@ def test_a_result_is_not_recycled_under_a_queued_read(engine):
     assert values(copy) == [-3]
 
 
-def test_an_input_is_not_recycled_under_a_queued_run(engine):
-    stream = torch.cuda.Stream()
+@pytest.mark.parametrize("wrap", [lambda x: x, Plain], ids=["table", "plain"])
+@pytest.mark.parametrize("current", [False, True], ids=["other", "current"])
+def test_an_input_is_not_recycled_under_a_queued_run(engine, wrap, current):
+    stream, x = torch.cuda.Stream(), filled(5)
+    torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         torch.cuda._sleep(STALL_CYCLES)
-    y = engine.run({"x": filled(5)}, stream=stream)["y"]
+    with torch.cuda.stream(stream if current else None):
+        y = engine.run({"x": wrap(x)}, stream=stream)["y"]
+    del x
     usurpers = [filled(6) for _ in range(8)]
     assert values(torch.from_dlpack(y)) == [-5] and values(usurpers[0]) == [6]
