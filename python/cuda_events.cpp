@@ -1,40 +1,22 @@
 #include "cuda_events.h"
 
 #include <list>
-#include <map>
 #include <mutex>
 #include <utility>
 
-#include "backends/cuda/driver.h"
+#include "backends/cuda/gpu.h"
+#include "backends/cuda/runtime/capture.h"
 
 namespace foveal::python {
 namespace {
 
-/// Makes a GPU's primary context current, since Python may call from any thread.
-class OnDevice {
- public:
-  explicit OnDevice(Device device) { FOVEAL_CU(cuCtxPushCurrent, primary_context(device.index)); }
-  OnDevice(const OnDevice&) = delete;
-  OnDevice& operator=(const OnDevice&) = delete;
-  ~OnDevice() {
-    CUcontext popped = nullptr;
-    cuda::warn_on_error(cuda::driver().cuCtxPopCurrent(&popped), "cuCtxPopCurrent");
-  }
+using cuda::Capture;
+using cuda::Gpu;
 
- private:
-  static CUcontext primary_context(int index) {
-    static std::mutex mutex;
-    static auto& contexts = *new std::map<int, CUcontext>;
-    const std::scoped_lock lock(mutex);
-    CUcontext& context = contexts[index];
-    if (context == nullptr) {
-      CUdevice device = 0;
-      FOVEAL_CU(cuDeviceGet, &device, index);
-      FOVEAL_CU(cuDevicePrimaryCtxRetain, &context, device);
-    }
-    return context;
-  }
-};
+std::optional<std::uint64_t> capture_on(Stream stream) {
+  const std::optional<Capture> capture = Capture::of(static_cast<CUstream>(stream));
+  return capture ? std::optional<std::uint64_t>(capture->id()) : std::nullopt;
+}
 
 struct HeldMemory {
   using Entries = std::list<std::pair<Event, std::shared_ptr<const void>>>;
@@ -51,25 +33,34 @@ HeldMemory& held_memory() {
 }  // namespace
 
 Event::Event(Device device, Stream stream) : device_(device), stream_(stream) {
-  const OnDevice on_device(device);
-  CUevent event = nullptr;
-  FOVEAL_CU(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-  handle_.reset(event, [](CUevent handle) {
-    cuda::warn_on_error(cuda::driver().cuEventDestroy(handle), "cuEventDestroy");
-  });
-  FOVEAL_CU(cuEventRecord, event, static_cast<CUstream>(stream));
+  const Gpu& gpu = Gpu::open(device.index);
+  const Gpu::Scope scope(gpu);
+  capture_ = capture_on(stream);
+  handle_ = gpu.create_event();
+  FOVEAL_CU(cuEventRecord, handle_.get(), static_cast<CUstream>(stream));
 }
+
+bool Event::is_being_captured() const { return capture_ && capture_ == capture_on(stream_); }
 
 void Event::precede(Stream stream) const {
   // The per-thread stream has one handle but is another stream on each thread.
   if (stream == stream_ && stream != CU_STREAM_PER_THREAD) return;
-  const OnDevice on_device(device_);
+  const Gpu::Scope scope(Gpu::open(device_.index));
+  if (capture_ && !is_being_captured()) return;
+  // A graph cannot wait for work outside it.
+  if (!capture_ && capture_on(stream)) return wait();
   FOVEAL_CU(cuStreamWaitEvent, static_cast<CUstream>(stream), handle_.get(), 0);
 }
 
-void Event::wait() const { FOVEAL_CU(cuEventSynchronize, handle_.get()); }
+void Event::wait() const {
+  const Gpu::Scope scope(Gpu::open(device_.index));
+  if (is_being_captured()) cuda::refuse_capture("a result is read before any replay has made it");
+  if (!capture_) FOVEAL_CU(cuEventSynchronize, handle_.get());
+}
 
 bool Event::reached() const {
+  if (capture_) return true;
+  const Gpu::Scope scope(Gpu::open(device_.index));
   const CUresult result = cuda::driver().cuEventQuery(handle_.get());
   if (result == CUDA_ERROR_NOT_READY) return false;
   cuda::check(result, "cuEventQuery");
@@ -77,7 +68,10 @@ bool Event::reached() const {
 }
 
 void wait_for(Device device, Stream stream) {
-  const OnDevice on_device(device);
+  const Gpu::Scope scope(Gpu::open(device.index));
+  if (capture_on(stream)) {
+    cuda::refuse_capture("the call waits for its input; only run() with stream= does not");
+  }
   FOVEAL_CU(cuStreamSynchronize, static_cast<CUstream>(stream));
 }
 

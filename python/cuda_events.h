@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "foveal/device.h"
 
@@ -9,6 +11,9 @@ struct CUevent_st;
 namespace foveal::python {
 
 /// The point that a stream's queue had reached when the event was made. Copies share it.
+///
+/// On a stream that is being captured it orders work within that capture only. Waiting for the
+/// graph's replays is up to whoever launches them.
 class Event {
  public:
   Event(Device device, Stream stream);
@@ -19,8 +24,12 @@ class Event {
   bool reached() const;
 
  private:
+  bool is_being_captured() const;
+
   Device device_;
   Stream stream_;
+  /// The capture that the event was recorded in.
+  std::optional<std::uint64_t> capture_;
   std::shared_ptr<CUevent_st> handle_;
 };
 

@@ -78,6 +78,8 @@ class Executor {
 
   /// Waits, and throws NumericError or InvalidInput for what queued runs found.
   virtual void synchronize() = 0;
+  /// A graph that the caller captured holds some of its runs, and may replay them at any time.
+  virtual bool is_in_a_graph() const { return false; }
 
   /// Runs the steps one at a time, and reports each one's median time.
   virtual PlanReport profile(const RunRequest& request, int repeats) = 0;

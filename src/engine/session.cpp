@@ -18,8 +18,15 @@ Session::~Session() {
   }
 }
 
+bool Session::is_pending() const {
+  return pending_ || std::ranges::any_of(executors_, [](const auto& entry) {
+           return entry.second->is_in_a_graph();
+         });
+}
+
 void Session::synchronize() {
-  if (!std::exchange(pending_, false)) return;
+  if (!is_pending()) return;
+  pending_ = false;
   std::exception_ptr first;
   for (const auto& [program, executor] : executors_) {
     try {

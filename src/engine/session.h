@@ -21,8 +21,8 @@ class Session {
   TensorMap run(const TensorMap& inputs, const RunOptions& options);
   void synchronize();
 
-  /// It has runs queued that nobody has waited for.
-  bool is_pending() const { return pending_; }
+  /// It has runs queued that nobody has waited for, or runs that a caller's graph may replay.
+  bool is_pending() const;
 
  private:
   std::vector<Tensor> bind(const TensorMap& inputs) const;

@@ -9,6 +9,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
@@ -31,6 +32,9 @@ namespace {
 
 namespace fs = std::filesystem;
 using Program = _nvrtcProgram;
+
+/// As in NVRTC 13.0.
+constexpr std::array kArchitectures{75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121};
 
 constexpr const char* kFlags =
     "-std=c++20 -Og -gdwarf-4 -g1 -w -pipe -shared -fPIC -nostdlib -mf16c -msse4.1 "
@@ -202,6 +206,16 @@ void compile(Program& program, const std::vector<const char*>& options) {
 nvrtcResult nvrtcVersion(int* major, int* minor) {
   *major = 13;
   *minor = 0;
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int* numArchs) {
+  *numArchs = kArchitectures.size();
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int* supportedArchs) {
+  std::ranges::copy(kArchitectures, supportedArchs);
   return NVRTC_SUCCESS;
 }
 

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/cudnn.h"
 #include "backends/cuda/program.h"
+#include "backends/cuda/runtime/capture.h"
 #include "backends/cuda/runtime/compiler.h"
 #include "core/error.h"
 
@@ -17,7 +18,13 @@ class CudaBackend final : public Backend {
         // library, which an engine that foveal's own kernels serve never needs.
         fingerprint_(fmt::format("{} sm_{} x{} nvrtc {}", gpu_.name(), gpu_.target().sm,
                                  gpu_.target().multiprocessors, nvrtc_version())),
-        memory_(std::make_shared<DeviceMemory>(gpu_, options)) {}
+        memory_(std::make_shared<DeviceMemory>(gpu_, options)) {
+    architecture_for(gpu_.target().sm);  // Throws while "auto" can still turn to the CPU.
+    release_destroyed_graphs();
+  }
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+  ~CudaBackend() override { release_destroyed_graphs(); }
 
   Device device() const override { return Device::cuda(gpu_.index()); }
   std::string device_name() const override { return gpu_.name(); }
@@ -29,8 +36,15 @@ class CudaBackend final : public Backend {
         std::move(graph), std::make_shared<Toolbox>(options_, memory_, std::move(store)));
   }
 
-  MemoryUsage memory_usage() const override { return memory_->usage(); }
-  void trim_memory() override { memory_->trim(); }
+  MemoryUsage memory_usage() const override {
+    release_destroyed_graphs();
+    return memory_->usage();
+  }
+
+  void trim_memory() override {
+    release_destroyed_graphs();
+    memory_->trim();
+  }
 
  private:
   Options options_;
@@ -91,16 +105,18 @@ std::vector<Component> survey() {
     return fmt::format("CUDA {}.{}, {}", version / 1000, version % 1000 / 10,
                        driver().library.path().string());
   })};
+  const Component compiler = probe("NVRTC", [] {
+    return fmt::format("{}, {}", nvrtc_version(), nvrtc_library().path().string());
+  });
   for (int index = 0; index < count; ++index) {
-    components.push_back(probe(Device::cuda(index).str(), [index] {
+    components.push_back(probe(Device::cuda(index).str(), [&] {
       const Gpu& gpu = Gpu::open(index);
+      if (compiler.found) architecture_for(gpu.target().sm);
       return fmt::format("{}, compute capability {}.{}, {} GiB", gpu.name(), gpu.target().sm / 10,
                          gpu.target().sm % 10, gpu.total_bytes() >> 30);
     }));
   }
-  components.push_back(probe("NVRTC", [] {
-    return fmt::format("{}, {}", nvrtc_version(), nvrtc_library().path().string());
-  }));
+  components.push_back(compiler);
   components.push_back(probe("cuDNN", [] {
     return fmt::format("{}, {}", cudnn_version(), cudnn_library().path().string());
   }));

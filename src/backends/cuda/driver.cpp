@@ -1,10 +1,14 @@
 #include "backends/cuda/driver.h"
 
+#include <atomic>
+
 #include "core/error.h"
 #include "core/log.h"
 
 namespace foveal::cuda {
 namespace {
+
+std::atomic<CUresult> last_reported = CUDA_SUCCESS;
 
 std::string_view describe(const Driver& api, CUresult result) {
   const char* text = nullptr;
@@ -42,12 +46,15 @@ const Driver& driver() {
 }
 
 void check(CUresult result, std::string_view call) {
-  if (result != CUDA_SUCCESS) fail<DeviceError>("{} failed: {}", call, describe(driver(), result));
+  if (result == CUDA_SUCCESS) return;
+  last_reported = result;
+  fail<DeviceError>("{} failed: {}", call, describe(driver(), result));
 }
 
 void warn_on_error(CUresult result, std::string_view call) noexcept {
   // At exit the driver may go first, and takes everything with it.
   if (result == CUDA_SUCCESS || result == CUDA_ERROR_DEINITIALIZED) return;
+  if (last_reported.exchange(result) == result) return;
   log(LogLevel::warning, "{} failed: {}", call, describe(driver(), result));
 }
 

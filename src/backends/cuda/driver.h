@@ -25,6 +25,10 @@ struct Driver {
   FOVEAL_IMPORT(cuCtxGetCurrent);
   FOVEAL_IMPORT(cuCtxPushCurrent);
   FOVEAL_IMPORT(cuCtxPopCurrent);
+  FOVEAL_IMPORT(cuDeviceGetDevResource);
+  FOVEAL_IMPORT(cuDevResourceGenerateDesc);
+  FOVEAL_IMPORT(cuGreenCtxCreate);
+  FOVEAL_IMPORT(cuGreenCtxStreamCreate);
 
   FOVEAL_IMPORT(cuMemAlloc);
   FOVEAL_IMPORT(cuMemFree);
@@ -57,10 +61,20 @@ struct Driver {
   FOVEAL_IMPORT(cuFuncSetAttribute);
   FOVEAL_IMPORT(cuLaunchKernelEx);
 
+  FOVEAL_IMPORT(cuThreadExchangeStreamCaptureMode);
   FOVEAL_IMPORT(cuStreamBeginCapture);
   FOVEAL_IMPORT(cuStreamEndCapture);
   FOVEAL_IMPORT(cuStreamGetCaptureInfo);
   FOVEAL_IMPORT(cuStreamUpdateCaptureDependencies);
+  FOVEAL_IMPORT(cuUserObjectCreate);
+  FOVEAL_IMPORT(cuGraphRetainUserObject);
+
+  FOVEAL_IMPORT(cuGraphCreate);
+  FOVEAL_IMPORT(cuGraphAddNode);
+  FOVEAL_IMPORT(cuGraphGetNodes);
+  FOVEAL_IMPORT(cuGraphNodeGetType);
+  FOVEAL_IMPORT(cuGraphKernelNodeGetParams);
+  FOVEAL_IMPORT(cuGraphKernelNodeSetParams);
   FOVEAL_IMPORT(cuGraphInstantiateWithFlags);
   FOVEAL_IMPORT(cuGraphLaunch);
   FOVEAL_IMPORT(cuGraphDestroy);
@@ -73,7 +87,8 @@ const Driver& driver();
 /// Throws DeviceError unless `result` is success.
 void check(CUresult result, std::string_view call);
 
-/// For destructors, which can only log.
+/// For destructors, which can only log. A lost context fails every call alike, so the error that
+/// was last thrown or logged is not repeated.
 void warn_on_error(CUresult result, std::string_view call) noexcept;
 
 /// Owns a driver handle. Copies share it.

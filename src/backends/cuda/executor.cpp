@@ -14,8 +14,10 @@ namespace {
 
 constexpr std::size_t kMaxInstances = 24;
 
+CUdeviceptr pointer_of(const Tensor& tensor) { return address_of(tensor.data()); }
+
 /// Kernels load the caller's memory 16 bytes at a time.
-bool is_aligned(const Tensor& tensor) { return address_of(tensor.data()) % 16 == 0; }
+bool is_aligned(const Tensor& tensor) { return pointer_of(tensor) % 16 == 0; }
 
 /// A buffer at memory that something else keeps alive.
 std::shared_ptr<Buffer> borrowed_buffer(void* memory, std::size_t bytes) {
@@ -42,11 +44,7 @@ class CudaExecutor final : public Executor {
 
   std::vector<Tensor> run(const RunRequest& request) override {
     const Queue::Session session(queue_);
-    Instance& instance = instance_for(request.inputs);
-    Run run = bind(instance, request);
-    instance.replay->launch();
-    if (instance.plan->tail) run_tail(instance, request, run);
-
+    Run run = queue_.capture() ? record(request) : launch(request);
     bool on_host = false;
     for (std::size_t index = 0; index < run.results.size(); ++index) {
       const Tensor& written = run.slots[request.inputs.size() + index];
@@ -78,17 +76,16 @@ class CudaExecutor final : public Executor {
     FOVEAL_CU(cuMemsetD8Async, address_of(tensor.data()), 0, tensor.bytes(), queue_.stream());
   }
 
-  void synchronize() override {
-    const Queue::Session session(queue_);
-    queue_.wait();
-  }
+  void synchronize() override { queue_.synchronize(); }
+  bool is_in_a_graph() const override { return queue_.is_in_a_graph(); }
 
   /// A step's time is how much longer the plan takes up to it than up to the step before, so it
   /// meets the caches and the launch overlap that it does in a real run.
   PlanReport profile(const RunRequest& request, int repeats) override {
     const Queue::Session session(queue_);
     Instance& instance = instance_for(request.inputs);
-    const Run run = bind(instance, request);
+    const Run run = bind(*instance.plan, request);
+    update_table(instance, run);
     const std::span<const Step> steps = instance.plan->steps;
     PlanReport report = describe(*instance.plan);
     double so_far = 0;
@@ -117,7 +114,56 @@ class CudaExecutor final : public Executor {
     /// The device memory behind each input, then each output.
     std::vector<Tensor> slots;
     std::vector<Tensor> results;
+
+    std::vector<CUdeviceptr> pointers() const {
+      std::vector<CUdeviceptr> addresses(slots.size());
+      std::ranges::transform(slots, addresses.begin(), pointer_of);
+      return addresses;
+    }
   };
+
+  /// The arena of the runs in a caller's capture, which the caller's graph owns.
+  struct CapturedArena {
+    std::optional<Capture> capture;
+    void* memory = nullptr;
+    std::size_t bytes = 0;
+  };
+
+  Run launch(const RunRequest& request) {
+    Instance& instance = instance_for(request.inputs);
+    Run run = bind(*instance.plan, request);
+    update_table(instance, run);
+    instance.replay->launch();
+    if (instance.plan->tail) run_tail(instance, request, run);
+    return run;
+  }
+
+  /// Adds the run to the caller's graph, with an arena and a pointer table of the graph's own. Its
+  /// replays can then overlap the engine's other runs, and outlive the engine.
+  Run record(const RunRequest& request) {
+    release_destroyed_graphs();
+    std::vector<Shape> shapes;
+    for (const Tensor& input : request.inputs) shapes.push_back(input.shape());
+    const std::shared_ptr<const Plan> plan = program_->plan_for(shapes);
+    if (!plan->cpu_fallbacks.empty()) refuse_capture("the CPU runs " + plan->cpu_fallbacks[0]);
+    if (plan->tail) {
+      refuse_capture(fmt::format("{} depends on the data for its sizes or its control flow",
+                                 plan->graph->nodes[plan->tail->nodes[0]].label()));
+    }
+    Run run = bind(*plan, request);
+    if (captured_.capture != queue_.capture() || captured_.bytes < plan->arena_bytes) {
+      captured_ = {queue_.capture(), queue_.allocate(plan->arena_bytes).get(), plan->arena_bytes};
+    }
+    const std::vector<CUdeviceptr> pointers = run.pointers();
+    const std::shared_ptr<void> table = queue_.tools().memory().upload(
+        Tensor::wrap(pointers.data(), DType::u64, {std::ssize(pointers)}));
+    captured_.capture->retain(table);
+    captured_.capture->retain(plan);
+    Replay(queue_, plan->steps,
+           {plan->graph.get(), static_cast<std::byte*>(captured_.memory), table.get()})
+        .launch();
+    return run;
+  }
 
   Replay::Binding binding_of(const Instance& instance, bool serial) const {
     return {instance.plan->graph.get(), static_cast<std::byte*>(arena_.get()), instance.table.get(),
@@ -163,7 +209,7 @@ class CudaExecutor final : public Executor {
   void grow_arena(std::size_t bytes) {
     queue_.drain();
     for (Instance& instance : instances_) instance.replay.reset();
-    // Room to spare once sizes have shown that they vary, since growing means capturing again.
+    // Room to spare once sizes have shown that they vary, since growing means new graphs.
     if (arena_ && !queue_.tools().options().memory_limit) bytes += bytes / 8;
     arena_.reset();
     arena_bytes_ = 0;
@@ -221,8 +267,7 @@ class CudaExecutor final : public Executor {
         is_direct(result) ? result : device_tensor(dtype, shape);
   }
 
-  Run bind(Instance& instance, const RunRequest& request) {
-    const Plan& plan = *instance.plan;
+  Run bind(const Plan& plan, const RunRequest& request) {
     Run run{std::vector<Tensor>(request.inputs.size() + plan.outputs.size()),
             std::vector<Tensor>(plan.outputs.size())};
     for (std::size_t index = 0; index < request.inputs.size(); ++index) {
@@ -239,15 +284,14 @@ class CudaExecutor final : public Executor {
       if (const auto& view = plan.outputs[index])
         add_result(request, index, view->dtype, view->shape, run);
     }
-
-    const auto pointer_of = [](const Tensor& tensor) { return address_of(tensor.data()); };
-    if (!std::ranges::equal(instance.pointers, run.slots, {}, {}, pointer_of)) {
-      std::vector<CUdeviceptr> pointers(run.slots.size());
-      std::ranges::transform(run.slots, pointers.begin(), pointer_of);
-      queue_.upload(pointers.data(), instance.table.get(), pointers.size() * sizeof(CUdeviceptr));
-      instance.pointers = std::move(pointers);
-    }
     return run;
+  }
+
+  void update_table(Instance& instance, const Run& run) {
+    if (std::ranges::equal(instance.pointers, run.slots, {}, {}, pointer_of)) return;
+    std::vector<CUdeviceptr> pointers = run.pointers();
+    queue_.upload(pointers.data(), instance.table.get(), pointers.size() * sizeof(CUdeviceptr));
+    instance.pointers = std::move(pointers);
   }
 
   void run_tail(const Instance& instance, const RunRequest& request, Run& run) {
@@ -287,6 +331,7 @@ class CudaExecutor final : public Executor {
   Queue queue_;
   std::shared_ptr<void> arena_;
   std::size_t arena_bytes_ = 0;
+  CapturedArena captured_;
   unsigned generation_ = 0;
   /// The latest used first.
   std::list<Instance> instances_;

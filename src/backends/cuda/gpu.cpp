@@ -37,6 +37,7 @@ Gpu::Gpu(int index) : index_(index) {
                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   target_.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   target_.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  has_memory_pools_ = attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) != 0;
   if (target_.sm < 80) {
     fail<DeviceError>("the {} has compute capability {}.{}, and foveal needs 8.0 (Ampere) or later",
                       name_, target_.sm / 10, target_.sm % 10);
@@ -46,14 +47,15 @@ Gpu::Gpu(int index) : index_(index) {
 
 Gpu::Scope::Scope(const Gpu& gpu) noexcept {
   CUcontext current = nullptr;
-  if (driver().cuCtxGetCurrent(&current) == CUDA_SUCCESS && current == gpu.context_) return;
-  // If this fails, so does the call that the scope is for, and that one throws.
-  const CUresult result = driver().cuCtxPushCurrent(gpu.context_);
-  warn_on_error(result, "cuCtxPushCurrent");
-  pushed_ = result == CUDA_SUCCESS;
+  if (driver().cuCtxGetCurrent(&current) != CUDA_SUCCESS || current != gpu.context_) {
+    // If this fails, so does the call that the scope is for, and that one throws.
+    pushed_ = driver().cuCtxPushCurrent(gpu.context_) == CUDA_SUCCESS;
+  }
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
 }
 
 Gpu::Scope::~Scope() {
+  driver().cuThreadExchangeStreamCaptureMode(&capture_mode_);
   CUcontext popped = nullptr;
   if (pushed_) warn_on_error(driver().cuCtxPopCurrent(&popped), "cuCtxPopCurrent");
 }

@@ -15,6 +15,8 @@ class Gpu {
   static const Gpu& open(int index);
 
   /// Makes the GPU current on this thread, as every driver call needs, and restores what was.
+  /// It also lets the thread allocate and wait while the caller captures a graph on some stream,
+  /// which CUDA's default capture mode forbids.
   class Scope {
    public:
     explicit Scope(const Gpu& gpu) noexcept;
@@ -24,12 +26,15 @@ class Gpu {
 
    private:
     bool pushed_ = false;
+    CUstreamCaptureMode capture_mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
   };
 
   int index() const { return index_; }
   const std::string& name() const { return name_; }
   const Target& target() const { return target_; }
   std::size_t total_bytes() const { return total_bytes_; }
+  /// Some virtual GPUs have no stream-ordered allocator.
+  bool has_memory_pools() const { return has_memory_pools_; }
 
   /// A stream that does not wait for the default stream.
   Handle<CUstream> create_stream() const;
@@ -54,6 +59,7 @@ class Gpu {
   std::string name_;
   Target target_;
   std::size_t total_bytes_ = 0;
+  bool has_memory_pools_ = false;
 };
 
 }  // namespace foveal::cuda

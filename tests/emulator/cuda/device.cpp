@@ -12,6 +12,11 @@ namespace {
 CUctx_st primary_context;
 thread_local int context_depth = 0;
 
+int setting(const char* name, int usual) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoi(text) : usual;
+}
+
 }  // namespace
 
 std::unique_lock<std::recursive_mutex> lock_driver() {
@@ -77,10 +82,10 @@ CUresult cuDeviceGetName(char* name, int len, CUdevice /*dev*/) {
 CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev*/) {
   switch (attrib) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
-      *pi = 8;
+      *pi = setting("FOVEAL_EMULATOR_SM", 80) / 10;
       break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
-      *pi = 0;
+      *pi = setting("FOVEAL_EMULATOR_SM", 80) % 10;
       break;
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
       *pi = 4;
@@ -92,7 +97,7 @@ CUresult cuDeviceGetAttribute(int* pi, CUdevice_attribute attrib, CUdevice /*dev
       *pi = 1 << 20;
       break;
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
-      *pi = 1;
+      *pi = setting("FOVEAL_EMULATOR_POOLS", 1);
       break;
     default:
       return refuse(CUDA_ERROR_INVALID_VALUE, "unknown device attribute " + std::to_string(attrib));

@@ -30,6 +30,10 @@ void trace(const char* event, const char* subject = "");
 CUresult enqueue(CUstream stream, std::function<CUresult()> work);
 bool is_capturing(CUstream stream);
 
+/// A launch to run later, with a copy of its parameters. Empty if it breaks a limit.
+std::function<CUresult()> prepare_launch(const CUlaunchConfig& config, CUfunction function,
+                                         const void* parameters);
+
 /// Poisoned memory between two pages that fault.
 class GuardedMemory {
  public:

@@ -160,6 +160,26 @@ const char* broken_limit(const CUfunc_st& function, const CUlaunchConfig& config
 }
 
 }  // namespace
+
+std::function<CUresult()> prepare_launch(const CUlaunchConfig& config, CUfunction function,
+                                         const void* parameters) {
+  const auto lock = lock_driver();
+  const char* name = function->kernel->name;
+  if (const char* broken = broken_limit(*function, config)) {
+    refuse(CUDA_ERROR_INVALID_VALUE, fmt::format("{} has {}", name, broken));
+    return {};
+  }
+  trace("launch", name);
+  std::vector<Params> params(function->kernel->params_bytes / sizeof(Params) + 1);
+  std::memcpy(params.data(), parameters, function->kernel->params_bytes);
+  return [held = function->shared_from_this(), config, params] {
+    if (held->kernel == nullptr) {
+      return refuse(CUDA_ERROR_INVALID_HANDLE, "a graph outlived the module of one of its kernels");
+    }
+    return run(*held, config, params.data());
+  };
+}
+
 }  // namespace emulator
 
 using namespace emulator;
@@ -206,17 +226,6 @@ CUresult cuFuncSetAttribute(CUfunction hfunc, CUfunction_attribute attrib, int v
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction f, void** kernelParams,
                           void** /*extra*/) {
-  const auto lock = lock_driver();
-  if (const char* broken = broken_limit(*f, *config)) {
-    return refuse(CUDA_ERROR_INVALID_VALUE, fmt::format("{} has {}", f->kernel->name, broken));
-  }
-  trace("launch", f->kernel->name);
-  std::vector<Params> params(f->kernel->params_bytes / sizeof(Params) + 1);
-  std::memcpy(params.data(), kernelParams[0], f->kernel->params_bytes);
-  return enqueue(config->hStream, [function = f->shared_from_this(), shape = *config, params] {
-    if (function->kernel == nullptr) {
-      return refuse(CUDA_ERROR_INVALID_HANDLE, "a graph outlived the module of one of its kernels");
-    }
-    return run(*function, shape, params.data());
-  });
+  auto launch = prepare_launch(*config, f, kernelParams[0]);
+  return launch ? enqueue(config->hStream, std::move(launch)) : CUDA_ERROR_INVALID_VALUE;
 }

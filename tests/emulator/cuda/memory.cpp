@@ -160,6 +160,9 @@ CUresult cuMemFreeHost(void* p) {
 }
 
 CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* poolProps) {
+  int supported = 0;
+  cuDeviceGetAttribute(&supported, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED, 0);
+  if (supported == 0) return refuse(CUDA_ERROR_NOT_SUPPORTED, "the device has no memory pools");
   const auto lock = lock_driver();
   auto made = std::make_shared<CUmemPoolHandle_st>();
   made->limit = poolProps->maxSize != 0 ? poolProps->maxSize : kMemoryBytes;

@@ -1,9 +1,11 @@
 // Streams, which run their work at once, with events, capture and graphs.
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <memory>
 #include <queue>
+#include <utility>
 #include <vector>
 
 #include "cuda/driver.h"
@@ -14,14 +16,23 @@ struct CUgraphNode_st {
   std::vector<CUgraphNode> dependencies;
 };
 
+struct CUuserObject_st {
+  std::shared_ptr<void> resource;
+};
+
 struct CUgraph_st {
+  static inline std::atomic<cuuint64_t> last_id = 0;
+
   std::deque<CUgraphNode_st> nodes;
   /// Those that are capturing into it.
   std::vector<CUstream> streams;
+  std::vector<std::shared_ptr<void>> retained;
+  cuuint64_t id = ++last_id;
 };
 
 struct CUgraphExec_st {
   std::vector<std::function<CUresult()>> work;
+  std::vector<std::shared_ptr<void>> retained;
 };
 
 struct CUstream_st {
@@ -43,7 +54,7 @@ bool is_default(CUstream stream) {
   return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-/// Of the nodes that may run, always the one captured last, so that a missing edge shows.
+/// Of the nodes that may run, always the one added last, so that a missing edge shows.
 std::vector<std::function<CUresult()>> adverse_order(const CUgraph_st& graph) {
   std::vector<std::size_t> waiting(graph.nodes.size());
   std::vector<std::vector<std::size_t>> dependents(graph.nodes.size());
@@ -162,7 +173,7 @@ CUresult cuStreamGetCaptureInfo(CUstream hStream, CUstreamCaptureStatus* capture
   if (!is_capturing(hStream)) return CUDA_SUCCESS;
   *captureStatus_out = CU_STREAM_CAPTURE_STATUS_ACTIVE;
   hStream->edges.resize(hStream->dependencies.size());
-  if (id_out != nullptr) *id_out = reinterpret_cast<cuuint64_t>(hStream->capture);
+  if (id_out != nullptr) *id_out = hStream->capture->id;
   if (graph_out != nullptr) *graph_out = hStream->capture;
   if (dependencies_out != nullptr) *dependencies_out = hStream->dependencies.data();
   if (edgeData_out != nullptr) *edgeData_out = hStream->edges.data();
@@ -182,10 +193,48 @@ CUresult cuStreamUpdateCaptureDependencies(CUstream hStream, CUgraphNode* depend
   return CUDA_SUCCESS;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
+  std::swap(*mode, current);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph* phGraph, unsigned /*flags*/) { return create(phGraph); }
+
+CUresult cuGraphAddNode(CUgraphNode* phGraphNode, CUgraph hGraph, const CUgraphNode* dependencies,
+                        const CUgraphEdgeData* /*dependencyData*/, size_t numDependencies,
+                        CUgraphNodeParams* nodeParams) {
+  if (nodeParams->type != CU_GRAPH_NODE_TYPE_KERNEL) {
+    return refuse(CUDA_ERROR_NOT_SUPPORTED, "a graph node that is not a kernel");
+  }
+  const CUDA_KERNEL_NODE_PARAMS_v3& kernel = nodeParams->kernel;
+  auto launch = prepare_launch({kernel.gridDimX, kernel.gridDimY, kernel.gridDimZ, kernel.blockDimX,
+                                kernel.blockDimY, kernel.blockDimZ, kernel.sharedMemBytes},
+                               kernel.func, kernel.kernelParams[0]);
+  if (!launch) return CUDA_ERROR_INVALID_VALUE;
+  auto& nodes = hGraph->nodes;
+  nodes.push_back(
+      {nodes.size(), std::move(launch), {dependencies, dependencies + numDependencies}});
+  *phGraphNode = &nodes.back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object_out, void* ptr, CUhostFn destroy,
+                            unsigned /*initialRefcount*/, unsigned /*flags*/) {
+  *object_out = new CUuserObject_st{{ptr, destroy}};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned /*count*/,
+                                 unsigned flags) {
+  graph->retained.push_back(object->resource);
+  return flags == CU_GRAPH_USER_OBJECT_MOVE ? destroy(object) : CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* phGraphExec, CUgraph hGraph,
                                      unsigned long long /*flags*/) {
   const CUresult result = create(phGraphExec);
-  if (result == CUDA_SUCCESS) (*phGraphExec)->work = adverse_order(*hGraph);
+  if (result == CUDA_SUCCESS) **phGraphExec = {adverse_order(*hGraph), hGraph->retained};
   return result;
 }
 

@@ -27,82 +27,89 @@ void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, 
 }
 
 Replay::Replay(Queue& queue, std::span<const Step> steps, const Binding& binding)
-    : queue_(queue), steps_(steps), binding_(binding) {
-  if (std::ranges::any_of(steps, [](const Step& step) { return step.cudnn.has_value(); })) {
-    cudnn_ = borrow_cudnn(queue.tools().gpu());
+    : queue_(queue), steps_(steps), binding_(binding), cudnn_graphs_(steps.size()) {
+  const Gpu& gpu = queue.tools().gpu();
+  const bool graphs = queue.tools().target().optimizations.has(Optimization::cuda_graph);
+  for (std::size_t index = 0; index < steps.size(); ++index) {
+    const std::optional<CudnnCall>& call = steps[index].cudnn;
+    if (call && !cudnn_) cudnn_ = borrow_cudnn(gpu);
+    if (call && graphs) {
+      cudnn_graphs_[index] =
+          capture_privately(gpu, [&](CUstream stream) { launch_cudnn(*call, stream); });
+    }
+    const bool is_node = graphs && (steps[index].kernel || cudnn_graphs_[index]);
+    if (segments_.empty() || segments_.back().is_graph != is_node) {
+      segments_.push_back({index, index, is_node});
+    }
+    ++segments_.back().end;
   }
-  const bool captures = queue.tools().target().optimizations.has(Optimization::cuda_graph);
-  for (std::size_t begin = 0, end = 0; begin < steps.size(); begin = end) {
-    end = begin + 1;
-    while (!steps[begin].host && end < steps.size() && !steps[end].host) ++end;
-    segments_.push_back(
-        {begin, end, captures && !steps[begin].host ? capture(begin, end) : nullptr});
+  for (Segment& segment : segments_) {
+    if (!segment.is_graph || queue.capture()) continue;
+    CUgraph graph = nullptr;
+    FOVEAL_CU(cuGraphCreate, &graph, 0);
+    const Handle<CUgraph> owned = gpu.own(graph, driver().cuGraphDestroy);
+    add_nodes(segment, graph, {});
+    CUgraphExec executable = nullptr;
+    FOVEAL_CU(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    segment.executable = gpu.own(executable, driver().cuGraphExecDestroy);
   }
 }
 
-Handle<CUgraphExec> Replay::capture(std::size_t begin, std::size_t end) {
-  const Gpu& gpu = queue_.tools().gpu();
-  const Handle<CUstream> stream = gpu.create_stream();
-  // Relaxed, because cuDNN loads its kernels when it first launches them.
-  FOVEAL_CU(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
-  CUgraph graph = nullptr;
-  try {
-    std::vector<std::vector<CUgraphNode>> last_nodes(end);
-    for (std::size_t index = begin; index < end; ++index) {
-      // One stream draws any graph if it is told what each launch follows.
-      std::vector<CUgraphNode> nodes;
-      bool early = true;
-      const std::vector<int> previous{static_cast<int>(index) - 1};
-      for (const int other : binding_.serial ? previous : steps_[index].after) {
-        if (other < static_cast<int>(begin)) continue;
-        nodes.insert(nodes.end(), last_nodes[other].begin(), last_nodes[other].end());
-        early &= steps_[other].kernel && steps_[other].handover != Handover::plain;
-      }
-      FOVEAL_CU(cuStreamUpdateCaptureDependencies, stream.get(), nodes.data(), nullptr,
-                nodes.size(), CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-      launch_step(steps_[index], stream.get(), early && !nodes.empty());
-
-      CUstreamCaptureStatus status{};
-      const CUgraphNode* leaves = nullptr;
-      const CUgraphEdgeData* edges = nullptr;
-      std::size_t count = 0;
-      FOVEAL_CU(cuStreamGetCaptureInfo, stream.get(), &status, nullptr, nullptr, &leaves, &edges,
-                &count);
-      last_nodes[index].assign(leaves, leaves + count);
+std::vector<CUgraphNode> Replay::add_nodes(const Segment& segment, CUgraph graph,
+                                           const std::vector<CUgraphNode>& roots) {
+  std::vector<CUgraphNode> nodes(segment.end);
+  std::vector<bool> followed(segment.end);
+  for (std::size_t index = segment.begin; index < segment.end; ++index) {
+    const Step& step = steps_[index];
+    std::vector<CUgraphNode> after;
+    bool early = true;
+    const std::vector<int> previous{static_cast<int>(index) - 1};
+    for (const int other : binding_.serial ? previous : step.after) {
+      if (other < static_cast<int>(segment.begin)) continue;
+      after.push_back(nodes[other]);
+      followed[other] = true;
+      early &= steps_[other].kernel && steps_[other].handover != Handover::plain;
     }
-    std::vector<bool> followed(end);
-    for (std::size_t index = begin; index < end && !binding_.serial; ++index) {
-      for (const int other : steps_[index].after) followed[other] = true;
+    if (after.empty()) {
+      after = roots;
+      early = false;
     }
-    // A capture ends only once the stream has joined every branch.
-    std::vector<CUgraphNode> ends;
-    for (std::size_t index = binding_.serial ? end - 1 : begin; index < end; ++index) {
-      if (!followed[index])
-        ends.insert(ends.end(), last_nodes[index].begin(), last_nodes[index].end());
+    if (step.kernel) {
+      nodes[index] =
+          queue_.add_node(graph, after, *step.kernel, *step.function, site_of(step, early));
+    } else {
+      CUgraphNodeParams child{};
+      child.type = CU_GRAPH_NODE_TYPE_GRAPH;
+      child.graph.graph = cudnn_graphs_[index].get();
+      FOVEAL_CU(cuGraphAddNode, &nodes[index], graph, after.data(), nullptr, after.size(), &child);
     }
-    FOVEAL_CU(cuStreamUpdateCaptureDependencies, stream.get(), ends.data(), nullptr, ends.size(),
-              CU_STREAM_SET_CAPTURE_DEPENDENCIES);
-  } catch (...) {
-    if (driver().cuStreamEndCapture(stream.get(), &graph) == CUDA_SUCCESS) {
-      gpu.own(graph, driver().cuGraphDestroy);
-    }
-    throw;
   }
-  FOVEAL_CU(cuStreamEndCapture, stream.get(), &graph);
-  const Handle<CUgraph> owned = gpu.own(graph, driver().cuGraphDestroy);
-  CUgraphExec executable = nullptr;
-  FOVEAL_CU(cuGraphInstantiateWithFlags, &executable, graph, 0);
-  return gpu.own(executable, driver().cuGraphExecDestroy);
+  std::vector<CUgraphNode> leaves;
+  for (std::size_t index = segment.begin; index < segment.end; ++index) {
+    if (!followed[index]) leaves.push_back(nodes[index]);
+  }
+  return leaves;
 }
 
-void Replay::launch_step(const Step& step, CUstream stream, bool early) {
+LaunchSite Replay::site_of(const Step& step, bool early) const {
+  return {.stream = queue_.stream(),
+          .arena = binding_.arena,
+          .table = binding_.table,
+          .step = step.number,
+          .early = early,
+          .releases_early = step.handover == Handover::at_start};
+}
+
+void Replay::launch_cudnn(const CudnnCall& call, CUstream stream) const {
+  call.plan->launch(*cudnn_, *call.problem, binding_.arena,
+                    address_in(call.workspace, binding_.arena), stream);
+}
+
+void Replay::launch_step(const Step& step, bool early) {
   if (step.kernel) {
-    queue_.launch(*step.kernel, *step.function,
-                  {stream, binding_.arena, binding_.table, step.number, early,
-                   step.handover == Handover::at_start});
+    queue_.launch(*step.kernel, *step.function, site_of(step, early));
   } else if (step.cudnn) {
-    step.cudnn->plan->launch(*cudnn_, *step.cudnn->problem, binding_.arena,
-                             address_in(step.cudnn->workspace, binding_.arena), stream);
+    launch_cudnn(*step.cudnn, queue_.stream());
   } else if (step.host) {
     run_on_host(*step.host);
   }
@@ -136,13 +143,15 @@ void Replay::run_on_host(const HostCall& call) {
 
 void Replay::launch() {
   for (const Segment& segment : segments_) {
-    if (segment.captured) {
-      FOVEAL_CU(cuGraphLaunch, segment.captured.get(), queue_.stream());
-      continue;
-    }
-    for (std::size_t index = segment.begin; index < segment.end; ++index) {
-      launch_step(steps_[index], queue_.stream(),
-                  index > segment.begin && steps_[index - 1].handover != Handover::plain);
+    if (!segment.is_graph) {
+      for (std::size_t index = segment.begin; index < segment.end; ++index) {
+        launch_step(steps_[index], index > segment.begin && steps_[index - 1].kernel &&
+                                       steps_[index - 1].handover != Handover::plain);
+      }
+    } else if (const std::optional<Capture>& capture = queue_.capture()) {
+      capture->set_leaves(add_nodes(segment, capture->graph(), capture->leaves()));
+    } else {
+      FOVEAL_CU(cuGraphLaunch, segment.executable.get(), queue_.stream());
     }
   }
 }

@@ -13,8 +13,9 @@ namespace foveal::cuda {
 /// Loads each step's kernel and uploads its constants, in parallel. A `trial` stores no kernel.
 void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, bool trial);
 
-/// Loaded steps bound to an arena and a pointer table, with each stretch between host steps
-/// captured as a CUDA graph. Used inside a Queue::Session; the steps outlive it.
+/// Loaded steps bound to an arena and a pointer table, and built into CUDA graphs node by node. A
+/// step that a graph cannot hold runs between two of them. In a caller's capture, the nodes go into
+/// the caller's graph instead. Used inside a Queue::Session; the steps outlive it.
 class Replay {
  public:
   struct Binding {
@@ -36,17 +37,25 @@ class Replay {
   struct Segment {
     std::size_t begin;
     std::size_t end;
-    Handle<CUgraphExec> captured;
+    /// Otherwise its steps are launched one by one.
+    bool is_graph;
+    Handle<CUgraphExec> executable;
   };
 
-  Handle<CUgraphExec> capture(std::size_t begin, std::size_t end);
-  void launch_step(const Step& step, CUstream stream, bool early);
+  /// Adds the segment's steps after `roots`, and returns the nodes that nothing follows.
+  std::vector<CUgraphNode> add_nodes(const Segment& segment, CUgraph graph,
+                                     const std::vector<CUgraphNode>& roots);
+  LaunchSite site_of(const Step& step, bool early) const;
+  void launch_cudnn(const CudnnCall& call, CUstream stream) const;
+  void launch_step(const Step& step, bool early);
   void run_on_host(const HostCall& call);
 
   Queue& queue_;
   std::span<const Step> steps_;
   Binding binding_;
   std::shared_ptr<CudnnHandle> cudnn_;
+  /// By step: cuDNN's launch as a graph, where it could be captured.
+  std::vector<Handle<CUgraph>> cudnn_graphs_;
   std::vector<Segment> segments_;
 };
 

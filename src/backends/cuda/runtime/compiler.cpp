@@ -17,6 +17,8 @@ namespace {
 struct Nvrtc {
   Library library;
   FOVEAL_IMPORT(nvrtcVersion);
+  FOVEAL_IMPORT(nvrtcGetNumSupportedArchs);
+  FOVEAL_IMPORT(nvrtcGetSupportedArchs);
   FOVEAL_IMPORT(nvrtcGetErrorString);
   FOVEAL_IMPORT(nvrtcCreateProgram);
   FOVEAL_IMPORT(nvrtcDestroyProgram);
@@ -84,6 +86,21 @@ std::string Compilation::hash() const {
   return content_hash(text);
 }
 
+int architecture_for(int sm) {
+  int count = 0;
+  nvrtc().check(nvrtc().nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  nvrtc().check(nvrtc().nvrtcGetSupportedArchs(known.data()));
+  std::erase_if(known, [sm](int other) { return other / 10 != sm / 10 || other > sm; });
+  if (known.empty()) {
+    fail<DeviceError>(
+        "NVRTC {} cannot compile for compute capability {}.{}; get a newer one with `pip install "
+        "--upgrade nvidia-cuda-nvrtc`",
+        nvrtc_version(), sm / 10, sm % 10);
+  }
+  return std::ranges::max(known);
+}
+
 std::string compile(const Compilation& compilation) {
   const Nvrtc& api = nvrtc();
   std::vector<const char*> paths;
@@ -100,7 +117,8 @@ std::string compile(const Compilation& compilation) {
 
   // Hopper's warpgroup instructions exist only in the "a" target.
   const std::string architecture =
-      fmt::format("--gpu-architecture=sm_{}{}", compilation.sm, compilation.sm == 90 ? "a" : "");
+      fmt::format("--gpu-architecture=sm_{}{}", architecture_for(compilation.sm),
+                  compilation.sm == 90 ? "a" : "");
   // --minimal leaves out textures and the device runtime, and a third of the compile time.
   std::vector<const char*> options{
       architecture.c_str(), "--std=c++20", "--minimal", "--device-as-default-execution-space",

@@ -16,6 +16,11 @@ struct Compilation {
   std::string hash() const;
 };
 
+/// The architecture to compile for, for a GPU of compute capability `sm`: its own or, if NVRTC is
+/// older than the GPU, the nearest earlier one of its generation, whose cubins it runs. Throws
+/// DeviceError if there is none.
+int architecture_for(int sm);
+
 /// A cubin from NVRTC, which needs no GPU. Thread-safe.
 std::string compile(const Compilation& compilation);
 

@@ -12,7 +12,7 @@ DeviceMemory::DeviceMemory(const Gpu& gpu, const Options& options)
       allocator_(options.allocator),
       limit_(options.memory_limit),
       stream_(gpu.create_stream()) {
-  if (allocator_ || !options.memory_pool) return;
+  if (allocator_ || !options.memory_pool || !gpu.has_memory_pools()) return;
   const Gpu::Scope scope(gpu);
   CUmemPoolProps properties{};
   properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
@@ -72,6 +72,13 @@ std::shared_ptr<void> DeviceMemory::allocate(std::size_t bytes, CUstream stream)
   }
   return {pointer,
           [self = shared_from_this(), bytes](void* block) { self->release(block, bytes); }};
+}
+
+std::shared_ptr<void> DeviceMemory::allocate(std::size_t bytes) {
+  const Gpu::Scope scope(gpu_);
+  std::shared_ptr<void> memory = allocate(bytes, stream_.get());
+  FOVEAL_CU(cuStreamSynchronize, stream_.get());
+  return memory;
 }
 
 void DeviceMemory::release(void* pointer, std::size_t bytes) noexcept {

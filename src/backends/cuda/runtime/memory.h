@@ -27,6 +27,8 @@ class DeviceMemory : public std::enable_shared_from_this<DeviceMemory> {
   /// Memory for work queued on `stream` from now on. All work that uses it must be complete before
   /// the last pointer to it goes. Throws DeviceError if there is none.
   std::shared_ptr<void> allocate(std::size_t bytes, CUstream stream);
+  /// The same for work on any stream, which takes a wait.
+  std::shared_ptr<void> allocate(std::size_t bytes);
 
   /// A copy of a host tensor, which any stream may read at once.
   std::shared_ptr<void> upload(const Tensor& tensor);

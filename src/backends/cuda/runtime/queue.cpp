@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <utility>
 
 #include "core/error.h"
+#include "core/scope_exit.h"
 
 namespace foveal::cuda {
 namespace {
@@ -54,14 +56,26 @@ Queue::Queue(std::shared_ptr<Toolbox> tools)
 
 Queue::~Queue() { blocks_->retire(); }
 
-Queue::Session::Session(Queue& queue) : scope_(queue.tools_->gpu()), queue_(queue) {
-  queue.blocks_->enter(queue.stream_);
+Queue::Session::Session(Queue& queue)
+    : scope_(queue.tools_->gpu()), queue_(queue), outer_capture_(queue.capture_) {
+  if (queue.stream_ != queue.blocks_->own_stream()) queue.capture_ = Capture::of(queue.stream_);
+  // Captured work has memory of its own, so it needs no order with the queue's other work.
+  if (!queue.capture_) queue.blocks_->enter(queue.stream_);
 }
 
 Queue::Session::~Session() {
   // Only a failure leaves downloads behind, and their destinations may be gone.
   queue_.downloads_.clear();
-  queue_.blocks_->leave();
+  if (!queue_.capture_) queue_.blocks_->leave();
+  queue_.capture_ = outer_capture_;
+}
+
+std::shared_ptr<void> Queue::allocate(std::size_t bytes) {
+  if (!capture_) return blocks_->allocate(bytes);
+  std::shared_ptr<void> memory = tools_->memory().allocate(bytes);
+  capture_->retain(memory);
+  capture_->retain(fault_word_);
+  return memory;
 }
 
 void Queue::use_stream(std::optional<Stream> stream) {
@@ -85,6 +99,7 @@ std::byte* Queue::stage(std::size_t bytes) {
 }
 
 void Queue::upload(const void* from, void* to, std::size_t bytes) {
+  if (capture_) refuse_capture("an input is on the host, where a replay would not read it again");
   if (bytes <= kInlineBytes) {
     // A private copy is sure to be pageable, which the driver reads before it returns.
     std::array<std::byte, kInlineBytes> pageable;
@@ -100,6 +115,7 @@ void Queue::upload(const void* from, void* to, std::size_t bytes) {
 }
 
 void Queue::download(const void* from, void* to, std::size_t bytes) {
+  if (capture_) refuse_capture("a result goes to the host, so the call must wait for it");
   for (std::size_t done = 0; done < bytes; done += kSlabBytes) {
     const std::size_t piece = std::min(kSlabBytes, bytes - done);
     std::byte* staged = stage(piece);
@@ -122,7 +138,8 @@ void Queue::launch(const Kernel& kernel, std::uint32_t step) {
          {.stream = stream_, .step = step, .early = true});
 }
 
-void Queue::launch(const Kernel& kernel, const Function& function, const LaunchSite& site) {
+void Queue::pack_parameters(const Kernel& kernel, const Function& function,
+                            const LaunchSite& site) {
   words_ = {address_of(site.table), address_of(fault_word_.get()),
             site.step | std::uint64_t{site.releases_early} << 32};
   for (const Kernel::Operand& operand : kernel.operands()) {
@@ -133,13 +150,18 @@ void Queue::launch(const Kernel& kernel, const Function& function, const LaunchS
                          : address_of(address_in(view, site.arena)));
   }
   if (!function.specialised) kernel.append_sizes(words_);
+}
 
+bool Queue::starts_early(const LaunchSite& site) const {
+  const Target& target = tools_->target();
+  return site.early && target.sm >= 90 && target.optimizations.has(Optimization::early_launch);
+}
+
+void Queue::launch(const Kernel& kernel, const Function& function, const LaunchSite& site) {
+  pack_parameters(kernel, function, site);
   CUlaunchAttribute early{};
   early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early.value.programmaticStreamSerializationAllowed = 1;
-  const Target& target = tools_->target();
-  const bool starts_early =
-      site.early && target.sm >= 90 && target.optimizations.has(Optimization::early_launch);
   const CUlaunchConfig config{.gridDimX = kernel.blocks()[0],
                               .gridDimY = kernel.blocks()[1],
                               .gridDimZ = kernel.blocks()[2],
@@ -149,13 +171,41 @@ void Queue::launch(const Kernel& kernel, const Function& function, const LaunchS
                               .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes()),
                               .hStream = site.stream,
                               .attrs = &early,
-                              .numAttrs = starts_early ? 1U : 0U};
+                              .numAttrs = starts_early(site) ? 1U : 0U};
   void* parameter = words_.data();
   check(driver().cuLaunchKernelEx(&config, function.handle, &parameter, nullptr),
         kernel.function());
 }
 
+CUgraphNode Queue::add_node(CUgraph graph, std::span<const CUgraphNode> after, const Kernel& kernel,
+                            const Function& function, const LaunchSite& site) {
+  pack_parameters(kernel, function, site);
+  void* parameter = words_.data();
+  CUgraphNodeParams launch{};
+  launch.type = CU_GRAPH_NODE_TYPE_KERNEL;
+  launch.kernel = {.func = function.handle,
+                   .gridDimX = kernel.blocks()[0],
+                   .gridDimY = kernel.blocks()[1],
+                   .gridDimZ = kernel.blocks()[2],
+                   .blockDimX = static_cast<unsigned>(kernel.threads()),
+                   .blockDimY = 1,
+                   .blockDimZ = 1,
+                   .sharedMemBytes = static_cast<unsigned>(kernel.shared_bytes()),
+                   .kernelParams = &parameter};
+  // A programmatic edge is a graph's form of programmatic dependent launch.
+  const std::vector<CUgraphEdgeData> edges(
+      after.size(), starts_early(site)
+                        ? CUgraphEdgeData{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                          .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC}
+                        : CUgraphEdgeData{});
+  CUgraphNode node = nullptr;
+  check(driver().cuGraphAddNode(&node, graph, after.data(), edges.data(), after.size(), &launch),
+        kernel.function());
+  return node;
+}
+
 void Queue::finish() {
+  if (capture_) refuse_capture("it waits for the GPU");
   FOVEAL_CU(cuStreamSynchronize, stream_);
   for (const auto& [staged, to, bytes] : downloads_) std::memcpy(to, staged, bytes);
   downloads_.clear();
@@ -171,6 +221,13 @@ void Queue::wait() {
   finish();
   const std::uint32_t fault = take_fault(fault_word_.get());
   if (fault != 0) throw_fault(fault % 4, tools_->step_name(fault / 4 - 1));
+}
+
+void Queue::synchronize() {
+  const ScopeExit restore(
+      [this, stream = std::exchange(stream_, blocks_->own_stream())] { stream_ = stream; });
+  const Session session(*this);
+  wait();
 }
 
 }  // namespace foveal::cuda

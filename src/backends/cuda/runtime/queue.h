@@ -3,9 +3,11 @@
 #include <array>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "backends/cuda/runtime/block_cache.h"
+#include "backends/cuda/runtime/capture.h"
 #include "backends/cuda/runtime/toolbox.h"
 
 namespace foveal::cuda {
@@ -46,14 +48,21 @@ class Queue {
    private:
     Gpu::Scope scope_;
     Queue& queue_;
+    /// Sessions nest where an output allocator calls the executor.
+    std::optional<Capture> outer_capture_;
   };
 
   Toolbox& tools() const { return *tools_; }
   void use_stream(std::optional<Stream> stream);
   CUstream stream() const { return stream_; }
+  /// Set in a session on a stream that the caller is capturing. The caller's graph then owns what
+  /// allocate() gives, and copies to or from the host are refused.
+  const std::optional<Capture>& capture() const { return capture_; }
+  /// A caller's graph holds work of this queue, so a fault may appear at any time.
+  bool is_in_a_graph() const { return fault_word_.use_count() > 1; }
 
   /// It may be dropped as soon as the work that uses it is queued.
-  std::shared_ptr<void> allocate(std::size_t bytes) { return blocks_->allocate(bytes); }
+  std::shared_ptr<void> allocate(std::size_t bytes);
 
   /// `from` is free again on return.
   void upload(const void* from, void* to, std::size_t bytes);
@@ -65,11 +74,16 @@ class Queue {
   /// the work is done (constants) or queued (resident). `step` is from Toolbox::step_number().
   void launch(const Kernel& kernel, std::uint32_t step);
   void launch(const Kernel& kernel, const Function& function, const LaunchSite& site);
+  /// The same launch as a node of `graph`, which follows the nodes `after`.
+  CUgraphNode add_node(CUgraph graph, std::span<const CUgraphNode> after, const Kernel& kernel,
+                       const Function& function, const LaunchSite& site);
 
   /// Waits for all queued work, and throws the first fault that a kernel raised.
   void wait();
   /// Likewise, but returns whether there was a fault.
   bool wait_for_fault();
+  /// wait() outside a session. The caller's stream may be capturing by now, or gone.
+  void synchronize();
   /// Waits, and leaves any fault to the next wait(). Needs no session.
   void drain() noexcept { blocks_->drain(); }
 
@@ -84,12 +98,16 @@ class Queue {
     std::size_t bytes;
   };
 
+  /// Fills words_ with the kernel's parameters.
+  void pack_parameters(const Kernel& kernel, const Function& function, const LaunchSite& site);
+  bool starts_early(const LaunchSite& site) const;
   std::byte* stage(std::size_t bytes);
   void finish();
 
   std::shared_ptr<Toolbox> tools_;
   std::shared_ptr<BlockCache> blocks_;
   CUstream stream_;
+  std::optional<Capture> capture_;
   std::shared_ptr<void> fault_word_;
   std::array<Slab, 4> slabs_;
   std::size_t slab_ = 0;
