@@ -1,8 +1,10 @@
 """Every kernel family on the shapes that stress its edges.
 
-Tuning runs each candidate and warns about any whose result differs from a plain kernel's, so a
-silent build vouches for all of them, and the comparison with ONNX Runtime for the winner.
+Tuning checks each candidate against a plain kernel and gives a time only to those that agree. Its
+log therefore vouches for all of them, and the comparison with ONNX Runtime for the winner.
 """
+
+import re
 
 import numpy as np
 import onnx
@@ -52,7 +54,7 @@ LARGE = {
 }
 
 
-def check_layer(folder, layer, device, precision, effort):
+def write_layer(folder, layer):
     """Conv, SiLU and a residual, between layers that keep its tensors in the engine's layout."""
     shape, outputs, window, attributes = layer
     random = np.random.default_rng(0)
@@ -99,26 +101,53 @@ def check_layer(folder, layer, device, precision, effort):
     onnx.save(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
     )
-    engine = foveal.Engine(
-        path, device=device, precision=precision, effort=effort, strict=True, cache_dir=folder
-    )
-    assert_agrees(engine.run(feeds), reference(path, feeds), precision)
+    return path, feeds
+
+
+def check_candidates(cli, folder, layer, device, precision, effort):
+    """Tunes the layer, and returns the most of foveal's own kernels that one choice tried."""
+    path, feeds = write_layer(folder, layer)
+    for name, values in feeds.items():
+        np.save(folder / f"{name}.npy", values)
+    flags = ["--device", device, "--precision", precision, "--effort", effort, "--strict"]
+    flags += [f"{name}={folder / name}.npy" for name in feeds]
+    flags += ["--cache-dir", folder / "cache", "-o", folder]
+    result = cli("run", path, *flags, env={"FOVEAL_LOG": "debug"})
+    assert result.returncode == 0 and "foveal: warning" not in result.stderr, result.stderr
+    assert_agrees({"y": np.load(folder / "y.npy")}, reference(path, feeds), precision)
+
+    tried = np.int64(re.findall(r"trying (\d+) kernels, (\d+) of them", result.stderr))
+    tried = tried.reshape(-1, 2)
+    timed = re.findall(r": ([^:]+): [\d.]+ us$", result.stderr, re.MULTILINE)
+    from_cudnn = sum(name.startswith("cudnn") for name in timed)
+    own = tried[:, 0] - tried[:, 1]
+    assert len(timed) - from_cudnn == own.sum()
+    # cuDNN may turn down a plan of its own at launch, but not all of them.
+    assert (from_cudnn > 0) == (tried[:, 1].sum() > 0)
+    return own.max(initial=0)
 
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("name", LAYERS)
 def test_kernels_for_any_size(tmp_path, cuda, name):
-    check_layer(tmp_path, LAYERS[name], cuda, "fp16", "quick")
+    path, feeds = write_layer(tmp_path, LAYERS[name])
+    engine = foveal.Engine(path, device=cuda, effort="quick", strict=True)
+    assert_agrees(engine.run(feeds), reference(path, feeds), "fp16")
 
 
 @pytest.mark.parametrize("name", {**LAYERS, **LARGE})
-def test_every_tuning_candidate_is_right(tmp_path, cuda, capfd, name):
-    check_layer(tmp_path, {**LAYERS, **LARGE}[name], cuda, "fp16", "normal")
-    assert "warning" not in capfd.readouterr().err
+def test_every_tuning_candidate_is_right(cli, tmp_path, cuda, name):
+    tried = check_candidates(cli, tmp_path, {**LAYERS, **LARGE}[name], cuda, "fp16", "thorough")
+    # Effort "normal" stops at six.
+    assert tried > 6
+
+
+@pytest.mark.emulated
+def test_the_likeliest_candidates_are_right(cli, tmp_path, cuda):
+    assert check_candidates(cli, tmp_path, LAYERS["3x3"], cuda, "fp16", "normal") == 6
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp32"])
 @pytest.mark.parametrize("name", ["3x3", "first layer", "depthwise", "grouped"])
-def test_tuning_keeps_to_the_precision(tmp_path, cuda, capfd, name, precision):
-    check_layer(tmp_path, LAYERS[name], cuda, precision, "normal")
-    assert "warning" not in capfd.readouterr().err
+def test_tuning_keeps_to_the_precision(cli, tmp_path, cuda, name, precision):
+    assert check_candidates(cli, tmp_path, LAYERS[name], cuda, precision, "normal") > 0

@@ -36,6 +36,8 @@ DISPUTED = {
 if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
     # Until 1.24 these aligned the corners of an output whose size was not yet rounded down.
     DISPUTED |= {f"test_resize_downsample_scales_{m}_align_corners" for m in ("linear", "cubic")}
+# The only cases that may fall back. Each is a form that the page leaves to the CPU.
+ON_THE_CPU = set((Path(__file__).parents[1] / "data" / "node_cases_on_cpu.txt").read_text().split())
 ON_THE_EMULATOR = {"cumsum", "gathernd", "loop", "onehot", "qlinearmatmul", "scatternd", "tile"}
 
 
@@ -98,7 +100,7 @@ def outcome_of(case, device, folder, count):
         engine = foveal.Engine(path, device=device, precision="fp32", effort="quick", strict=True)
         got = engine.run(feeds)
     except foveal.Unsupported:
-        if any(TABLE[node.op_type] for node in graph.node):
+        if case.name in ON_THE_CPU and any(TABLE[node.op_type] for node in graph.node):
             return "fell back"
         raise
     except foveal.InvalidInput as error:

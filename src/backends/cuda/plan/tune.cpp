@@ -187,7 +187,11 @@ class Tuner {
 
   void time(Queue& queue, Question& question) const {
     const Choice& choice = choice_of(*question.step);
-    log(LogLevel::debug, "{}: {}", question.step->name, choice.key);
+    log(LogLevel::debug, "{}: trying {} kernels, {} of them from cuDNN, for {}",
+        question.step->name, question.trials.size(),
+        std::ranges::count_if(question.trials,
+                              [](const Trial& trial) { return trial.steps[0].cudnn.has_value(); }),
+        choice.key);
     run_trials(queue, choice.result, question.reference, question.trials);
     const auto cost = [](const Trial& trial) {
       return trial.milliseconds.value_or(1e30) + (trial.steps[0].cudnn ? kCudnnHandicapMs : 0);
