@@ -70,8 +70,7 @@ std::shared_ptr<Backend> make_backend(const Options& options) {
 
 PlanReport describe_offline(const Graph& graph, std::span<const Shape> input_shapes,
                             const Options& options) {
-  return CudaProgram(graph, std::make_shared<Toolbox>(options, nullptr, nullptr))
-      .describe(input_shapes);
+  return CudaProgram(graph, std::make_shared<Toolbox>(options, Target{})).describe(input_shapes);
 }
 
 Tensor copy_to(const Tensor& tensor, Device device) {

@@ -8,16 +8,12 @@
 #include <random>
 #include <set>
 
-#include "backends/cpu/cpu_backend.h"
-#include "backends/cuda/rewrites/rewrites.h"
-#include "core/limits.h"
-#include "core/shape.h"
-#include "graph/onnx_io.h"
-#include "graph/passes/passes.h"
-#include "support.h"
+#include "cuda/plans.h"
 
 namespace foveal::cuda {
 namespace {
+
+using test::Network;
 
 /// Each element's place in the buffer, in row-major order.
 std::vector<std::int64_t> places_of(const View& view) {
@@ -82,27 +78,6 @@ TEST(View, PartsThatShareAnElementOverlap) {
   EXPECT_GT(apart, 200);
 }
 
-struct Model {
-  const char* file;
-  Shape shape;
-};
-
-Plan plan_of(const Model& model, const Options& options, bool specialised = false) {
-  Graph graph = import_onnx(read_file(test::corpus("models") / model.file, limits::kModelBytes));
-  Toolbox tools(options, nullptr, nullptr);
-  simplify(graph, cpu::evaluate, tools.target().optimizations);
-  if (graph[graph.inputs[0]].shape->at(0) == 1 && model.shape[0] > 1) {
-    Shape one = model.shape;
-    one[0] = 1;
-    graph = rebatch(graph, {&one, 1}, cpu::evaluate).value();
-  }
-  rewrite_for_gpu(graph, options);
-  Plan plan = lower(specialize(graph, {&model.shape, 1}, cpu::evaluate), tools, specialised);
-  choose_first(plan);
-  schedule(plan, tools.target().optimizations);
-  return plan;
-}
-
 bool share_memory(const View& first, const View& second) {
   const Buffer& a = *first.buffer;
   const Buffer& b = *second.buffer;
@@ -148,23 +123,23 @@ void expect_no_hazard(const Plan& plan) {
 
 TEST(Plan, CorpusModelsStayOnTheGpuAndNoLiveBuffersOverlap) {
   FOVEAL_REQUIRE_CORPUS();
-  for (const Model& model : std::vector<Model>{
-           {"detect/yolox_nano.onnx", {1, 3, 416, 416}},
-           {"detect/fastestdet.onnx", {1, 3, 352, 352}},
-           {"detect/yolov5n_fp16.onnx", {32, 3, 640, 640}},
-           {"detect/yolo26n_e2e_int8.onnx", {1, 3, 640, 640}},
-           {"detect/yolov8n_int8.onnx", {1, 3, 640, 640}},
-           {"reid/osnet_x0_25_msmt17.onnx", {5, 3, 256, 128}},
-           {"face/yunet_n_dynamic.onnx", {2, 3, 96, 160}},
-           {"face/mobilefacenet.onnx", {1, 3, 112, 112}},
-           {"face/ultraface_mask_640.onnx", {1, 3, 480, 640}},
-           {"face/scrfd_500m_kps.onnx", {1, 3, 640, 640}},
-           {"face/pfld_106_lite.onnx", {1, 3, 112, 112}},
-           {"face/face_quality.onnx", {1, 3, 112, 112}},
-           {"face/ssrnet_age.onnx", {1, 3, 64, 64}},
+  for (const Network& network : std::vector<Network>{
+           {"detect/yolox_nano", {1, 3, 416, 416}},
+           {"detect/fastestdet", {1, 3, 352, 352}},
+           {"detect/yolov5n_fp16", {32, 3, 640, 640}},
+           {"detect/yolo26n_e2e_int8", {1, 3, 640, 640}},
+           {"detect/yolov8n_int8", {1, 3, 640, 640}},
+           {"reid/osnet_x0_25_msmt17", {5, 3, 256, 128}},
+           {"face/yunet_n_dynamic", {2, 3, 96, 160}},
+           {"face/mobilefacenet", {1, 3, 112, 112}},
+           {"face/ultraface_mask_640", {1, 3, 480, 640}},
+           {"face/scrfd_500m_kps", {1, 3, 640, 640}},
+           {"face/pfld_106_lite", {1, 3, 112, 112}},
+           {"face/face_quality", {1, 3, 112, 112}},
+           {"face/ssrnet_age", {1, 3, 64, 64}},
        }) {
-    SCOPED_TRACE(model.file);
-    const Plan plan = plan_of(model, {});
+    SCOPED_TRACE(network.name);
+    const Plan plan = network.planned({});
     EXPECT_THAT(plan.cpu_fallbacks, testing::IsEmpty());
     EXPECT_EQ(plan.tail, nullptr);
     expect_no_hazard(plan);
@@ -173,15 +148,15 @@ TEST(Plan, CorpusModelsStayOnTheGpuAndNoLiveBuffersOverlap) {
 
 TEST(Plan, ALargeBatchRunsInPartsThatShareMemorySafely) {
   FOVEAL_REQUIRE_CORPUS();
-  const Model scrfd{"face/scrfd_500m_kps.onnx", {32, 3, 640, 640}};
-  const Plan plan = plan_of(scrfd, {}, true);
-  EXPECT_LT(plan.arena_bytes * 2, plan_of(scrfd, {.disable = {"split-batch"}}, true).arena_bytes);
+  const Network scrfd{"face/scrfd_500m_kps", {32, 3, 640, 640}};
+  const Plan plan = scrfd.planned({}, true);
+  EXPECT_LT(plan.arena_bytes * 2, scrfd.planned({.disable = {"split-batch"}}, true).arena_bytes);
   expect_no_hazard(plan);
 }
 
 TEST(Plan, ConcatsVanishBranchesOverlapAndMemoryIsReused) {
   FOVEAL_REQUIRE_CORPUS();
-  const Model yolo{"detect/yolov8n_int8.onnx", {1, 3, 640, 640}};
+  const Network yolo{"detect/yolov8n_int8", {1, 3, 640, 640}};
   const auto concats = [](const Plan& plan) {
     return std::ranges::count(plan.steps, "Concat", &Step::ops);
   };
@@ -189,8 +164,8 @@ TEST(Plan, ConcatsVanishBranchesOverlapAndMemoryIsReused) {
     return std::ranges::count_if(plan.steps,
                                  [](const Step& step) { return step.after.size() > 1; });
   };
-  const Plan plan = plan_of(yolo, {});
-  const Plan plain = plan_of(yolo, {.disable = {"all"}});
+  const Plan plan = yolo.planned({});
+  const Plan plain = yolo.planned({.disable = {"all"}});
   EXPECT_EQ(concats(plan), 0);
   EXPECT_GT(concats(plain), 30);
   EXPECT_GT(joins(plan), 0);

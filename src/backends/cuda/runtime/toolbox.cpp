@@ -8,10 +8,12 @@ namespace foveal::cuda {
 
 Toolbox::Toolbox(Options options, std::shared_ptr<DeviceMemory> memory,
                  std::shared_ptr<TuningStore> store)
-    : options_(std::move(options)),
-      target_(memory ? memory->gpu().target() : Target{}),
-      memory_(std::move(memory)),
-      store_(std::move(store)) {
+    : Toolbox(std::move(options), memory->gpu().target()) {
+  memory_ = std::move(memory);
+  store_ = std::move(store);
+}
+
+Toolbox::Toolbox(Options options, Target target) : options_(std::move(options)), target_(target) {
   target_.optimizations = Optimizations(options_.disable);
 }
 

@@ -24,9 +24,10 @@ struct Function {
 /// What the plans and contexts of one program share: kernels, weights and names. Thread-safe.
 class Toolbox {
  public:
-  /// Without `memory` there is no GPU, and plans can only be described.
   Toolbox(Options options, std::shared_ptr<DeviceMemory> memory,
           std::shared_ptr<TuningStore> store);
+  /// Without a GPU, so that plans can be made for `target` but not loaded.
+  Toolbox(Options options, Target target);
 
   const Options& options() const { return options_; }
   Precision precision() const { return options_.precision.value_or(Precision::fp16); }

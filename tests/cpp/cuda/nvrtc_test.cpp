@@ -1,0 +1,95 @@
+// Compiles plans' kernels with the real NVRTC, for each generation of GPU. It needs no GPU, and is
+// the only check without one on code that the emulator cannot run, such as Hopper's wgmma.
+
+#include <map>
+#include <set>
+
+#include "backends/cuda/runtime/compiler.h"
+#include "core/parallel.h"
+#include "cuda/plans.h"
+
+namespace foveal::cuda {
+namespace {
+
+using test::Network;
+
+constexpr std::size_t kKibibyte = 1024;
+const Target kA100{80, 108, 163 * kKibibyte};
+const Target kL4{89, 58, 99 * kKibibyte};
+const Target kH100{90, 132, 227 * kKibibyte};
+const Target kRtx5090{120, 170, 99 * kKibibyte};
+
+/// A plan's kernels, by their source. Of a choice it takes each family's likeliest candidate.
+class Kernels {
+ public:
+  Kernels(const Network& network, const Target& target, bool specialised)
+      : sm_(target.sm), specialised_(specialised) {
+    Toolbox tools({}, target);
+    for (const Step& step : network.lowered(tools, specialised).steps) add(step);
+  }
+
+  std::size_t count_with(std::string_view text) const {
+    return std::ranges::count_if(
+        by_source_, [&](const auto& entry) { return entry.first.find(text) != std::string::npos; });
+  }
+
+  /// Compiles up to `most` of each kernel function.
+  void expect_to_compile(std::size_t most = SIZE_MAX) const {
+    std::map<std::string, std::size_t> taken;
+    std::vector<const Compilation*> chosen;
+    for (const auto& [source, compilation] : by_source_) {
+      if (++taken[compilation.entry] <= most) chosen.push_back(&compilation);
+    }
+    ASSERT_FALSE(chosen.empty());
+    parallel_for(chosen.size(), [&](std::size_t index) {
+      EXPECT_THAT(compile(*chosen[index]), testing::StartsWith("\177ELF"));
+    });
+  }
+
+ private:
+  void add(const Step& step) {
+    if (step.kernel) add(*step.kernel);
+    for (const Step& part : step.apart) add(part);
+    if (!step.choice) return;
+    std::set<std::string_view> families;
+    for (const Candidate& candidate : step.choice->candidates) {
+      for (const Kernel& kernel : candidate.kernels) {
+        if (!candidate.cudnn && families.insert(kernel.function()).second) add(kernel);
+      }
+    }
+  }
+
+  void add(const Kernel& kernel) {
+    const std::string source = kernel.source(specialised_);
+    by_source_.try_emplace(source, kernel.entry(), source, sm_, kernel.is_exact());
+  }
+
+  int sm_;
+  bool specialised_;
+  std::map<std::string, Compilation> by_source_;
+};
+
+class Nvrtc : public testing::TestWithParam<Target> {};
+
+TEST_P(Nvrtc, CompilesEveryKernelOfTheSmallNetworks) {
+  const Target& target = GetParam();
+  const Kernels tuned({"convolutional", {1, 3, 128, 128}}, target, true);
+  for (const char* family : {"patch(a)", "split(a)", "stem(a)", "FOVEAL_FOLLOWER"}) {
+    EXPECT_GT(tuned.count_with(family), 0) << family;
+  }
+  EXPECT_EQ(tuned.count_with("wgmma.mma_async") > 0, target.sm == 90);
+  tuned.expect_to_compile();
+  Kernels({"convolutional", {32, 3, 128, 128}}, target, false).expect_to_compile(2);
+  Kernels({"transformer", {1, 3, 64, 64}}, target, true).expect_to_compile(2);
+}
+
+TEST_P(Nvrtc, CompilesASampleOfYoloV8AtALargeBatch) {
+  FOVEAL_REQUIRE_CORPUS();
+  Kernels({"detect/yolov8n_int8", {32, 3, 640, 640}}, GetParam(), true).expect_to_compile(5);
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpus, Nvrtc, testing::Values(kA100, kL4, kH100, kRtx5090),
+                         [](const auto& test) { return fmt::format("sm_{}", test.param.sm); });
+
+}  // namespace
+}  // namespace foveal::cuda
