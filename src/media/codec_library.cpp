@@ -1,19 +1,37 @@
 #include "media/codec_library.h"
 
 #include <filesystem>
+#include <optional>
 
 namespace foveal::media {
+namespace {
 
-Library open_codec_library(const std::string& name, const std::vector<std::string>& wheel_folders) {
+namespace fs = std::filesystem;
+
+/// The file in `folder` whose name, without any hash, is `name` or a longer version of it.
+std::optional<fs::path> find_copy(const fs::path& folder, const std::string& name) {
   const std::size_t dot = name.find('.');
-  for (const std::filesystem::path& folder : library_folders(wheel_folders)) {
-    std::error_code error;
-    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      std::string plain = entry->path().filename();
-      if (plain.starts_with(name.substr(0, dot) + '-')) plain.erase(dot, plain.find('.') - dot);
-      if (plain == name || plain.starts_with(name + '.')) return Library::open(entry->path());
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::string plain = entry->path().filename();
+    if (plain.starts_with(name.substr(0, dot) + '-')) plain.erase(dot, plain.find('.') - dot);
+    if (plain == name || plain.starts_with(name + '.')) return entry->path();
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Library open_codec_library(const std::string& name, const std::vector<std::string>& wheel_folders,
+                           const std::vector<std::string>& needs) {
+  for (const fs::path& folder : library_folders(wheel_folders)) {
+    const std::optional<fs::path> library = find_copy(folder, name);
+    if (!library) continue;
+    for (const std::string& need : needs) {
+      if (const auto path = find_copy(folder, need + ".so")) Library::open(*path);
     }
+    return Library::open(*library);
   }
   return Library::open(name);
 }

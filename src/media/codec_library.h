@@ -9,8 +9,10 @@
 namespace foveal::media {
 
 /// Like Library::open(), but also takes a wheel's copy, whose name holds a hash: for
-/// "libheif.so.1", "libheif-7a3e919c.so.1.23.0".
-Library open_codec_library(const std::string& name, const std::vector<std::string>& wheel_folders);
+/// "libheif.so.1", "libheif-7a3e919c.so.1.23.0". Such a copy may not find the libraries beside it
+/// that it `needs`, such as "libde265", so those are loaded first.
+Library open_codec_library(const std::string& name, const std::vector<std::string>& wheel_folders,
+                           const std::vector<std::string>& needs = {});
 
 /// The version and path of what decodes the format. Throws DeviceError, saying how to get it.
 std::string heic_summary();

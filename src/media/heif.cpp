@@ -38,7 +38,8 @@ struct Libheif {
 const Libheif& libheif(bool avif) {
   try {
     static const Libheif api = [] {
-      Libheif loaded{open_codec_library("libheif.so.1", {"pillow_heif.libs", "pi_heif.libs"})};
+      Libheif loaded{open_codec_library("libheif.so.1", {"pillow_heif.libs", "pi_heif.libs"},
+                                        {"libde265", "libx265"})};
       loaded.heif_init(nullptr);
       return loaded;
     }();

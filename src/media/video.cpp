@@ -137,6 +137,8 @@ class StrictDecoder {
     // This also fails on a packet that is flagged as corrupt, as whole ones are where two MPEG
     // streams were joined.
     if (!input.may_be_spliced()) words.emplace_back("-xerror");
+    // With frame threads, FFmpeg 9.0 retries an error in the last frames without end.
+    if (input.may_be_spliced()) append(words, {"-thread_type:v", "slice"});
     append(words, input.arguments);
     append(words, {"-map", input.stream, Ffmpeg::get().frame_sync, "passthrough", "-noautoscale",
                    "-enc_time_base", "1:1000000", "-bsf:v", "setts=ts=N", "-f", "null", "-"});
