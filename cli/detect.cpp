@@ -76,7 +76,8 @@ class Detect final : public Command {
     if ((format_ == "yolo" || format_ == "tsv") && stream_.output.empty()) {
       fail("--format {} writes a file for each image, and needs -o DIR", format_);
     }
-    stream_.prepare(model_, options_);
+    stream_.check();
+    stream_.choose_batch(model_, options_);
     const Detector detector(model_, detector_options_, options_);
     const std::vector<std::string>& labels = detector.labels();
 

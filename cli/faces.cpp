@@ -160,9 +160,7 @@ class Faces final : public Command {
   }
 
   int run() override {
-    if ((stream_.draw || stream_.resume) && stream_.output.empty()) {
-      fail("{} needs -o DIR", stream_.draw ? "--draw" : "--resume");
-    }
+    stream_.check();
     const FacePipeline faces(pack_, face_options_, options_);
     std::optional<Gallery> references;
     if (!references_.empty()) references.emplace(faces, references_, stream_.decoder);

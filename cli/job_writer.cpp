@@ -113,8 +113,9 @@ void JobWriter::write_files(const Item& item, std::string& json) {
     names.push_back(store_->write({start, end, item.frame}, bytes));
     tagged = tagged || names.back() != start + frame + end;
   };
-  if (const auto& side = job_.side_file)
+  if (const auto& side = job_.side_file) {
     write(side->folder + stem, side->suffix, side->content(item));
+  }
   if (!item.picture.empty()) write(stem, is_drawn_as_png(item) ? ".png" : ".jpg", item.picture);
   if (!tagged) return;
 

@@ -75,8 +75,11 @@ void StreamFlags::declare_outputs(Flags& flags) {
   flags.toggle("--resume", resume, "Carry on from an earlier run into that folder");
 }
 
-void StreamFlags::prepare(const std::string& model, Options& options) const {
+void StreamFlags::check() const {
   if ((draw || resume) && output.empty()) fail("{} needs -o DIR", draw ? "--draw" : "--resume");
+}
+
+void StreamFlags::choose_batch(const std::string& model, Options& options) const {
   if (options.max_batch || !options.shapes.empty() || is_engine_file(model)) return;
   const bool big =
       may_run_on_gpu(options.device) && pipeline::count_inputs(inputs, kBigJob) >= kBigJob;

@@ -29,9 +29,11 @@ struct StreamFlags {
   /// -o DIR, --draw and --resume.
   void declare_outputs(Flags& flags);
 
-  /// Call it before opening the model. Refuses flags that do not go together. Unless the user or an
-  /// engine file chose, sets Options::max_batch: 32 for a big job on a GPU, and otherwise 1.
-  void prepare(const std::string& model, Options& options) const;
+  /// Refuses flags that do not go together.
+  void check() const;
+  /// Call it before opening the model. Unless the user or an engine file chose, sets
+  /// Options::max_batch: 32 for a big job on a GPU, and otherwise 1.
+  void choose_batch(const std::string& model, Options& options) const;
 };
 
 /// A file that holds one frame's results, written as `folder + <the frame's stem> + suffix`.

@@ -97,6 +97,7 @@ def test_a_file_that_differs_is_moved_aside(detect, tmp_path):
 
 def test_a_run_with_other_settings_loses_nothing_and_leaves_nothing_stale(detect, tmp_path):
     out = old_folder(tmp_path)
+    (tmp_path / "in/b.png").unlink()
     lines = detect("in", "-o", "out", "--conf", 0.9).stdout.encode()
     aside = {f"{name}.earlier": content for name, content in WHOLE.items()}
     assert files_in(out) == aside | {"detections.jsonl": lines}

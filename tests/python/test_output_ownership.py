@@ -107,14 +107,15 @@ def test_what_cannot_be_opened_loses_nothing_in_a_partly_readable_run(detect, tm
     lines = detect(*names, *YOLO).stdout
     label = (tmp_path / "out/labels/a.txt").read_bytes()
     (photos / "a.png").unlink()
+    assert "detections.jsonl.earlier" in detect(*names, *YOLO, status=1).stderr
+    assert (tmp_path / "out/labels/a.txt").read_bytes() == label
     result = detect(*names, *YOLO, "--conf", 0.9, status=1)
     assert files_in(tmp_path / "out") == {
-        "labels/a.txt": label,
+        "labels/a.txt.earlier": label,
         "labels/b.txt": b"",
         "detections.jsonl": result.stdout.encode(),
         "detections.jsonl.earlier": lines.encode(),
     }
-    assert "detections.jsonl.earlier" in result.stderr
 
 
 def test_the_lines_of_an_unmounted_drive_are_kept(detect, tmp_path, photos):

@@ -145,6 +145,8 @@ def test_any_series_of_changes_and_kills_ends_as_one_run(detect, tmp_path, seed)
         names.insert(rng.randrange(1, len(names)), fresh)
         detect.stop_after([fresh], *FLAGS, "--resume", number=signal.SIGKILL)
         detect(*names, *FLAGS, "--resume", status=1)
+    for aside in tmp_path.glob("out/labels/*.txt.earlier*"):
+        aside.unlink()
     assert_as_after_one_run(detect, *names, status=1)
 
 

@@ -172,7 +172,7 @@ def test_the_output_folder_may_be_among_the_inputs(detect, tmp_path, output):
     assert files_in(tmp_path / "in") == files
 
 
-def test_nothing_found_and_failed_differ_and_leave_no_earlier_result(detect, tmp_path):
+def test_nothing_found_and_failed_differ_and_leave_no_stale_result(detect, tmp_path):
     paint(tmp_path / "in/a.png", "red")
     paint(tmp_path / "in/b.png", "red")
     detect("in", "-o", "out", "--format", "tsv", "--draw")
@@ -181,7 +181,7 @@ def test_nothing_found_and_failed_differ_and_leave_no_earlier_result(detect, tmp
     result = detect("in", "-o", "out", "--format", "tsv", "--draw", status=1)
     assert found(result) == [("in/a.png", []), ("in/b.png", "the file is empty")]
     files = files_in(tmp_path / "out")
-    assert set(files) == {"a.png", "a.tsv", "detections.jsonl"}
+    assert set(files) == {"a.png", "a.tsv", "b.png.earlier", "b.tsv.earlier", "detections.jsonl"}
     assert files["a.tsv"] == b""
     assert not np.asarray(Image.open(tmp_path / "out/a.png")).any()
 

@@ -41,6 +41,8 @@ struct FileEntry {
   /// What its input's results get after their stem where the plain name is taken.
   std::uint64_t tag = 0;
   Origin origin;
+  /// Whether this run has come upon its input. It is not stored.
+  bool claimed = false;
 
   /// The file's digest, if it is still the file that this entry describes.
   std::optional<std::uint64_t> verify(const std::filesystem::path& file) const;

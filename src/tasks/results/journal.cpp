@@ -17,10 +17,6 @@ namespace fs = std::filesystem;
 using Kind = IndexRecord::Kind;
 using State = Progress::State;
 
-std::uint64_t name_digest(const Origin& origin) {
-  return digest_of(fs::path(origin.path).filename().native());
-}
-
 std::vector<Extent> extents_of(const IndexedInput& input) {
   std::vector<Extent> extents = input.lines;
   if (input.retry) extents.push_back(*input.retry);
@@ -164,7 +160,7 @@ bool Journal::add(Progress& progress, const Origin& origin, std::string_view lin
   if (!std::exchange(progress.begun, true) && progress.state != State::unfinished) {
     log_record({.kind = Kind::input, .input = input, .origin = origin});
     if (resumes()) (is_new ? visits_.emplace_back() : visits_[input]) = {progress.order};
-    if (resumes() && is_new && !to_retry) newcomers_.insert({origin.digest, name_digest(origin)});
+    if (resumes() && is_new && !to_retry) newcomers_.insert({origin.digest, origin.name_digest()});
   }
   log_record({to_retry ? Kind::retry : Kind::line, input, digest}, line);
   lines_.append(line) += '\n';
@@ -200,7 +196,7 @@ void Journal::flush() {
 
 bool Journal::was_renamed(const Origin& origin, const fs::path& folder) const {
   return !origin.piped &&
-         newcomers_.contains(origin.digest != 0 ? origin.digest : name_digest(origin)) &&
+         newcomers_.contains(origin.digest != 0 ? origin.digest : origin.name_digest()) &&
          !is_taken(folder / origin.path);
 }
 

@@ -31,6 +31,10 @@ std::uint64_t place_of(std::string_view absolute) {
 
 }  // namespace
 
+std::uint64_t Origin::name_digest() const {
+  return digest_of(std::string_view(path).substr(path.rfind('/') + 1));
+}
+
 std::string real_folder(const fs::path& folder) {
   const fs::path absolute = fs::absolute(folder.empty() ? "." : folder);
   std::error_code error;

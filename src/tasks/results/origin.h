@@ -21,6 +21,9 @@ struct Origin {
   std::uint64_t stamp = 0;
   /// It can be read only once. Its path and place are made up, and match no other input's.
   bool piped = false;
+
+  /// Of its file name, without the folder.
+  std::uint64_t name_digest() const;
 };
 
 /// Absolute, with links resolved and a slash at the end. It need not exist.

@@ -1,6 +1,5 @@
 #include "tasks/results/output_folder.h"
 
-#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -32,15 +31,6 @@ Origin summary_origin(const FileName& name) {
   return {.path = path, .place = digest_of(path)};
 }
 
-bool must_keep(const Claim& claim, const FileEntry& entry) {
-  return claim.earlier == Claim::Earlier::kept || entry.kind == Kind::unverified ||
-         (entry.kind == Kind::piped && claim.earlier != Claim::Earlier::included);
-}
-
-bool has_suffix(std::string_view name, std::span<const std::string> suffixes) {
-  return std::ranges::any_of(suffixes, [&](const std::string& end) { return name.ends_with(end); });
-}
-
 std::uint64_t digest_of_finished(const fs::path& file) {
   const std::optional<std::uint64_t> digest = file_digest(file);
   if (!digest) fail_io(file, "read");
@@ -54,6 +44,11 @@ std::string FileName::text(std::optional<std::uint64_t> tag) const {
   if (frame) name += fmt::format("_{}", *frame);
   if (tag) name += fmt::format("-{:06x}", *tag & kTagMask);
   return name + suffix;
+}
+
+bool Claim::must_keep(const FileEntry& entry) const {
+  return earlier == Earlier::kept || entry.kind == Kind::unverified ||
+         (entry.kind == Kind::piped && earlier != Earlier::included);
 }
 
 OutputFolder::OutputFolder(fs::path record, std::string job, std::uint64_t settings)
@@ -92,8 +87,8 @@ void OutputFolder::inherit_summary(const FileName& name) {
   if (is_new) index(*file);
 }
 
-void OutputFolder::open() {
-  if (record_) return;
+AppendFile& OutputFolder::open() {
+  if (record_) return *record_;
   std::set<fs::path> subfolders;
   AtomicFile compact(record_path_);
   std::string text(kRecordHeader);
@@ -107,7 +102,7 @@ void OutputFolder::open() {
   for (const fs::path& folder : subfolders) remove_temporaries(path_ / folder);
   compact.write(text);
   compact.commit();
-  record_.emplace(record_path_);
+  return record_.emplace(record_path_);
 }
 
 void OutputFolder::close() {
@@ -135,6 +130,7 @@ void OutputFolder::collect(Claim& claim, std::uint64_t key) {
     if (!owns(claim, file->second->second)) continue;
     claim.files.push_back(file->second);
     claim.tag = file->second->second.tag;
+    file->second->second.claimed = true;
   }
 }
 
@@ -201,7 +197,7 @@ std::string OutputFolder::place(Claim& claim, const FileName& name, std::uint64_
   if (!stays_inside(slot.name)) fail("the name {} leads outside {}", slot.name, path_.string());
   const fs::path file = path_ / slot.name;
   const bool unchanged = slot.holder == Slot::Holder::same_input && slot.content == content;
-  if (slot.entry != nullptr && !unchanged && must_keep(claim, *slot.entry)) {
+  if (slot.entry != nullptr && !unchanged && claim.must_keep(*slot.entry)) {
     put_aside(file, slot.name);
   }
   // The entry comes first, so that a kill cannot leave a result that passes for the user's file.
@@ -234,34 +230,6 @@ std::string OutputFolder::adopt(Claim& claim, const FileName& name, const fs::pa
                [&](const fs::path& file, bool) { move_file(finished, file); });
 }
 
-void OutputFolder::remove_stale(Claim& claim) {
-  for (const auto* file : claim.files) {
-    const auto& [name, entry] = *file;
-    if (entry.job != job_) continue;
-    const bool other_content =
-        entry.kind == Kind::unverified
-            ? has_suffix(name, claim.renewed)
-            : claim.origin.digest != 0 && entry.origin.digest != claim.origin.digest;
-    if (other_content || entry.settings != settings_) take_away(claim, name, entry);
-  }
-}
-
-void OutputFolder::remove_all(Claim& claim) {
-  for (const auto* file : claim.files) take_away(claim, file->first, file->second);
-}
-
-/// Leaves a file that this run has written, or that the user has changed.
-void OutputFolder::take_away(const Claim& claim, const std::string& name, const FileEntry& entry) {
-  if (written(name) || !entry.verify(path_ / name)) return;
-  if (must_keep(claim, entry)) {
-    put_aside(path_ / name, name);
-  } else {
-    open();
-    remove_file(path_ / name);
-  }
-  record_->append(encode_entry(name, {.kind = Kind::removed}));
-}
-
 void OutputFolder::put_aside(const fs::path& file, const std::string& name) {
   std::string aside = name + ".earlier";
   for (int number = 2; is_taken(path_ / aside); ++number) {
@@ -274,8 +242,7 @@ void OutputFolder::put_aside(const fs::path& file, const std::string& name) {
 }
 
 void OutputFolder::enter(const std::string& name, const FileEntry& entry) {
-  open();
-  record_->append(encode_entry(name, entry));
+  open().append(encode_entry(name, entry));
   const std::scoped_lock lock(mutex_);
   written_[digest_of(name)] = {entry.origin.place, entry.content};
 }
@@ -290,16 +257,6 @@ bool OutputFolder::holds(const std::string& name) {
   }
   // It was listed before this run took it away as stale.
   return found != earlier_.end() && !is_taken(path_ / name);
-}
-
-bool OutputFolder::lacks_files(const Claim& claim, std::span<const std::string> suffixes) const {
-  for (const std::uint64_t key : {claim.origin.place, digest_of(claim.origin.path)}) {
-    for (auto [file, end] = by_input_.equal_range(key); file != end; ++file) {
-      const auto& [name, entry] = *file->second;
-      if (owns(claim, entry) && has_suffix(name, suffixes) && !is_taken(path_ / name)) return true;
-    }
-  }
-  return false;
 }
 
 }  // namespace foveal::results

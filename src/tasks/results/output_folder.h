@@ -9,10 +9,12 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "core/append_file.h"
 #include "tasks/results/file_record.h"
+#include "tasks/results/searched_folders.h"
 
 namespace foveal::results {
 
@@ -31,7 +33,7 @@ struct Claim {
   enum class Earlier : std::uint8_t {
     /// It is replaced, or moved aside if it is unverified or from a pipe.
     usual,
-    /// It is moved aside, since it has results that the new one lacks.
+    /// It is moved aside, since it has results that this run could not make.
     kept,
     /// The new one includes it, so nothing is lost even if it is from a pipe.
     included,
@@ -50,6 +52,9 @@ struct Claim {
   std::uint64_t tag = 0;
   std::vector<FileEntries::value_type*> files;
   std::optional<bool> tags_frames;
+
+  /// Whether this earlier file is to be moved aside rather than replaced or removed.
+  bool must_keep(const FileEntry& entry) const;
 };
 
 /// A folder of results, with a record of each file's content and input. It replaces or removes a
@@ -61,6 +66,7 @@ class OutputFolder {
   OutputFolder(std::filesystem::path record, std::string job, std::uint64_t settings);
 
   const std::filesystem::path& path() const { return path_; }
+  bool has_earlier_files() const { return !earlier_.empty(); }
 
   /// Before open(): takes the files of a record of format 1 for this job's.
   void inherit_unverified(bool same_settings);
@@ -68,7 +74,8 @@ class OutputFolder {
   void inherit_summary(const FileName& name);
 
   /// Call it before the first change. Removes what a killed run left in the subfolders.
-  void open();
+  /// Returns the record.
+  AppendFile& open();
   /// Notes that no file is on its way.
   void close();
 
@@ -82,8 +89,12 @@ class OutputFolder {
   /// The name that it would get now.
   std::string name_for(Claim& claim, const FileName& name) { return choose(claim, name).name; }
 
-  /// Takes away the input's files that came from other content or other settings.
+  /// Call it after an input's last file. Takes away those from other content or other settings.
   void remove_stale(Claim& claim);
+  /// Call it after the last input, with the suffixes that this run writes. The files of an input
+  /// that was moved or renamed are removed once they have a new version or are from other settings.
+  /// Those of an input that was deleted are moved aside if they are from other settings.
+  void remove_orphans(const SearchedFolders& searched, std::span<const std::string> suffixes);
   /// Takes away all of the input's earlier files.
   void remove_all(Claim& claim);
   /// Moves `file` to a free name that is `name` with ".earlier" after it.
@@ -142,6 +153,8 @@ class OutputFolder {
   std::mutex mutex_;
   /// By the digest of the name, which keeps a long run small.
   std::unordered_map<std::uint64_t, Written> written_;
+  /// Inputs whose content is new at their place, by its digest alone and with their file name.
+  std::unordered_set<std::uint64_t> newcomers_;
   std::filesystem::path last_created_;
   std::string last_aside_;
   std::size_t moved_aside_ = 0;

@@ -101,6 +101,7 @@ void ResultStore::require_own(const FileName& name) {
 std::optional<std::int64_t> ResultStore::plan(const pipeline::Input& input, std::size_t number) {
   if (input.stray) return 0;
   Plan plan{.claim = {.origin = locator_.origin_of(input.path)}};
+  if (folder_.has_earlier_files() && plan.claim.origin.stamp != 0) searched_.add(input);
   if (format_1_ && !plan.claim.origin.piped) {
     plan.claim.former_place = locator_.place_before_move(input.path, format_1_->working_folder());
   }
@@ -144,15 +145,22 @@ void ResultStore::begin(const Item& item) {
     pass_over(item.input);
     Claim& claim = current_.claim;
     if (item.digest != 0) claim.origin.digest = item.digest;
-    if (claim.origin.digest == 0 && !is_piped() &&
-        (item.error.empty() || item.frame || item.damaged)) {
+    if (claim.origin.digest == 0 && !is_piped() && (!may_pass(item) || !claim.files.empty())) {
       claim.origin.digest = file_digest(item.source).value_or(0);
     }
     if (current_.progress.frames == 0) claim.renewed = options_.suffixes;
     const std::scoped_lock lock(mutex_);
     claim.by_name = done_stems_.empty() || !done_stems_.contains(stem_digest(item.name));
   }
+  if (item.frame) current_.gave_frames = true;
   if (item.error.empty()) open();
+}
+
+bool ResultStore::may_pass(const Item& item) const {
+  if (item.frame || item.error.empty()) return false;
+  // A video that gives no frame at all may only need an FFmpeg with more decoders.
+  const bool is_picture = item.digest != 0 || pipeline::is_named_as_picture(item.source);
+  return !item.damaged || (!is_picture && !current_.gave_frames);
 }
 
 void ResultStore::open() {
@@ -164,7 +172,7 @@ void ResultStore::open() {
   journal_.open();
   if (options_.vectors != nullptr) remove_file(work_folder_ / (".foveal-" + options_.job));
   opened_ = true;
-  for (Claim& claim : std::exchange(damaged_, {})) folder_.remove_stale(claim);
+  for (Claim& claim : std::exchange(failed_, {})) folder_.remove_stale(claim);
 }
 
 void ResultStore::keep_partial() {
@@ -189,12 +197,15 @@ std::string ResultStore::adopt(const FileName& name, const fs::path& finished) {
 }
 
 bool ResultStore::add(const Item& item, std::string_view line) {
-  const bool to_retry = !item.frame && !item.error.empty() && !item.damaged;
-  if (!item.frame && !to_retry) {
+  const bool to_retry = may_pass(item);
+  if (to_retry) current_.claim.renewed.clear();
+  if (!item.frame) {
+    // A failure is no new result, so it deletes nothing.
+    if (!item.error.empty()) current_.claim.earlier = Claim::Earlier::kept;
     if (opened_) {
       folder_.remove_stale(current_.claim);
     } else if (!current_.claim.files.empty()) {
-      damaged_.push_back(current_.claim);
+      failed_.push_back(current_.claim);
     }
   }
   return journal_.add(current_.progress, current_.claim.origin, line, to_retry);

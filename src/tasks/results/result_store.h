@@ -51,7 +51,7 @@ class ResultStore {
   /// from, or nothing if the earlier run finished it.
   std::optional<std::int64_t> plan(const pipeline::Input& input, std::size_t number);
 
-  /// Call it for each item, before any of the next five.
+  /// Call it first for each item. The calls down to end_video() are about that item's input.
   void begin(const pipeline::Item& item);
   bool is_piped() const { return current_.claim.origin.piped; }
   /// Whether the earlier run has the line of this frame.
@@ -64,6 +64,7 @@ class ResultStore {
   /// Call it after the last frame of a video that ended well, and its files.
   void end_video();
 
+  /// The name of a temporary file in the folder, which goes when the run ends.
   std::filesystem::path scratch(std::string_view purpose) { return lock_.scratch(purpose); }
   void flush();
   /// Before the process ends without commit(), and without destructors.
@@ -87,6 +88,7 @@ class ResultStore {
   struct Plan {
     Progress progress;
     Claim claim;
+    bool gave_frames = false;
   };
 
   Journal::Files prepare_files();
@@ -95,7 +97,10 @@ class ResultStore {
   void require_own(const FileName& name);
   void open();
   void pass_over(std::size_t number);
+  /// Whether the item is a failure that may not be its file's fault.
+  bool may_pass(const pipeline::Item& item) const;
   void keep_partial();
+  void remove_format_1_orphans(const Format1Run& run);
   Claim claim_lines(const std::filesystem::path& lines, const Journal::Outcome& outcome);
   void publish(Claim& claim, const FileName& name, const std::filesystem::path& finished);
   void publish_summary(Claim& claim, const std::filesystem::path& lines);
@@ -106,6 +111,7 @@ class ResultStore {
   FolderLock lock_;
   OutputFolder folder_;
   Locator locator_;
+  SearchedFolders searched_;
   std::optional<Format1Run> format_1_;
   /// The complete lines, and the file that is made from them or with them.
   FileName lines_name_;
@@ -122,8 +128,8 @@ class ResultStore {
 
   std::optional<std::size_t> current_number_;
   Plan current_;
-  /// Inputs that were found damaged before the run had a result.
-  std::vector<Claim> damaged_;
+  /// Inputs that failed before the run had a result. Their stale files wait for one.
+  std::vector<Claim> failed_;
 };
 
 }  // namespace foveal::results

@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 /// Calls `visit` with the source of each line that has a result.
 template <class Visit>
 void for_each_result(const fs::path& lines, const Visit& visit) {
+  if (std::error_code ignored; !fs::is_regular_file(lines, ignored)) return;
   std::ifstream file(lines, std::ios::binary);
   for (std::string line; std::getline(file, line);) {
     if (const auto head = head_of(line); head && !head->failed) visit(head->source);
@@ -32,7 +33,7 @@ bool may_be_unmounted(fs::path folder) {
 
 /// Whether `earlier` has results that `lines` lacks, of inputs that may only be out of reach.
 bool loses_results(const fs::path& earlier, const fs::path& lines, bool some_failed) {
-  if (std::error_code ignored; !fs::is_regular_file(earlier, ignored)) return false;
+  if (!is_taken(earlier)) return false;
   std::unordered_map<std::uint64_t, std::int64_t> counts;
   for_each_result(lines, [&](std::string_view source) { ++counts[digest_of(source)]; });
   bool lost = false;
@@ -65,6 +66,8 @@ ResultStore::Committed ResultStore::commit() {
     });
   }
 
+  if (opened_ && format_1_) remove_format_1_orphans(*format_1_);
+
   // The lines come last. Until then the partial file stands, and --resume does the rest again.
   Claim lines_claim = claim_lines(lines, outcome);
   Claim claim = folder_.claim_summary(summary_name_, lines_claim.origin.digest);
@@ -76,6 +79,7 @@ ResultStore::Committed ResultStore::commit() {
     publish_vectors(claim, lines_claim, lines);
   }
   if (opened_) {
+    folder_.remove_orphans(searched_, options_.suffixes);
     publish(lines_claim, lines_name_, lines);
     journal_.mark_complete();
   }
@@ -85,11 +89,25 @@ ResultStore::Committed ResultStore::commit() {
     lock_.remove_if_empty();
   }
   if (const std::size_t count = folder_.moved_aside(); count > 0) {
-    log(LogLevel::warning, "earlier results that may not be made again were moved aside: {}{}",
+    log(LogLevel::warning, "earlier results that this run did not reproduce were moved aside: {}{}",
         (folder() / folder_.last_aside()).string(),
         count > 1 ? fmt::format(" and {} more", count - 1) : "");
   }
   return committed;
+}
+
+/// A record of format 1 has no paths, so only the earlier lines can tell which inputs are gone.
+void ResultStore::remove_format_1_orphans(const Format1Run& run) {
+  std::string last;
+  for_each_result(files_.complete, [&](std::string_view source) {
+    if (std::exchange(last, source) == source) return;
+    const fs::path input = source_path(source);
+    const fs::path real = real_folder(input.parent_path()) / input.filename();
+    if (is_taken(real) || !searched_.includes(real)) return;
+    Claim claim = folder_.claim(locator_.origin_of(input),
+                                locator_.place_before_move(input, run.working_folder()));
+    folder_.remove_stale(claim);
+  });
 }
 
 Claim ResultStore::claim_lines(const fs::path& lines, const Journal::Outcome& outcome) {
