@@ -118,13 +118,9 @@ def check_candidates(cli, folder, layer, device, precision, effort):
 
     tried = np.int64(re.findall(r"trying (\d+) kernels, (\d+) of them", result.stderr))
     tried = tried.reshape(-1, 2)
-    timed = re.findall(r": ([^:]+): [\d.]+ us$", result.stderr, re.MULTILINE)
-    from_cudnn = sum(name.startswith("cudnn") for name in timed)
-    own = tried[:, 0] - tried[:, 1]
-    assert len(timed) - from_cudnn == own.sum()
-    # cuDNN may turn down a plan of its own at launch, but not all of them.
-    assert (from_cudnn > 0) == (tried[:, 1].sum() > 0)
-    return own.max(initial=0)
+    timed = re.findall(r" [\d.]+ us$", result.stderr, re.MULTILINE)
+    assert len(timed) == tried[:, 0].sum(), result.stderr
+    return (tried[:, 0] - tried[:, 1]).max(initial=0)
 
 
 @pytest.mark.emulated

@@ -182,8 +182,16 @@ def torch(cuda, request):
 
 
 def wide_layers(folder, shape):
-    first = conv("x", "a", 256, 256, 3, **PADDED)
-    return save(folder, [first, op("Relu", ["a"], "b"), conv("b", "y", 64, 256)], shape)
+    """cuDNN has ready-made kernels for the layer with ReLU, and compiles one for that with SiLU."""
+    layers = [
+        conv("x", "a", 256, 256, 3, **PADDED),
+        op("Relu", ["a"], "b"),
+        conv("b", "c", 256, 256),
+        op("Sigmoid", ["c"], "gate"),
+        op("Mul", ["c", "gate"], "d"),
+        conv("d", "y", 64, 256),
+    ]
+    return save(folder, layers, shape)
 
 
 # Without foveal's own convolutions, cuDNN's win.
