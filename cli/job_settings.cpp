@@ -10,6 +10,7 @@
 #include "core/hash.h"
 #include "core/limits.h"
 #include "engine/model.h"
+#include "engine/syntax.h"
 #include "graph/digest.h"
 
 namespace foveal::cli {
