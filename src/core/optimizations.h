@@ -1,8 +1,6 @@
 #pragma once
 
-#include <bitset>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,14 +8,11 @@
 namespace foveal {
 
 /// What `--disable` can switch off, to find the cause of a wrong or slow result.
-/// docs/performance.md says what each does.
+/// docs/performance.md says what each does. A Pass is not listed here: it registers its own switch.
 enum class Optimization : std::uint8_t {
-  fold_scales,
   rebatch,
-  merge_convs,
   fuse_elementwise,
   fuse_epilogue,
-  fuse_layers,
   pair_convs,
   fuse_upsample,
   skip_concat,
@@ -30,12 +25,14 @@ enum class Optimization : std::uint8_t {
   cuda_graph,
   overlap,
   early_launch,
-  exact_scales,
   exact_weights,
 };
 
-/// In the order of Optimization.
-std::span<const std::string_view> optimization_names();
+/// Adds a switch, unless there is one of that name. Only while the library loads.
+void register_optimization(std::string_view name);
+
+/// In the order that --help lists them.
+std::vector<std::string_view> optimization_names();
 
 class Optimizations {
  public:
@@ -43,10 +40,11 @@ class Optimizations {
   /// All but those named. Throws InvalidInput for an unknown name.
   explicit Optimizations(const std::vector<std::string>& disabled);
 
-  bool has(Optimization optimization) const { return !off_[static_cast<int>(optimization)]; }
+  bool has(Optimization optimization) const;
+  bool has(std::string_view name) const;
 
  private:
-  std::bitset<32> off_;
+  std::vector<std::string_view> off_;
 };
 
 }  // namespace foveal

@@ -6,8 +6,8 @@
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/batch_axis.h"
 #include "graph/inference.h"
-#include "graph/row_tracker.h"
 
 namespace foveal {
 namespace {
@@ -23,7 +23,7 @@ void require_apart(const Graph& graph, const std::vector<bool>& batched, std::in
     }
   }
   if (rows == 1) return;
-  RowTracker tracker(graph, batched, rows);
+  BatchTracker tracker(graph, batched, rows);
   for (const Node& node : graph.nodes) {
     if (!tracker.follow(node)) fail("{} may mix the rows of a batch", node.label());
   }

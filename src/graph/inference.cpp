@@ -6,7 +6,7 @@
 #include "core/limits.h"
 #include "core/shape.h"
 #include "graph/native_op.h"
-#include "graph/shape_rules.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal {
 namespace {

@@ -6,8 +6,9 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/fold/fold.h"
+#include "graph/ops/op_info.h"
 #include "graph/passes/passes.h"
-#include "graph/quick/quick.h"
 
 namespace foveal {
 namespace {
@@ -65,7 +66,7 @@ class Propagator {
     return infer_node(node, inputs);
   }
 
-  bool try_fold(const quick::Call& call) {
+  bool try_fold(const folding::Call& call) {
     const Node& node = call.node;
     if (node.domain == kNativeDomain) return false;
     const auto is_empty = [](const Value& value) {
@@ -78,7 +79,7 @@ class Propagator {
       return set_constants(node, std::move(empty));
     }
     if (is_any(node, {"Shape", "Size", "CastLike"})) {
-      if (auto results = quick::evaluate(call)) return set_constants(node, *std::move(results));
+      if (auto results = folding::evaluate(call)) return set_constants(node, *std::move(results));
     }
     const auto is_given = [&](ValueId id) {
       return id == kNoValue || graph_[id].constant || put_off_.contains(id);
@@ -94,20 +95,22 @@ class Propagator {
   }
 
   /// A large broadcast, or cheap work on one.
-  bool should_put_off(const quick::Call& call) const {
+  bool should_put_off(const folding::Call& call) const {
     const Node& node = call.node;
     if (call.outputs.size() != 1 || !call.outputs[0].is_static()) return false;
     const std::int64_t size = element_count(call.shape());
     if (size <= kLargestFoldedBroadcast) return false;
-    const bool is_arithmetic = quick::find_arithmetic(node) != nullptr;
+    const OpInfo& info = op_info(node);
+    if (info.folder == nullptr) return false;
     if (std::ranges::any_of(node.inputs, [&](ValueId id) { return put_off_.contains(id); })) {
-      return is_arithmetic || quick::find_movement(node) != nullptr;
+      return true;
     }
     const auto is_smaller = [&](const Value* input) {
       return input == nullptr || input->constant.value().size() < size;
     };
-    return (is_arithmetic || is_any(node, {"Expand", "Tile", "ConstantOfShape", "Where"})) &&
-           !node.is("Range") && std::ranges::all_of(call.inputs, is_smaller);
+    return (info.kind == OpKind::elementwise ||
+            is_any(node, {"Expand", "Tile", "ConstantOfShape"})) &&
+           std::ranges::all_of(call.inputs, is_smaller);
   }
 
   void force(ValueId id) {
@@ -119,11 +122,11 @@ class Propagator {
     fold({node, operands_of(graph_, node), {&output, 1}});
   }
 
-  bool fold(const quick::Call& call) {
+  bool fold(const folding::Call& call) {
     const Node& node = call.node;
     for (const ValueId id : node.inputs) force(id);
     for (const ValueId id : node.captures) force(id);
-    if (auto results = quick::evaluate(call)) return set_constants(node, *std::move(results));
+    if (auto results = folding::evaluate(call)) return set_constants(node, *std::move(results));
     if (!evaluate_) return false;
     std::vector<const Tensor*> tensors;
     for (const Value* input : call.inputs) {
@@ -138,12 +141,12 @@ class Propagator {
   }
 
   /// Follows a shape that is only partly known, so that picking a known size from it folds.
-  bool fold_known_sizes(const quick::Call& call) {
+  bool fold_known_sizes(const folding::Call& call) {
     const Node& node = call.node;
     if (call.outputs[0].dtype != DType::i64 || !call.outputs[0].is_static()) return false;
     std::optional<Tensor> sizes;
     if (node.is("Shape") && call.inputs[0]->shape) {
-      Shape taken = quick::sizes_taken(node, *call.inputs[0]->shape);
+      Shape taken = folding::sizes_taken(node, *call.inputs[0]->shape);
       std::ranges::replace(taken, -1, kUnknownSize);
       sizes = make_tensor(taken);
     } else if (is_any(node, {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
@@ -153,7 +156,7 @@ class Propagator {
         const auto known = partial_.find(node.inputs[i]);
         if (known != partial_.end()) inputs[i] = &known->second;
       }
-      if (auto results = quick::evaluate({node, inputs, call.outputs})) sizes = results->front();
+      if (auto results = folding::evaluate({node, inputs, call.outputs})) sizes = results->front();
     }
     if (!sizes) return false;
     if (std::ranges::count(sizes->values<const std::int64_t>(), kUnknownSize) == 0) {

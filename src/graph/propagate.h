@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "graph/inference.h"
-#include "graph/shape_rules.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal {
 

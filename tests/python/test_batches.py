@@ -1,6 +1,9 @@
 """Any number of rows gives each row's own result, or a clear error."""
 
+import json
+
 import numpy as np
+import onnxruntime
 import pytest
 from agreement import assert_agrees, reference
 from toys import classifier, each_alone, noise, open_engine, write_model
@@ -158,6 +161,63 @@ def test_rows_that_depend_on_the_batch_are_never_split(tmp_path, device, batch, 
     model = write_model(tmp_path, text, w=noise(4, 4), axis=[0])
     with pytest.raises(foveal.InvalidInput, match=reason):
         open_engine(model, device, max_batch=4).run({"x": noise(5, 4, 4)})
+
+
+ATTENTION = {
+    "plain": "y = Attention(x, k, v)",
+    "causal": "y = Attention<is_causal = 1>(x, k, v)",
+    "packed heads": "a = Reshape(x, packed) b = Reshape(k, packed)"
+    " o = Attention<q_num_heads = 4, kv_num_heads = 4>(a, b, a) y = Reshape(o, unpacked)",
+    "one mask": "y = Attention(x, k, v, mask)",
+    # There are as many heads as rows in a pass, but this mask's first axis is not the batch.
+    "a mask a head": "y = Attention(x, k, v, head_masks)",
+    "a mask with a batch of one": "m = Unsqueeze(head_masks, zero) y = Attention(x, k, v, m)",
+    "a mask a row": "m = ReduceSum(k, one) y = Attention(x, k, v, m)",
+    "a boolean mask a row": "m = Greater(k, low) y = Attention(x, k, v, m)",
+    "a cache": "y, keys, values = Attention(x, k, v, , v, k)",
+    "learned queries": "s = Shape(x) q = Expand(head_masks, s) y = Attention(q, k, v)",
+}
+needs_attention = pytest.mark.skipif(
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 23),
+    reason="ONNX Runtime runs Attention from 1.23 on",
+)
+
+
+def attending(folder, batch, body, **constants):
+    shape = f"float[{batch},4,5,5]"
+    text = f"({shape} x) => ({shape} y) {{ k = Sin(x) v = Cos(x) {body} }}"
+    constants |= {"mask": noise(5, 5), "head_masks": noise(4, 5, 5), "low": np.float32(-0.9)}
+    constants |= {"packed": [0, 5, 20], "unpacked": [0, 4, 5, 5], "zero": [0], "one": [1]}
+    return write_model(folder, text, opset=23, **constants)
+
+
+@needs_attention
+@pytest.mark.parametrize("batch", [pytest.param(1, marks=pytest.mark.emulated), 4, "N"])
+@pytest.mark.parametrize("body", ATTENTION.values(), ids=ATTENTION)
+def test_attention_gives_each_row_its_own_result(tmp_path, device, batch, body):
+    model = attending(tmp_path, batch, body)
+    x = noise(7, 4, 5, 5)
+    try:
+        got = open_engine(model, device, max_batch=4).run({"x": x})["y"]
+    except foveal.Unsupported as error:
+        # A GPU leaves an Attention with a cache to the CPU.
+        if "opset is too new" in str(error) and (device == "cpu" or body == ATTENTION["a cache"]):
+            pytest.skip("the ONNX Runtime that foveal loaded has no Attention")
+        raise
+    assert_agrees(got, each_alone(model, x, 4 if batch == 4 else 1))
+
+
+@pytest.mark.parametrize("body", ATTENTION.values(), ids=ATTENTION)
+def test_attention_exported_for_one_row_takes_a_batch_in_one_pass(tmp_path, cli, body):
+    flags = ("--json", "--device", "cpu", "--batch", 4, "--max-batch", 4)
+    result = cli("inspect", attending(tmp_path, 1, body), *flags)
+    assert json.loads(result.stdout)["plan"]["shapes"] == {"x": [4, 4, 5, 5]}
+
+
+def test_a_mask_for_each_place_in_the_batch_is_never_split(tmp_path, device):
+    model = attending(tmp_path, 4, "y = Attention(x, k, v, places)", places=noise(4, 1, 5, 5))
+    with pytest.raises(foveal.InvalidInput, match=r"\(Attention\) may mix the rows"):
+        open_engine(model, device, max_batch=4).run({"x": noise(7, 4, 5, 5)})
 
 
 def test_a_symbolic_batch_without_a_profile_runs_as_given(tmp_path, device):

@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/interpolation.h"
-#include "graph/shape_rules.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal::cpu {
 namespace {

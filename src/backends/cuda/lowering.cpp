@@ -7,6 +7,7 @@
 #include "backends/cuda/expression.h"
 #include "core/convert.h"
 #include "core/error.h"
+#include "graph/ops/op_info.h"
 
 namespace foveal::cuda {
 namespace {
@@ -45,7 +46,8 @@ const Tensor* Lowering::constant(std::size_t index) const {
   return tensor ? &*tensor : nullptr;
 }
 
-std::vector<std::int64_t> Lowering::ints(std::string_view attribute, std::size_t index) {
+std::vector<std::int64_t> Lowering::ints(std::string_view attribute) {
+  const std::size_t index = setting_input(node(), attribute);
   return has_input(index) ? to_vector<std::int64_t>(host_input(index)) : node().get_ints(attribute);
 }
 

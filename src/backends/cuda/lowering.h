@@ -83,8 +83,8 @@ class Lowering {
   const Shape& output_shape(std::size_t index) const;
   /// Null unless the input is known without running anything.
   const Tensor* constant(std::size_t index) const;
-  /// A list that older opsets hold as an attribute and newer ones as an input. Empty if absent.
-  std::vector<std::int64_t> ints(std::string_view attribute, std::size_t index);
+  /// One of OpInfo::settings, from its attribute or its input. Empty if absent.
+  std::vector<std::int64_t> ints(std::string_view attribute);
 
   View output(std::size_t index) { return output(index, row_major(output_shape(index).size())); }
   View scratch(DType dtype, const Shape& shape) {

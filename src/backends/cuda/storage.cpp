@@ -2,26 +2,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 
 #include "core/convert.h"
+#include "graph/ops/op_info.h"
 
 namespace foveal::cuda {
 namespace {
-
-bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::any_of(names, [&](std::string_view name) { return node.is(name); });
-}
 
 bool convolves(const Node& node) { return node.is("Conv") || node.is_native("Pointwise"); }
 
 /// The layers that tensor cores speed up.
 bool multiplies(const Node& node) {
-  return convolves(node) ||
-         is_any(node, {"ConvTranspose", "DeformConv", "Gemm", "MatMul", "Einsum", "Attention"});
+  return convolves(node) || op_info(node).kind == OpKind::product;
 }
 
-/// Such a scale is what keep_quantised_weights_exact() splits off a convolution, and leaves its
+/// Such a scale is what the exact-scales pass splits off a convolution, and leaves its
 /// sums about the size that they were.
 bool holds_mantissas(const Graph& graph, ValueId id) {
   const Tensor* scales = graph.constant(id);
@@ -60,20 +55,18 @@ std::vector<bool> find_cancelling_layers(const Graph& graph) {
   return cancels;
 }
 
-/// Inputs that hold positions, where fp16 is half a pixel coarse above 512.
 bool takes_coordinates(const Node& node, std::size_t input) {
-  if (is_any(node, {"RoiAlign", "GridSample", "Resize", "Upsample"})) return input > 0;
-  return is_any(node, {"NonMaxSuppression", "Sin", "Cos", "Floor", "Ceil", "Round"});
+  const NumericRole role = op_info(node).role;
+  return role == NumericRole::takes_coordinates || (role == NumericRole::samples && input > 0);
 }
 
 /// Sums and squares of ordinary features pass 65504.
 bool may_be_huge(const Node& node, const std::vector<bool>& huge) {
   if (node.is("Mul")) return node.input(0) == node.input(1);
-  if (is_any(node, {"ReduceMean", "GlobalAveragePool", "Add", "Max", "Clip"})) {
+  if (op_info(node).role == NumericRole::keeps_magnitude) {
     return std::ranges::any_of(node.inputs, [&](ValueId id) { return id != kNoValue && huge[id]; });
   }
-  return is_any(node, {"Pow", "Exp", "Reciprocal", "ReduceSum", "ReduceSumSquare", "ReduceL1",
-                       "ReduceL2", "ReduceProd", "CumSum"});
+  return op_info(node).role == NumericRole::may_overflow;
 }
 
 template <class Test>
@@ -101,8 +94,8 @@ Roles find_roles(const Graph& graph, const std::vector<bool>& cancels) {
     // Attention masks are added to a softmax's input as -3.4e38.
     const bool feature = heavy || (makes(roles.feature) && !node->is("Softmax"));
     const bool coordinate = !heavy && makes(roles.coordinate);
-    const bool delicate =
-        cancels[graph.nodes.rend() - node - 1] || (only_moves(*node) && makes(roles.delicate));
+    const bool delicate = cancels[graph.nodes.rend() - node - 1] ||
+                          (op_info(*node).only_moves() && makes(roles.delicate));
     for (std::size_t input = 0; input < node->inputs.size(); ++input) {
       const ValueId id = node->inputs[input];
       if (id == kNoValue) continue;
@@ -118,11 +111,6 @@ Roles find_roles(const Graph& graph, const std::vector<bool>& cancels) {
 }
 
 }  // namespace
-
-bool only_moves(const Node& node) {
-  return is_any(node, {"Concat", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice",
-                       "Split", "Identity"});
-}
 
 DType Storage::type_for(ValueId id, DType logical, std::optional<DType> wish) const {
   if (!is_float(logical) || logical == DType::f64) return logical;
@@ -159,7 +147,7 @@ Storage choose_storage(const Graph& graph, const Options& options) {
     const bool ends_layer = convolves(node) || (node.is("Mul") && sums[node.inputs[0]] &&
                                                 holds_mantissas(graph, node.inputs[1]));
 
-    const bool lossless = only_moves(node) && !any_value(node.inputs, [&](ValueId id) {
+    const bool lossless = op_info(node).only_moves() && !any_value(node.inputs, [&](ValueId id) {
                             return storage.types[id] == DType::f32;
                           });
     for (const ValueId id : node.outputs) {

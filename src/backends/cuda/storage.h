@@ -18,9 +18,6 @@ struct Storage {
   DType type_for(ValueId id, DType logical, std::optional<DType> wish) const;
 };
 
-/// It only rearranges elements, and most often launches nothing.
-bool only_moves(const Node& node);
-
 /// Features are stored in fp16. Coordinates, sums and squares, a layer that cancels a large
 /// constant, and whatever follows the network's last convolution or product, such as box decoding,
 /// stay in fp32. Needs no shapes.

@@ -5,7 +5,7 @@
 
 #include "core/error.h"
 #include "graph/onnx/proto.h"
-#include "graph/shape_rules.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal {
 namespace {

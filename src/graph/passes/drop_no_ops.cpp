@@ -1,17 +1,16 @@
 #include <algorithm>
 
-#include "core/convert.h"
 #include "graph/onnx_io.h"
-#include "graph/passes/editor.h"
+#include "graph/ops/op_info.h"
+#include "graph/passes/canonicalize.h"
+#include "graph/propagate.h"
 
 namespace foveal {
 namespace {
 
 bool pads_nothing(const Graph& graph, const Node& node) {
-  const Tensor* given = graph.constant(node.input(1));
-  if (given == nullptr && !node.has("pads")) return false;
-  const auto pads = given != nullptr ? to_vector<std::int64_t>(*given) : node.get_ints("pads");
-  return std::ranges::count(pads, 0) == std::ssize(pads);
+  const auto pads = setting_ints(node, operands_of(graph, node), "pads");
+  return pads && !pads->empty() && std::ranges::count(*pads, 0) == std::ssize(*pads);
 }
 
 bool does_nothing(const Editor& editor, const Node& node) {

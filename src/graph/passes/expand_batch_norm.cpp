@@ -1,5 +1,5 @@
 #include "graph/passes/affine.h"
-#include "graph/passes/editor.h"
+#include "graph/passes/canonicalize.h"
 
 namespace foveal {
 

@@ -74,7 +74,7 @@ class Expansion {
     const std::optional<ValueId> scales = per_row(editor_, scale(1), required(0));
     const std::optional<ValueId> zero_points = per_row(editor_, node_.input(2), required(0));
     if (!scales || !zero_points) return std::nullopt;
-    return editor_.add("Mul", {centred(editor_, required(0), *zero_points), *scales});
+    return editor_.add("Mul", {centered(editor_, required(0), *zero_points), *scales});
   }
 
   void gemm() {
@@ -100,13 +100,13 @@ class Expansion {
       return activation(first);
     }
     const auto shaped = [&](ValueId id) { return rank == 0 ? id : per_filter(editor_, id, rank); };
-    const ValueId whole = centred(editor_, integers, shaped(node_.input(first + 2)));
+    const ValueId whole = centered(editor_, integers, shaped(node_.input(first + 2)));
     return editor_.add("Mul", {whole, shaped(scale(first + 1))});
   }
 
   ValueId bias(std::size_t index) {
     const ValueId both = editor_.add("Mul", {scale(1), scale(4)});
-    return editor_.add("Mul", {centred(editor_, node_.input(index), kNoValue), both});
+    return editor_.add("Mul", {centered(editor_, node_.input(index), kNoValue), both});
   }
 
   void finish(ValueId result, std::size_t scale_index) {

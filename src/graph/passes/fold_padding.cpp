@@ -1,9 +1,12 @@
 #include <algorithm>
 
-#include "core/convert.h"
-#include "graph/passes/editor.h"
+#include "graph/editor.h"
+#include "graph/ops/op_info.h"
+#include "graph/pass.h"
+#include "graph/propagate.h"
 
 namespace foveal {
+namespace {
 
 void fold_padding(Graph& graph) {
   Editor::run(graph, [&](Editor& editor, Node& conv) {
@@ -15,8 +18,7 @@ void fold_padding(Graph& graph) {
     const std::string padding = conv.get_string("auto_pad", "NOTSET");
     const auto fill =
         pad->input(2) == kNoValue ? pad->get_float("value", 0.0F) : editor.scalar(pad->input(2));
-    const Tensor* given = graph.constant(pad->input(1));
-    const auto extra = given != nullptr ? to_vector<std::int64_t>(*given) : pad->get_ints("pads");
+    const auto extra = setting_ints(*pad, operands_of(graph, *pad), "pads").value_or(Shape{});
     const std::size_t rank = extra.size() / 2;
     if (padding.starts_with("SAME") || fill != 0.0 || rank < 3 || std::ranges::min(extra) < 0 ||
         std::max({extra[0], extra[1], extra[rank], extra[rank + 1]}) > 0) {
@@ -36,4 +38,7 @@ void fold_padding(Graph& graph) {
   });
 }
 
+const RegisterPass kFoldPadding({"fold_padding", PassStage::fold, fold_padding, "fold-scales"});
+
+}  // namespace
 }  // namespace foveal

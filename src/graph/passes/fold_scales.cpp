@@ -2,8 +2,9 @@
 #include <limits>
 
 #include "core/shape.h"
+#include "graph/editor.h"
+#include "graph/pass.h"
 #include "graph/passes/affine.h"
-#include "graph/passes/editor.h"
 
 namespace foveal {
 namespace {
@@ -112,8 +113,6 @@ bool fold(Editor& editor, Node& node, int side) {
   return true;
 }
 
-}  // namespace
-
 void fold_scales(Graph& graph) {
   Editor::run(graph, [](Editor& editor, Node& node) {
     if (node.is("Mul") || node.is("Add")) {
@@ -124,4 +123,7 @@ void fold_scales(Graph& graph) {
   });
 }
 
+const RegisterPass kFoldScales({"fold_scales", PassStage::fold, fold_scales, "fold-scales"});
+
+}  // namespace
 }  // namespace foveal

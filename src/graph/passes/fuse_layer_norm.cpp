@@ -1,30 +1,24 @@
 #include <algorithm>
 
-#include "core/convert.h"
-#include "graph/passes/editor.h"
+#include "graph/ops/op_info.h"
+#include "graph/pass.h"
+#include "graph/pattern.h"
+#include "graph/propagate.h"
 
 namespace foveal {
 namespace {
 
 constexpr int kLayerNormOpset = 17;
 
-/// The value whose mean over the last axis `id` is, or kNoValue.
-ValueId averaged(const Editor& editor, ValueId id) {
-  const Node* mean = editor.producer(id, "ReduceMean");
-  if (mean == nullptr || mean->get_int("keepdims", 1) == 0) return kNoValue;
-  const Tensor* given = editor.graph().constant(mean->input(1));
-  const auto axes = given != nullptr ? to_vector<std::int64_t>(*given) : mean->get_ints("axes");
-  const std::optional<Shape>& shape = editor.graph()[mean->inputs[0]].shape;
-  const bool is_last =
-      axes.size() == 1 && (axes[0] == -1 || (shape && axes[0] + 1 == shape->size()));
-  return is_last ? mean->inputs[0] : kNoValue;
+bool averages_last_axis(const Editor& editor, const Node& mean) {
+  const auto axes = setting_ints(mean, operands_of(editor.graph(), mean), "axes");
+  const std::optional<Shape>& shape = editor.graph()[mean.inputs[0]].shape;
+  return mean.get_int("keepdims", 1) != 0 && axes && axes->size() == 1 &&
+         (axes->front() == -1 || (shape && axes->front() + 1 == std::ssize(*shape)));
 }
 
-bool is_square_of(const Editor& editor, ValueId id, ValueId base) {
-  const Node* node = editor.producer(id);
-  if (node == nullptr || node->input(0) != base) return false;
-  return (node->is("Pow") && editor.scalar(node->inputs[1]) == 2.0) ||
-         (node->is("Mul") && node->inputs[1] == base);
+bool squares(const Editor& editor, const Node& power) {
+  return editor.scalar(power.input(1)) == 2.0;
 }
 
 /// A constant with a value for each position of the input's last axis.
@@ -35,48 +29,54 @@ bool runs_along(const Graph& graph, ValueId id, ValueId input) {
          !shape->empty() && (shape->back() < 0 || shape->back() == tensor->size());
 }
 
-/// Matches (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon) * gain.
-bool fuse_gain(Editor& editor, Node& node, ValueId normalized, ValueId gain) {
-  const Node* divide = editor.producer(normalized, "Div");
-  if (divide == nullptr || !editor.is_read_once(normalized)) return false;
-  const Node* centre = editor.producer(divide->inputs[0], "Sub");
-  const Node* root = editor.producer(divide->inputs[1], "Sqrt");
-  const Node* guard = root == nullptr ? nullptr : editor.producer(root->inputs[0], "Add");
-  if (centre == nullptr || guard == nullptr) return false;
-  const ValueId input = centre->inputs[0];
-  const std::optional<double> epsilon = editor.scalar(guard->inputs[1]);
-  if (!epsilon || averaged(editor, centre->inputs[1]) != input ||
-      !is_square_of(editor, averaged(editor, guard->inputs[0]), centre->outputs[0]) ||
-      !runs_along(editor.graph(), gain, input)) {
-    return false;
-  }
-  editor.become("LayerNormalization", {input, gain}, {{"epsilon", static_cast<float>(*epsilon)}});
-  node.opset = std::max(node.opset, kLayerNormOpset);
-  return true;
-}
+/// (x - mean(x)) / sqrt(mean((x - mean(x))^2) + epsilon) * gain
+void fuse_gain(Graph& graph) {
+  const Pattern x;
+  const Pattern epsilon;
+  const Pattern gain;
+  const Pattern centered("Sub", {x, Pattern("ReduceMean", {x}, averages_last_axis)});
+  const Pattern squared =
+      Pattern::either(Pattern("Pow", {centered}, squares), Pattern("Mul", {centered, centered}));
+  const Pattern variance("ReduceMean", {squared}, averages_last_axis);
+  const Pattern deviation("Sqrt", {Pattern("Add", {variance, epsilon})});
+  const Pattern scaled("Mul", {Pattern("Div", {centered, deviation}).read_once(), gain});
 
-bool fuse_offset(Editor& editor, Node& node, ValueId normalized, ValueId offset) {
-  const Node* norm = editor.producer(normalized, "LayerNormalization");
-  if (norm == nullptr || norm->inputs.size() != 2 || norm->outputs.size() != 1 ||
-      norm->get_int("axis", -1) != -1 || !editor.is_read_once(normalized) ||
-      !runs_along(editor.graph(), offset, norm->inputs[0])) {
-    return false;
-  }
-  editor.become(norm->op, {norm->inputs[0], norm->inputs[1], offset}, norm->attributes);
-  node.opset = norm->opset;
-  return true;
-}
-
-}  // namespace
-
-void fuse_layer_norm(Graph& graph) {
-  Editor::run(graph, [](Editor& editor, Node& node) {
-    if (!node.is("Mul") && !node.is("Add")) return;
-    const auto fuse = node.is("Mul") ? fuse_gain : fuse_offset;
-    if (!fuse(editor, node, node.inputs[0], node.inputs[1])) {
-      fuse(editor, node, node.inputs[1], node.inputs[0]);
+  Editor::run(graph, [&](Editor& editor, Node& node) {
+    for (const Match& match : scaled.matches(editor, node)) {
+      const std::optional<double> small = editor.scalar(match[epsilon]);
+      if (!small || !runs_along(graph, match[gain], match[x])) continue;
+      editor.become("LayerNormalization", {match[x], match[gain]},
+                    {{"epsilon", static_cast<float>(*small)}});
+      node.opset = std::max(node.opset, kLayerNormOpset);
+      return;
     }
   });
 }
 
+bool lacks_offset(const Editor& /*editor*/, const Node& norm) {
+  return norm.inputs.size() == 2 && norm.outputs.size() == 1 && norm.get_int("axis", -1) == -1;
+}
+
+void fuse_offset(Graph& graph) {
+  const Pattern x;
+  const Pattern gain;
+  const Pattern offset;
+  const Pattern normalized("LayerNormalization", {x, gain}, lacks_offset);
+  const Pattern shifted("Add", {normalized.read_once(), offset});
+
+  Editor::run(graph, [&](Editor& editor, Node& node) {
+    for (const Match& match : shifted.matches(editor, node)) {
+      if (!runs_along(graph, match[offset], match[x])) continue;
+      const Node& norm = *editor.producer(match[normalized]);
+      editor.become(norm.op, {match[x], match[gain], match[offset]}, norm.attributes);
+      node.opset = norm.opset;
+      return;
+    }
+  });
+}
+
+const RegisterPass kGain({"layer_norm_gain", PassStage::fuse, fuse_gain});
+const RegisterPass kOffset({"layer_norm_offset", PassStage::fuse, fuse_offset});
+
+}  // namespace
 }  // namespace foveal

@@ -1,5 +1,5 @@
 #include "core/error.h"
-#include "graph/passes/editor.h"
+#include "graph/passes/canonicalize.h"
 #include "graph/propagate.h"
 
 namespace foveal {

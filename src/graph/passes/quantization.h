@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/onnx_io.h"
-#include "graph/passes/editor.h"
+#include "graph/passes/canonicalize.h"
 
 namespace foveal {
 
@@ -30,8 +30,8 @@ inline ValueId cast(Editor& editor, ValueId value, DType dtype) {
 }
 
 /// `integers - zero_point`. The zero point may be left out.
-inline ValueId centred(Editor& editor, ValueId integers, ValueId zero_point,
-                       DType dtype = DType::f32) {
+inline ValueId centered(Editor& editor, ValueId integers, ValueId zero_point,
+                        DType dtype = DType::f32) {
   const ValueId wide = cast(editor, integers, dtype);
   return zero_point == kNoValue ? wide : editor.add("Sub", {wide, cast(editor, zero_point, dtype)});
 }

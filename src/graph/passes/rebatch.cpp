@@ -3,8 +3,8 @@
 #include "core/convert.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "graph/passes/editor.h"
-#include "graph/passes/free_axes.h"
+#include "graph/editor.h"
+#include "graph/ops/op_info.h"
 #include "graph/passes/passes.h"
 #include "graph/propagate.h"
 
@@ -43,7 +43,6 @@ class Rebatcher {
     }
     bool sound = !graph_.inputs.empty();
     Editor::run(graph_, [&](Editor& editor, Node& node) {
-      opset_ = editor.opset();
       sound = sound && (visit(editor, node) || refuse("node", node.name));
     });
     return sound && std::ranges::all_of(graph_.outputs, [&](ValueId id) {
@@ -72,15 +71,17 @@ class Rebatcher {
     const ValueId before = graph_.add_value({.name = graph_[output].name + "/rows"});
     Shape shape = shape_of(output);
     shape[0] = -1;
-    for (Node& node : graph_.nodes) {
+    Editor::run(graph_, [&](Editor& editor, Node& node) {
       std::ranges::replace(node.inputs, output, before);
-      std::ranges::replace(node.outputs, output, before);
-    }
-    graph_.nodes.push_back({.op = "Reshape",
-                            .opset = opset_,
-                            .name = graph_[before].name,
-                            .inputs = {before, graph_.add_constant("shape", make_tensor(shape))},
-                            .outputs = {output}});
+      const auto made = std::ranges::find(node.outputs, output);
+      if (made == node.outputs.end()) return;
+      *made = before;
+      editor.append({.op = "Reshape",
+                     .opset = editor.opset(),
+                     .name = graph_[before].name,
+                     .inputs = {before, editor.ints(shape)},
+                     .outputs = {output}});
+    });
     return true;
   }
 
@@ -92,7 +93,7 @@ class Rebatcher {
     if (is_random(node) || has_subgraphs(node) || !std::ranges::all_of(node.outputs, is_static))
       return false;
     if (std::ranges::none_of(node.inputs, is_batched)) return true;
-    if (node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze")) {
+    if (op_info(node).kind == OpKind::reshape) {
       return is_batched(node.inputs[0]) && !is_batched(node.input(1)) && reshape(editor, node);
     }
     if (node.is("Gather") && std::ranges::all_of(node.inputs, is_batched))
@@ -102,7 +103,7 @@ class Rebatcher {
       for (int axis = 0; axis < std::ssize(shape_of(node.outputs[0])); ++axis) {
         const std::optional<FreeAxis> free = free_axis(graph_, node, axis);
         const std::int64_t factor = free ? common_factor(node, *free, axis, may_reshape) : 0;
-        if (factor == 0) continue;
+        if (factor == 0 || !can_drop_fixed_batch(node, axis)) continue;
         keep(editor, node, *free, axis, factor);
         return true;
       }
@@ -198,6 +199,12 @@ class Rebatcher {
     drop_fixed_batch(editor, node, original, axis);
   }
 
+  /// A Resize's sizes are rewritten only where the batch has the first axis to itself.
+  bool can_drop_fixed_batch(const Node& node, int axis) const {
+    return !(node.is("Resize") || node.is("Upsample")) ||
+           (axis == 0 && has_one_row(node.inputs[0]));
+  }
+
   /// Rewrites the constants that name the size of the batch's axis.
   void drop_fixed_batch(Editor& editor, Node& node, const Node& original, int axis) {
     Shape shape = shape_of(node.outputs[0]);
@@ -271,7 +278,6 @@ class Rebatcher {
   /// Of the values that depend on the inputs.
   std::unordered_map<ValueId, Placement> placements_;
   ValueId batch_size_ = kNoValue;
-  int opset_ = 0;
 };
 
 }  // namespace

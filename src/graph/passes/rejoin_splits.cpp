@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "core/shape.h"
-#include "graph/passes/editor.h"
+#include "graph/passes/canonicalize.h"
 #include "graph/propagate.h"
 
 namespace foveal {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
-#include "graph/passes/editor.h"
+#include "graph/pass.h"
+#include "graph/passes/canonicalize.h"
 #include "graph/passes/passes.h"
 #include "graph/propagate.h"
 
@@ -53,12 +54,9 @@ void simplify(Graph& graph, const Evaluator& evaluate, const Optimizations& enab
   with_any_sizes(graph, [&] {
     dequantize_any_sizes(graph, evaluate);
     merge_duplicates(graph);  // Before the patterns, which look for one value read twice.
-    if (enabled.has(Optimization::fold_scales)) {
-      fold_padding(graph);
-      fold_scales(graph);
-    }
+    run_passes(PassStage::fold, graph, enabled);
     expand_batch_norm(graph);
-    fuse_layer_norm(graph);
+    run_passes(PassStage::fuse, graph, enabled);
     rejoin_splits(graph);
   });
 }

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "graph/passes/editor.h"
-#include "graph/shape_rules.h"
+#include "graph/editor.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal {
 

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "graph/passes/quantization.h"
+#include "graph/pattern.h"
 
 namespace foveal {
 namespace {
@@ -21,20 +22,13 @@ ValueId take_float_operand(const Editor& editor, const Node& product, std::size_
   return quantize->inputs[0];
 }
 
-/// Matches Mul(Cast(ConvInteger or MatMulInteger), Mul(the operands' scales)).
-bool undo(Editor& editor, Node& node, ValueId sums, ValueId scale) {
-  const Node* to_float = editor.producer(sums, "Cast");
-  const Node* both_scales = editor.producer(scale, "Mul");
-  if (to_float == nullptr || both_scales == nullptr ||
-      to_float->get_int("to") != onnx_type(DType::f32)) {
-    return false;
-  }
-  const Node* product = editor.producer(to_float->inputs[0]);
-  if (product == nullptr || !(product->is("ConvInteger") || product->is("MatMulInteger"))) {
-    return false;
-  }
+bool casts_to_float(const Editor& /*editor*/, const Node& node) {
+  return node.get_int("to") == onnx_type(DType::f32);
+}
+
+/// `node` multiplies the sums of `product` by both of the `scales` of its operands.
+bool undo(Editor& editor, Node& node, const Node* product, std::vector<ValueId> scales) {
   const bool is_conv = product->is("ConvInteger");
-  std::vector<ValueId> scales = both_scales->inputs;
   const ValueId input = take_float_operand(editor, *product, 0, scales);
   if (input == kNoValue) return false;
 
@@ -47,8 +41,8 @@ bool undo(Editor& editor, Node& node, ValueId sums, ValueId scale) {
     const bool scales_weights =
         factors->shape().size() <= 1 && (factors->size() == 1 || (!is_conv && rank > 1));
     const ValueId zero_point = product->input(3);
-    weights = centred(editor, product->inputs[1],
-                      is_conv ? per_filter(editor, zero_point, rank) : zero_point);
+    weights = centered(editor, product->inputs[1],
+                       is_conv ? per_filter(editor, zero_point, rank) : zero_point);
     if (scales_weights) weights = editor.add("Mul", {weights, std::exchange(scales, {})[0]});
   }
   const char* op = is_conv ? "Conv" : "MatMul";
@@ -64,9 +58,13 @@ bool undo(Editor& editor, Node& node, ValueId sums, ValueId scale) {
 }  // namespace
 
 void undo_dynamic_quantization(Graph& graph) {
-  Editor::run(graph, [](Editor& editor, Node& node) {
-    if (node.is("Mul") && !undo(editor, node, node.inputs[0], node.inputs[1])) {
-      undo(editor, node, node.inputs[1], node.inputs[0]);
+  const Pattern sums = Pattern::either(Pattern("ConvInteger", {}), Pattern("MatMulInteger", {}));
+  const Pattern scale("Mul", {});
+  const Pattern scaled("Mul", {Pattern("Cast", {sums}, casts_to_float), scale});
+  Editor::run(graph, [&](Editor& editor, Node& node) {
+    for (const Match& match : scaled.matches(editor, node)) {
+      if (undo(editor, node, editor.producer(match[sums]), editor.producer(match[scale])->inputs))
+        return;
     }
   });
 }

@@ -1,16 +1,9 @@
-#include <algorithm>
-#include <array>
-
 #include "core/convert.h"
+#include "graph/ops/op_info.h"
 #include "graph/passes/quantization.h"
 
 namespace foveal {
 namespace {
-
-/// Operators that only pick among the elements of their first input.
-constexpr std::array<std::string_view, 13> kPicking{
-    "DepthToSpace", "Expand",       "Flatten", "Gather", "GlobalMaxPool", "MaxPool",  "Reshape",
-    "Slice",        "SpaceToDepth", "Squeeze", "Tile",   "Transpose",     "Unsqueeze"};
 
 /// What the integers of a tensor with one scale stand for.
 struct Grid {
@@ -37,8 +30,9 @@ class StaticQuantization {
     const bool is_nearest =
         node.is("Resize") && node.get_string("mode", "nearest") == "nearest" &&
         node.get_string("coordinate_transformation_mode", "") != "tf_crop_and_resize";
+    const OpKind kind = op_info(node).kind;
     const bool picks =
-        is_nearest || (node.domain.empty() && std::ranges::count(kPicking, node.op) > 0);
+        is_nearest || kind == OpKind::reshape || kind == OpKind::view || kind == OpKind::selection;
     if (!picks || node.outputs.size() != 1) return;
     ValueId from = node.inputs[0];
     ValueId to = node.outputs[0];

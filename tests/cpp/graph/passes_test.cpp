@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "graph/batch_axis.h"
 #include "graph/graphs.h"
 
 namespace foveal::test {
@@ -159,6 +160,8 @@ TEST(Rebatch, GivesEachRowItsOwnResult) {
       " f = Cast<to=1>(b)  y = Div(d, f) }",
       "(float[1,4,2] x) => (float[] y) <int64[1] a={0}> { i = ArgMax<axis=1, keepdims=0>(x)"
       " d = Squeeze(x, a)  y = Gather(d, i) }",
+      R"((float[1,3,4] x, float[1,4,2] w) => (float[] y) { y = Einsum<equation="bij,bjk->bik">(x, w) })",
+      "(float[1,3,4] x, float[4] w) => (float[] y) { y = MatMul(x, w) }",
       // Attention as PyTorch exports it: tokens first, and the batch merged with the heads.
       R"((float[1,5,6] x, float[6,6] w, float[6] wb, float[2,5,5] wm) => (float[] y)
          <int64[3] heads={5,2,3}, int64[2] rows={5,6}, int64[3] back={5,1,6}> {
@@ -191,6 +194,83 @@ TEST(Rebatch, RefusesWhatMightMixRows) {
     const Graph graph = parse_graph(text);
     EXPECT_FALSE(rebatch(graph, input_shapes(graph), cpu::evaluate).has_value()) << text;
   }
+}
+
+/// The inputs and nodes of a graph, for a batch of N.
+struct AttentionCase {
+  std::string inputs;
+  std::string call;
+
+  Graph graph(const std::string& batch) const {
+    std::string text = fmt::format("({}) => (float[] y) {{ {} }}", inputs, call);
+    for (std::size_t at = 0; (at = text.find("[N")) != std::string::npos;)
+      text.replace(at + 1, 1, batch);
+    return parse_graph(text, 23);
+  }
+};
+
+std::vector<AttentionCase> independent_attention() {
+  const std::string heads = "float[N,3,5,4] q, float[N,3,6,4] k, float[N,3,6,4] v";
+  const std::string masked = "y = Attention(q, k, v, wm)";
+  return {{heads, "y = Attention(q, k, v)"},
+          {heads, "y = Attention<is_causal=1>(q, k, v)"},
+          {"float[N,5,16] q, float[N,6,8] k, float[N,6,8] v",
+           "y = Attention<q_num_heads=4, kv_num_heads=2>(q, k, v)"},
+          {heads + ", float[5,6] wm", masked},
+          // As many heads as the tests have rows: this mask's first axis is not the batch.
+          {heads + ", float[3,5,6] wm", masked},
+          {heads + ", float[1,3,5,6] wm", masked},
+          {heads + ", float[N,1,5,6] m", "y = Attention(q, k, v, m)"},
+          {heads + ", float[N,3,5,6] m",
+           "t = Constant<value_float=-0.8>()  b = Greater(m, t)  y = Attention(q, k, v, b)"},
+          {heads + ", float[N,3,2,4] pk, float[N,3,2,4] pv",
+           "y, nk, nv = Attention(q, k, v, , pk, pv)"}};
+}
+
+/// Does the batch that each input starts with reach the first output's first axis?
+bool keeps_rows_apart(const Graph& graph, std::int64_t rows) {
+  const Graph fixed = specialize(graph, input_shapes(graph), cpu::evaluate);
+  BatchTracker tracker(fixed, std::vector(fixed.inputs.size(), true), rows);
+  const auto follows = [&](const Node& node) { return tracker.follow(node); };
+  return std::ranges::all_of(fixed.nodes, follows) && tracker.leads(fixed.outputs[0]);
+}
+
+// test_batches.py compares the results, with an ONNX Runtime that is new enough to run Attention.
+TEST(BatchAxis, FollowsRowsThroughAttention) {
+  for (const AttentionCase& attention : independent_attention()) {
+    SCOPED_TRACE(attention.inputs + attention.call);
+    const Graph one = attention.graph("1");
+    EXPECT_TRUE(rebatch(one, input_shapes(one), cpu::evaluate).has_value());
+    EXPECT_TRUE(keeps_rows_apart(attention.graph("3"), 3));
+  }
+}
+
+TEST(BatchAxis, RefusesAttentionThatMixesRows) {
+  const std::vector<AttentionCase> cases{
+      // Each row has a mask, or queries, of its own place in the batch.
+      {"float[N,3,5,4] x, float[N,1,5,5] wm", "y = Attention(x, x, x, wm)"},
+      {"float[N,3,5,4] x, float[N,3,5,4] wq", "y = Attention(wq, x, x)"},
+      // The rows of a mask of rank 3 go to the heads.
+      {"float[N,3,5,4] x, float[N,5,5] m", "y = Attention(x, x, x, m)"},
+      // The rows are the sequence.
+      {"float[N,2,5,4] x",
+       "t = Transpose<perm=[2,1,0,3]>(x)  a = Attention(t, t, t)  y = "
+       "Transpose<perm=[2,1,0,3]>(a)"}};
+  for (const AttentionCase& attention : cases) {
+    EXPECT_FALSE(keeps_rows_apart(attention.graph("3"), 3)) << attention.inputs;
+  }
+}
+
+TEST(BatchAxis, RefusesWhatOnlyLooksIndependent) {
+  const std::vector<std::string> cases{
+      "(float[3,4] x) => (float[] y) <int64[1] a={0}, int64[1] b={100}> { y = Slice(x, a, b, a) }",
+      R"((float[3,4] x) => (float[] y) <float[2] s={1.2,1}> { y = Resize<mode="linear">(x, , s) })",
+      "(float[3,4] x, float[3,4] w) => (float[] y) { y = LayerNormalization(x, w) }",
+      "(float[3,4] x, float[1,1] w) => (float[] y) <int64[1,1] i={0}> { y = "
+      "ScatterElements<axis=1>(x, i, w) }",
+      R"((float[3,3] x) => (float[] y) { y = Einsum<equation="ij,jk->ik">(x, x) })"};
+  for (const std::string& text : cases)
+    EXPECT_FALSE(keeps_rows_apart(parse_graph(text, 17), 3)) << text;
 }
 
 /// Runs on one core. On many, ONNX Runtime's last bits depend on the batch size, which reorders the

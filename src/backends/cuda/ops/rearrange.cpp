@@ -52,8 +52,8 @@ int pad_mode(const Node& node) {
 
 /// Crops `x` where pads are negative, and returns what remains to be added before each axis.
 Shape crop(Lowering& op, View& x) {
-  const Shape pads = op.ints("pads", 1);
-  Shape axes = op.ints("axes", 3);
+  const Shape pads = op.ints("pads");
+  Shape axes = op.ints("axes");
   for (std::int64_t axis = 0; !op.has_input(3) && axis < std::ssize(x.shape); ++axis) {
     axes.push_back(axis);
   }
@@ -142,7 +142,7 @@ void keep_band(Lowering& op, const View& x, const View& y, std::int64_t lowest,
 }
 
 void lower_trilu(Lowering& op) {
-  const Shape given = op.ints("k", 1);
+  const Shape given = op.ints("k");
   const std::int64_t diagonal = given.empty() ? 0 : given[0];
   const bool upper = op.node().get_int("upper", 1) != 0;
   const View x = op.input(0);

@@ -68,7 +68,7 @@ View output_with_all_axes(Lowering& op, const View& x, const AxisMask& mask) {
 }
 
 AxisMask reduced_axes(Lowering& op) {
-  const Shape axes = op.ints("axes", 1);
+  const Shape axes = op.ints("axes");
   const std::size_t rank = op.input_shape(0).size();
   const bool all = axes.empty() && op.node().get_int("noop_with_empty_axes", 0) == 0;
   return all ? trailing_axes(0, rank) : axis_mask(axes, rank);

@@ -27,9 +27,9 @@ void lower_transpose(Lowering& op) {
 
 void lower_slice(Lowering& op) {
   View view = op.input(0);
-  const std::vector<std::int64_t> starts = op.ints("starts", 1);
-  const std::vector<std::int64_t> axes = op.ints("axes", 3);
-  const std::vector<std::int64_t> steps = op.ints("steps", 4);
+  const std::vector<std::int64_t> starts = op.ints("starts");
+  const std::vector<std::int64_t> axes = op.ints("axes");
+  const std::vector<std::int64_t> steps = op.ints("steps");
   for (std::size_t index = 0; index < starts.size(); ++index) {
     const int axis = normalize_axis(
         axes.empty() ? static_cast<std::int64_t>(index) : axes.at(index), view.rank());
@@ -45,7 +45,7 @@ void lower_split(Lowering& op) {
   const View x = op.input(0);
   const int axis = normalize_axis(op.node().get_int("axis", 0), x.rank());
   const std::size_t count = op.node().outputs.size();
-  std::vector<std::int64_t> sizes = op.ints("split", 1);
+  std::vector<std::int64_t> sizes = op.ints("split");
   if (sizes.empty()) sizes.assign(count, ceil_div(x.shape[axis], static_cast<std::int64_t>(count)));
   std::int64_t start = 0;
   for (std::size_t index = 0; index < count; ++index) {

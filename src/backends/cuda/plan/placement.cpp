@@ -4,13 +4,10 @@
 
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/ops/op_info.h"
 
 namespace foveal::cuda {
 namespace {
-
-bool reshapes(const Node& node) {
-  return node.is("Reshape") || node.is("Flatten") || node.is("Squeeze") || node.is("Unsqueeze");
-}
 
 /// The innermost axis of `order` that has more than one element is adjacent in `view`.
 bool suits(const View& view, const Order& order) {
@@ -77,7 +74,7 @@ std::optional<View> Placement::through(const Node& reader, ValueId id, const Ord
     }
     return place(result, order, std::nullopt).sliced(axis, start, shape[axis]);
   }
-  if (!reshapes(reader) || reader.inputs[0] != id) return std::nullopt;
+  if (op_info(reader).kind != OpKind::reshape || reader.inputs[0] != id) return std::nullopt;
   const auto wished = View::over(std::make_shared<Buffer>(), DType::f32, shape, order)
                           .reshaped(shape_of(graph_[result]));
   const auto onward = wished ? destination(result, wished->order()) : std::nullopt;

@@ -4,9 +4,10 @@
 
 #include "backends/cuda/expression.h"
 #include "backends/cuda/rewrites/layer.h"
-#include "backends/cuda/rewrites/rewrites.h"
 #include "core/convert.h"
 #include "core/error.h"
+#include "graph/editor.h"
+#include "graph/pass.h"
 
 namespace foveal::cuda {
 namespace {
@@ -109,26 +110,26 @@ std::vector<Node> merge(Graph& graph, const std::vector<Sibling>& siblings) {
   return nodes;
 }
 
-}  // namespace
-
+/// A narrow 1x1 convolution and a depthwise one with nothing between them, in either order, become
+/// one dense convolution: on tensor cores it costs no more than either.
 void join_separable_convs(Graph& graph) {
-  const Uses uses(graph);
-  for (const Node& early : graph.nodes) {
+  Editor::run(graph, [&](Editor& editor, Node& late) {
+    const Node* producer = editor.producer(late.input(0), "Conv");
+    if (producer == nullptr || !editor.is_read_once(late.inputs[0])) return;
+    const Node& early = *producer;
     const std::optional<Layer> first = layer_of(graph, early);
-    if (!first || uses.only_consumer(early.outputs[0]) < 0) continue;
-    Node& late = graph.nodes[uses.only_consumer(early.outputs[0])];
     const std::optional<Layer> second = layer_of(graph, late);
-    if (!second || second->shape[1] * second->groups != first->outputs()) continue;
+    if (!first || !second || second->shape[1] * second->groups != first->outputs()) return;
 
     // The depthwise layer pads with zeros, where a bias before it would have to be.
     const bool spreads_last =
         is_pointwise(*first, early) && second->is_depthwise() &&
         std::ranges::all_of(first->bias, [](float bias) { return bias == 0; });
-    if (!spreads_last && !(first->is_depthwise() && is_pointwise(*second, late))) continue;
+    if (!spreads_last && !(first->is_depthwise() && is_pointwise(*second, late))) return;
     const Layer& spread = spreads_last ? *second : *first;
     const Layer& mix = spreads_last ? *first : *second;
     const std::int64_t inputs = mix.shape[1];
-    if (std::max(inputs, mix.outputs()) > kNarrowChannels) continue;
+    if (std::max(inputs, mix.outputs()) > kNarrowChannels) return;
 
     const std::vector<float> spreading = to_vector<float>(spread.weights);
     const std::vector<float> mixing = to_vector<float>(mix.weights);
@@ -146,9 +147,11 @@ void join_separable_convs(Graph& graph) {
     late.inputs[0] = early.inputs[0];
     set_parameters(graph, late, weights, {mix.outputs(), inputs, spread.shape[2], spread.shape[3]},
                    bias, mix.dtype);
-  }
+  });
 }
 
+/// Convolutions that read one tensor through the same window, and end in the same activation,
+/// become one wider convolution and a Split.
 void merge_sibling_convs(Graph& graph) {
   const Uses uses(graph);
   std::map<std::string, std::vector<Sibling>> families;
@@ -172,24 +175,25 @@ void merge_sibling_convs(Graph& graph) {
     families[key].push_back({index, *layer, *activation});
   }
 
-  std::map<int, std::vector<Node>> replacements;
-  for (const auto& [key, siblings] : families) {
-    if (siblings.size() < 2) continue;
-    for (const Sibling& sibling : siblings) {
-      replacements[sibling.node];
-      for (const int index : sibling.activation.nodes) replacements[index];
+  Editor::run(graph, [&](Editor& editor, Node& /*node*/) {
+    for (const auto& [key, siblings] : families) {
+      if (siblings.size() < 2 || siblings[0].node != editor.index()) continue;
+      for (Node& node : merge(graph, siblings)) editor.insert(std::move(node));
+      for (const Sibling& sibling : siblings) {
+        editor.remove(sibling.node);
+        for (const int index : sibling.activation.nodes) editor.remove(index);
+      }
     }
-    replacements[siblings[0].node] = merge(graph, siblings);
-  }
-  std::vector<Node> nodes;
-  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
-    if (const auto found = replacements.find(index); found != replacements.end()) {
-      std::ranges::move(found->second, std::back_inserter(nodes));
-    } else {
-      nodes.push_back(std::move(graph.nodes[index]));
-    }
-  }
-  graph.nodes = std::move(nodes);
+  });
 }
 
+const RegisterPass kJoin({.name = "join_separable_convs",
+                          .stage = PassStage::gpu_fuse,
+                          .run = join_separable_convs,
+                          .option = "fuse-layers",
+                          .only_in_fp16 = true});
+const RegisterPass kMerge({"merge_sibling_convs", PassStage::gpu_merge, merge_sibling_convs,
+                           "merge-convs"});
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -3,9 +3,9 @@
 #include "backends/cuda/expression.h"
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/rewrites/rewrites.h"
-#include "backends/cuda/rewrites/splicer.h"
 #include "core/convert.h"
 #include "core/shape.h"
+#include "graph/editor.h"
 #include "graph/propagate.h"
 
 namespace foveal::cuda {
@@ -35,17 +35,12 @@ std::optional<int> kept_axis(const Shape& from, const Shape& to, int axis) {
 
 class Distributor {
  public:
-  explicit Distributor(Graph& graph) : graph_(graph), splicer_(graph) {}
+  /// Adds to `sources` the convolutions' results whose Concat it takes apart.
+  Distributor(Editor& editor, std::vector<ValueId>& sources)
+      : editor_(editor), graph_(editor.graph()), sources_(sources) {}
 
-  /// False if nothing changed, or some Concat that was taken apart is still needed.
-  bool run() {
-    for (Node& node : graph_.nodes) {
-      if (is_unary(node) || node.is_native("Expectation")) distribute(node);
-    }
-    if (sources_.empty()) return false;
-    splicer_.finish();
-    const Uses uses(graph_);
-    return std::ranges::all_of(sources_, [&](ValueId id) { return uses.only_consumer(id) >= 0; });
+  void visit(Node& node) {
+    if (is_unary(node) || node.is_native("Expectation")) distribute(node);
   }
 
  private:
@@ -56,7 +51,7 @@ class Distributor {
 
   /// Null unless the node and its first input are static and not empty.
   const Node* maker_of(ValueId id) const {
-    const Node* node = splicer_.producer(id);
+    const Node* node = editor_.producer(id);
     const bool known = node != nullptr && node->input(0) != kNoValue && graph_[id].is_static() &&
                        graph_[node->inputs[0]].is_static() && element_count(shape(id)) > 0;
     return known ? node : nullptr;
@@ -64,12 +59,13 @@ class Distributor {
 
   ValueId add_like(Node node, ValueId input) {
     node.inputs[0] = input;
-    return splicer_.add(std::move(node));
+    return editor_.add_early(std::move(node));
   }
 
   ValueId add_reshape(const Node& like, ValueId input, const Shape& sizes) {
     const ValueId list = graph_.add_constant(like.name + "/shape", make_tensor(sizes));
-    return splicer_.add({.op = "Reshape", .opset = 13, .name = like.name, .inputs = {input, list}});
+    return editor_.add_early(
+        {.op = "Reshape", .opset = 13, .name = like.name, .inputs = {input, list}});
   }
 
   std::optional<Cut> cut_of(const Node& node, ValueId id) const {
@@ -158,7 +154,7 @@ class Distributor {
   /// Before the views, where it joins the convolution's epilogue.
   ValueId apply_early(const Node& unary, ValueId id) {
     if (source_of(id) == id) return add_like(unary, id);
-    const Node view = *splicer_.producer(id);
+    const Node view = *editor_.producer(id);
     return add_like(view, apply_early(unary, view.inputs[0]));
   }
 
@@ -175,16 +171,22 @@ class Distributor {
     node = concat_for(node, pieces->parts, pieces->axis);
   }
 
+  Editor& editor_;
   Graph& graph_;
-  Splicer splicer_;
-  std::vector<ValueId> sources_;
+  std::vector<ValueId>& sources_;
 };
 
 }  // namespace
 
 void distribute_over_concats(Graph& graph) {
   Graph changed = graph;
-  if (Distributor(changed).run()) graph = std::move(changed);
+  std::vector<ValueId> sources;
+  Editor::run(changed,
+              [&](Editor& editor, Node& node) { Distributor(editor, sources).visit(node); });
+  // Nothing is gained if a Concat that was taken apart is still needed.
+  const Uses uses(changed);
+  const auto is_read_once = [&](ValueId id) { return uses.only_consumer(id) >= 0; };
+  if (!sources.empty() && std::ranges::all_of(sources, is_read_once)) graph = std::move(changed);
 }
 
 }  // namespace foveal::cuda

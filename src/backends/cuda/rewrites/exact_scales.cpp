@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "backends/cuda/rewrites/layer.h"
-#include "backends/cuda/rewrites/rewrites.h"
 #include "core/convert.h"
-#include "graph/passes/editor.h"
+#include "graph/editor.h"
+#include "graph/pass.h"
 #include "kernels/preprocess.h"
 
 namespace foveal::cuda {
@@ -47,6 +47,8 @@ std::vector<float> steps_of(const Layer& layer) {
   return shared != 0 ? std::vector{shared} : steps;
 }
 
+/// Weights that were quantised become whole numbers again, which fp16 holds exactly, and their
+/// scale multiplies the convolution's sums.
 void split_off_scales(Editor& editor, Node& node) {
   const std::optional<Layer> layer = layer_of(editor.graph(), node);
   // The depthwise kernel keeps its weights in fp32.
@@ -74,33 +76,38 @@ void split_off_scales(Editor& editor, Node& node) {
   editor.become("Mul", {sums, editor.constant(make_tensor(scales, {std::ssize(scales), 1, 1}))});
 }
 
-}  // namespace
-
-void keep_pixels_exact(Graph& graph) {
-  const Uses uses(graph);
-  for (Node& node : graph.nodes) {
-    if (!node.is_native("Preprocess")) continue;
-    auto op = kernels::Preprocess::from_node(node);
-    const float gain = op.gain[0];
-    const std::vector<int>& readers = uses.consumers(node.outputs[0]);
-    if (op.dtype != DType::f32 || op.bias != std::array<float, 3>{} ||
-        op.gain != std::array{gain, gain, gain} || !std::isnormal(gain) ||
-        uses.only_consumer(node.outputs[0]) < 0) {
-      continue;
-    }
-    Node& conv = graph.nodes[readers[0]];
-    const std::optional<Layer> layer = layer_of(graph, conv);
-    const float scale = mantissa_of(gain);
-    if (!layer || scale == 1) continue;
-    std::vector<float> weights = to_vector<float>(layer->weights);
-    for (float& weight : weights) weight *= scale;
-    set_parameters(graph, conv, weights, layer->shape, layer->bias, layer->dtype);
-    op.gain.fill(gain / scale);
-    for (float& fill : op.fill) fill /= scale;
-    node.attributes = op.to_node(kNoValue, kNoValue, kNoValue).attributes;
+/// A photo's pixels are scaled by a power of two, which fp16 holds exactly, and the rest of their
+/// scale moves into the weights of the first convolution.
+void move_pixel_scale(Editor& editor, Node& node) {
+  if (!node.is_native("Preprocess") || !editor.is_read_once(node.outputs[0])) return;
+  auto op = kernels::Preprocess::from_node(node);
+  const float gain = op.gain[0];
+  if (op.dtype != DType::f32 || op.bias != std::array<float, 3>{} ||
+      op.gain != std::array{gain, gain, gain} || !std::isnormal(gain)) {
+    return;
   }
+  Node& conv = editor.node(editor.uses().only_consumer(node.outputs[0]));
+  const std::optional<Layer> layer = layer_of(editor.graph(), conv);
+  const float scale = mantissa_of(gain);
+  if (!layer || scale == 1) return;
+  std::vector<float> weights = to_vector<float>(layer->weights);
+  for (float& weight : weights) weight *= scale;
+  set_parameters(editor.graph(), conv, weights, layer->shape, layer->bias, layer->dtype);
+  op.gain.fill(gain / scale);
+  for (float& fill : op.fill) fill /= scale;
+  node.attributes = op.to_node(kNoValue, kNoValue, kNoValue).attributes;
 }
 
-void keep_quantised_weights_exact(Graph& graph) { Editor::run(graph, split_off_scales); }
+void keep_scales_exact(Graph& graph) {
+  Editor::run(graph, move_pixel_scale);
+  Editor::run(graph, split_off_scales);
+}
 
+const RegisterPass kExactScales({.name = "keep_scales_exact",
+                                 .stage = PassStage::gpu_rescale,
+                                 .run = keep_scales_exact,
+                                 .option = "exact-scales",
+                                 .only_in_fp16 = true});
+
+}  // namespace
 }  // namespace foveal::cuda

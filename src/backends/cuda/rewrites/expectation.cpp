@@ -5,6 +5,8 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/native_op.h"
+#include "graph/pass.h"
+#include "graph/pattern.h"
 
 namespace foveal::cuda {
 namespace {
@@ -41,48 +43,52 @@ void lower(Lowering& op) {
 const RegisterNativeOp kNative({"Expectation", infer, refuse_on_host, true});
 const RegisterOperators kOperators{{"foveal.Expectation", {}, lower}};
 
-}  // namespace
-
-void fuse_expectations(Graph& graph) {
-  const Uses uses(graph);
-  const auto sole_source = [&](const Node& reader) -> Node* {
-    const ValueId id = reader.inputs[0];
-    return uses.producer(id) >= 0 && uses.only_consumer(id) >= 0 ? &graph.nodes[uses.producer(id)]
-                                                                 : nullptr;
-  };
-  for (Node& sum : graph.nodes) {
-    const Tensor* weights = graph.constant(sum.input(1));
-    if (!sum.is("Conv") || weights == nullptr || sum.input(2) != kNoValue ||
-        weights->dtype() == DType::f64)
-      continue;
-    const auto bins = static_cast<std::int64_t>(weights->size());
-    if (weights->shape() != Shape{1, bins, 1, 1} || bins > kMostBins ||
-        sum.get_ints("strides", {1, 1}) != Shape{1, 1} ||
-        sum.get_ints("pads", Shape(4)) != Shape(4)) {
-      continue;
-    }
-
-    // Before opset 13 Softmax takes only the last axis, so exporters transpose around it.
-    Node* reader = &sum;
-    std::int64_t axis = 1;
-    Node* source = sole_source(sum);
-    if (source != nullptr && source->is("Transpose") && source->get_ints("perm").size() == 4) {
-      axis = source->get_ints("perm")[1];
-      reader = source;
-      source = sole_source(*source);
-    }
-    if (source == nullptr || !source->is("Softmax") || (source->opset < 13 && axis != 3) ||
-        normalize_axis(source->get_int("axis", source->opset < 13 ? 1 : -1), 4) != axis) {
-      continue;
-    }
-    reader->inputs[0] = source->inputs[0];
-    sum = {.op = "Expectation",
-           .domain = std::string(kNativeDomain),
-           .opset = 1,
-           .name = sum.name,
-           .inputs = {sum.inputs[0], sum.inputs[1]},
-           .outputs = sum.outputs};
-  }
+/// A 1x1 convolution to one channel, without a bias.
+bool sums_channels(const Editor& editor, const Node& conv) {
+  const Tensor* weights = editor.graph().constant(conv.input(1));
+  if (weights == nullptr || conv.input(2) != kNoValue || weights->dtype() == DType::f64)
+    return false;
+  const auto bins = static_cast<std::int64_t>(weights->size());
+  return weights->shape() == Shape{1, bins, 1, 1} && bins <= kMostBins &&
+         conv.get_ints("strides", {1, 1}) == Shape{1, 1} &&
+         conv.get_ints("pads", Shape(4)) == Shape(4);
 }
 
+bool has_four_axes(const Editor& /*editor*/, const Node& transpose) {
+  return transpose.get_ints("perm").size() == 4;
+}
+
+bool normalizes_only(const Node& softmax, std::int64_t axis) {
+  const bool flattens = softmax.opset < 13;
+  return (!flattens || axis == 3) &&
+         normalize_axis(softmax.get_int("axis", flattens ? 1 : -1), 4) == axis;
+}
+
+/// A Softmax whose result is only summed with constant weights, as in the box distributions of
+/// YOLO's heads, becomes foveal.Expectation.
+void fuse_expectations(Graph& graph) {
+  const Pattern logits;
+  const Pattern odds = Pattern("Softmax", {logits}).read_once();
+  // Before opset 13 Softmax takes only the last axis, so exporters transpose around it.
+  const Pattern transposed = Pattern("Transpose", {odds}, has_four_axes).read_once();
+  const Pattern sum("Conv", {Pattern::either(odds, transposed)}, sums_channels);
+
+  Editor::run(graph, [&](Editor& editor, Node& node) {
+    for (const Match& match : sum.matches(editor, node)) {
+      Node& reader = editor.node(editor.uses().only_consumer(match[odds]));
+      const std::int64_t axis = match[transposed] == kNoValue ? 1 : reader.get_ints("perm")[1];
+      if (!normalizes_only(*editor.producer(match[odds]), axis)) continue;
+      reader.inputs[0] = match[logits];
+      editor.become("Expectation", {node.inputs[0], node.inputs[1]});
+      node.domain = kNativeDomain;
+      node.opset = 1;
+      return;
+    }
+  });
+}
+
+const RegisterPass kFusion({"fuse_expectations", PassStage::gpu_fuse, fuse_expectations,
+                            "fuse-layers"});
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -8,10 +8,10 @@
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/rewrites/layer.h"
 #include "backends/cuda/rewrites/rewrites.h"
-#include "backends/cuda/rewrites/splicer.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/editor.h"
 #include "graph/native_op.h"
 
 namespace foveal::cuda {
@@ -66,15 +66,12 @@ const RegisterOperators kPointwiseOperator{{"foveal.Pointwise", {}, lower_pointw
 
 class Rewriter {
  public:
-  Rewriter(Graph& graph, const Storage& storage, const Target& target)
-      : graph_(graph), storage_(storage), target_(target), splicer_(graph) {}
+  Rewriter(Editor& editor, const Storage& storage, const Target& target)
+      : editor_(editor), graph_(editor.graph()), storage_(storage), target_(target) {}
 
-  void run() {
-    for (Node& node : graph_.nodes) {
-      if (node.is("Concat")) spare_concat(node);
-      if (node.is("Add")) spare_addition(node);
-    }
-    splicer_.finish();
+  void visit(Node& node) {
+    if (node.is("Concat")) spare_concat(node);
+    if (node.is("Add")) spare_addition(node);
   }
 
  private:
@@ -97,9 +94,9 @@ class Rewriter {
 
   /// The smaller image that was upsampled to make `id`, for its only reader. Else kNoValue.
   ValueId before_upsampling(ValueId id) const {
-    const Node* resize = splicer_.producer(id);
-    if (resize == nullptr || splicer_.uses().only_consumer(id) < 0 ||
-        !only_repeats(graph_, *resize) || !target_.optimizations.has(Optimization::fuse_upsample)) {
+    const Node* resize = editor_.producer(id);
+    if (resize == nullptr || !editor_.is_read_once(id) || !only_repeats(graph_, *resize) ||
+        !target_.optimizations.has(Optimization::fuse_upsample)) {
       return kNoValue;
     }
     const Shape& small = shape_of(graph_[resize->inputs[0]]);
@@ -155,9 +152,9 @@ class Rewriter {
 
   void spare_concat(const Node& concat) {
     const ValueId whole = concat.outputs[0];
-    const std::vector<int>& readers = splicer_.uses().consumers(whole);
+    const std::vector<int>& readers = editor_.uses().consumers(whole);
     const auto is_plain = [&](int index) { return pointwise_layer(index).has_value(); };
-    if (splicer_.uses().is_output(whole) || readers.empty() || concat.inputs.size() < 2 ||
+    if (editor_.uses().is_output(whole) || readers.empty() || concat.inputs.size() < 2 ||
         !std::ranges::all_of(readers, is_plain) || normalize_axis(concat.get_int("axis"), 4) != 1) {
       return;
     }
@@ -174,11 +171,11 @@ class Rewriter {
     }
     if (parts.size() > 1 && !are_better_apart(parts)) {
       if (small == kNoValue) return;
-      parts = {splicer_.add(concat_for(concat, parts, 1))};
+      parts = {editor_.add_early(concat_for(concat, parts, 1))};
     }
 
     for (const int index : readers) {
-      Node& conv = graph_.nodes[index];
+      Node& conv = editor_.node(index);
       const std::optional<Layer> layer = pointwise_layer(index);
       if (!layer) continue;
       if (small == kNoValue) {
@@ -188,7 +185,7 @@ class Rewriter {
       const auto [of_small, of_parts] = divide(*layer, begin, begin + channels_of(small));
       Node early = conv;
       early.inputs = {small, graph_.add_constant(conv.name + "/weights", of_small)};
-      conv = pointwise_for(conv, *layer, of_parts, parts, splicer_.add(std::move(early)));
+      conv = pointwise_for(conv, *layer, of_parts, parts, editor_.add_early(std::move(early)));
     }
   }
 
@@ -196,10 +193,10 @@ class Rewriter {
     for (const int side : {0, 1}) {
       const ValueId lateral = add.inputs[side];
       const ValueId top = add.inputs[1 - side];
-      const int index = splicer_.uses().producer(lateral);
+      const int index = editor_.uses().producer(lateral);
       const std::optional<Layer> layer = pointwise_layer(index);
-      if (!layer || splicer_.uses().only_consumer(lateral) < 0 ||
-          graph_[lateral].shape != graph_[top].shape || !is_half(top) || !is_half(add.outputs[0])) {
+      if (!layer || !editor_.is_read_once(lateral) || graph_[lateral].shape != graph_[top].shape ||
+          !is_half(top) || !is_half(add.outputs[0])) {
         continue;
       }
       const ValueId small = before_upsampling(top);
@@ -211,16 +208,17 @@ class Rewriter {
     }
   }
 
+  Editor& editor_;
   Graph& graph_;
   const Storage& storage_;
   const Target& target_;
-  Splicer splicer_;
 };
 
 }  // namespace
 
 void widen_pointwise_convs(Graph& graph, const Storage& storage, const Target& target) {
-  Rewriter(graph, storage, target).run();
+  Editor::run(graph,
+              [&](Editor& editor, Node& node) { Rewriter(editor, storage, target).visit(node); });
 }
 
 }  // namespace foveal::cuda

@@ -2,7 +2,7 @@
 
 #include "core/error.h"
 #include "core/optimizations.h"
-#include "graph/passes/passes.h"
+#include "graph/pass.h"
 
 namespace foveal::cuda {
 
@@ -11,19 +11,9 @@ void rewrite_for_gpu(Graph& graph, const Options& options) {
   if (!options.keep_fp32.empty()) return;
   const Optimizations enabled(options.disable);
   const bool half = options.precision.value_or(Precision::fp16) == Precision::fp16;
-  if (enabled.has(Optimization::fuse_layers)) {
-    // Before merging, which the dense convolutions can then take part in.
-    if (half) join_separable_convs(graph);
-    fuse_expectations(graph);
-    remove_dead_nodes(graph);
-  }
-  if (enabled.has(Optimization::merge_convs)) {
-    merge_sibling_convs(graph);
-    remove_dead_nodes(graph);
-  }
-  if (half && enabled.has(Optimization::exact_scales)) {
-    keep_pixels_exact(graph);
-    keep_quantised_weights_exact(graph);
+  for (const PassStage stage :
+       {PassStage::gpu_fuse, PassStage::gpu_merge, PassStage::gpu_rescale}) {
+    run_passes(stage, graph, enabled, half);
   }
 }
 

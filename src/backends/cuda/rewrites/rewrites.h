@@ -10,32 +10,12 @@
 
 namespace foveal::cuda {
 
-/// The rewrites that pay only on a GPU. They hold for every input shape.
+/// The passes that pay only on a GPU. They hold for every input shape.
 void rewrite_for_gpu(Graph& graph, const Options& options);
 
 /// Those that depend on the sizes in a specialised graph. They bring new kernels and weights, so
 /// they are for tuned plans.
 void rewrite_for_shapes(Graph& graph, const Options& options, const Target& target);
-
-/// A narrow 1x1 convolution and a depthwise one with nothing between them, in either order, become
-/// one dense convolution: on tensor cores it costs no more than either.
-void join_separable_convs(Graph& graph);
-
-/// Convolutions that read one tensor through the same window, and end in the same activation,
-/// become one wider convolution and a Split.
-void merge_sibling_convs(Graph& graph);
-
-/// A Softmax whose result is only summed with constant weights, as in the box distributions of
-/// YOLO's heads, becomes foveal.Expectation.
-void fuse_expectations(Graph& graph);
-
-/// A photo's pixels are scaled by a power of two, which fp16 holds exactly, and the rest of their
-/// scale moves into the weights of the first convolution.
-void keep_pixels_exact(Graph& graph);
-
-/// Weights that were quantised become whole numbers again, which fp16 holds exactly, and their
-/// scale multiplies the convolution's sums.
-void keep_quantised_weights_exact(Graph& graph);
 
 /// An activation or expectation of a Concat of convolutions' results, seen through any views, is
 /// applied to each result instead. A detector's head then writes its scores where they are wanted.

@@ -6,12 +6,13 @@
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/rewrites/layer.h"
 #include "backends/cuda/rewrites/rewrites.h"
-#include "backends/cuda/rewrites/splicer.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/batch_axis.h"
+#include "graph/editor.h"
+#include "graph/ops/op_info.h"
 #include "graph/propagate.h"
-#include "graph/row_tracker.h"
 
 namespace foveal::cuda {
 namespace {
@@ -120,7 +121,8 @@ class BatchSplitter {
   bool leads_a_pair(int group) const {
     const ValueId id = graph_.nodes[groups_[group].back()].outputs[0];
     const int reader = id == kNoValue ? -1 : uses_.only_consumer(id);
-    if (reader < 0 || group_of_[reader] != group + 1 || only_moves(graph_.nodes[groups_[group][0]]))
+    if (reader < 0 || group_of_[reader] != group + 1 ||
+        op_info(graph_.nodes[groups_[group][0]]).only_moves())
       return false;
     const std::optional<Layer> layer = layer_of(graph_, graph_.nodes[reader]);
     return layer && is_pointwise(*layer, graph_.nodes[reader]);
@@ -134,7 +136,7 @@ class BatchSplitter {
       return id;
     };
     for (const Node& node : graph_.nodes) {
-      if (!only_moves(node) || !is_computed(node.inputs[0])) continue;
+      if (!op_info(node).only_moves() || !is_computed(node.inputs[0])) continue;
       for (const ValueId id : node.is("Concat") ? node.inputs : node.outputs) {
         if (is_computed(id))
           parents[root(id)] = root(node.is("Concat") ? node.outputs[0] : node.inputs[0]);
@@ -189,7 +191,7 @@ class BatchSplitter {
     for (const ValueId id : graph_.inputs) {
       batched.push_back(!shape_of(graph_[id]).empty() && shape_of(graph_[id])[0] == batch_);
     }
-    RowTracker rows(graph_, batched, batch_);
+    BatchTracker rows(graph_, batched, batch_);
     std::vector<bool> separable(groups_.size(), true);
     for (int index = 0; index < std::ssize(graph_.nodes); ++index) {
       if (!is_separable(graph_.nodes[index], rows)) separable[group_of_[index]] = false;
@@ -198,7 +200,7 @@ class BatchSplitter {
   }
 
   /// It keeps its rows apart, and still fits when it is given only one.
-  bool is_separable(const Node& node, RowTracker& rows) {
+  bool is_separable(const Node& node, BatchTracker& rows) {
     const auto leads = [&](ValueId id) { return !is_computed(id) || rows.leads(id); };
     try {
       if (!rows.follow(node) || !has_lowering(node) || !std::ranges::all_of(node.inputs, leads) ||
@@ -223,7 +225,7 @@ class BatchSplitter {
   bool is_busy(Stretch stretch) const {
     std::int64_t surplus = 0;
     for (int group = stretch.begin; group < stretch.end; ++group) {
-      if (only_moves(graph_.nodes[groups_[group][0]])) continue;
+      if (op_info(graph_.nodes[groups_[group][0]]).only_moves()) continue;
       const auto [inputs, outputs] = boundary_of({group, group + 1});
       for (const ValueId id : inputs) surplus += bytes_of(id);
       for (const ValueId id : outputs) surplus += bytes_of(id);

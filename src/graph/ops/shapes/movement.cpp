@@ -6,10 +6,10 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "graph/rules/rules.h"
+#include "graph/ops/op_info.h"
+#include "graph/ops/shapes/rules.h"
 
 namespace foveal::rules {
-namespace {
 
 std::optional<Shape> reshape(const Node& node, Operands inputs) {
   const std::optional<Ints> target = listed_sizes(inputs, 1);
@@ -90,7 +90,7 @@ std::optional<Shape> flatten(const Node& node, Operands inputs) {
 }
 
 std::optional<Shape> squeeze(const Node& node, Operands inputs) {
-  const std::optional<Ints> axes = attribute_or_input(node, inputs, "axes");
+  const std::optional<Ints> axes = setting_ints(node, inputs, "axes");
   std::optional<Shape> shape = inputs[0]->shape;
   if (!axes || !shape || (axes->empty() && !is_known(*shape))) return std::nullopt;
   constexpr std::int64_t kDropped = -2;
@@ -104,7 +104,7 @@ std::optional<Shape> squeeze(const Node& node, Operands inputs) {
 }
 
 std::optional<Shape> unsqueeze(const Node& node, Operands inputs) {
-  std::optional<Ints> axes = attribute_or_input(node, inputs, "axes");
+  std::optional<Ints> axes = setting_ints(node, inputs, "axes");
   std::optional<Shape> shape = inputs[0]->shape;
   if (!axes || !shape) return std::nullopt;
   for (std::int64_t& axis : *axes) axis = normalize_axis(axis, shape->size() + axes->size());
@@ -158,7 +158,7 @@ std::optional<Shape> pad(const Node& node, Operands inputs) {
   if (!shape) return shape;
   Ints all(shape->size());
   std::iota(all.begin(), all.end(), 0);
-  const std::optional<Ints> pads = attribute_or_input(node, inputs, "pads");
+  const std::optional<Ints> pads = setting_ints(node, inputs, "pads");
   const std::optional<Ints> axes = operand(inputs, 3) == nullptr ? all : constant_ints(inputs, 3);
   if (!pads || !axes) return Shape(shape->size(), -1);
   if (pads->size() != 2 * axes->size())
@@ -179,7 +179,7 @@ void into_parts(const Node& node, Operands inputs, std::span<Value> outputs) {
   const int axis = normalize_axis(node.get_int("axis", 0), inputs[0]->shape->size());
   const std::int64_t total = (*inputs[0]->shape)[axis];
   const std::int64_t count = std::ssize(outputs);
-  std::optional<Ints> sizes = attribute_or_input(node, inputs, "split");
+  std::optional<Ints> sizes = setting_ints(node, inputs, "split");
   if (sizes && sizes->empty() && total >= 0) {
     // Only with num_outputs may the last part be smaller.
     sizes->assign(count, ceil_div(total, count));
@@ -193,22 +193,6 @@ void into_parts(const Node& node, Operands inputs, std::span<Value> outputs) {
     fail("cannot split a size of {} into {} parts of {}", total, count, *sizes);
   }
   for (std::int64_t i = 0; i < count; ++i) outputs[i].shape.value()[axis] = (*sizes)[i];
-}
-
-}  // namespace
-
-void add_movement(Table& table) {
-  table.add({"Concat"}, {concat});
-  table.add({"ConstantOfShape"}, {constant_of_shape, DType::f32, with_value_type});
-  table.add({"Expand"}, {expand});
-  table.add({"Flatten"}, {flatten});
-  table.add({"Pad"}, {pad});
-  table.add({"Range"}, {range});
-  table.add({"Reshape"}, {reshape});
-  table.add({"Split"}, {same_shape, {}, into_parts});
-  table.add({"Squeeze"}, {squeeze});
-  table.add({"Transpose"}, {transpose});
-  table.add({"Unsqueeze"}, {unsqueeze});
 }
 
 }  // namespace foveal::rules

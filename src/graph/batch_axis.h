@@ -4,15 +4,16 @@
 #include <optional>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/ops/batch_rules.h"
 
 namespace foveal {
 
-/// Tracks where a batch's rows lie in each value of a specialised graph.
-class RowTracker {
+/// Follows a batch's rows through a specialised graph, by asking free_axis() about each node.
+/// rebatch() asks the same questions to give a batch to a graph that has none.
+class BatchTracker {
  public:
   /// `rows` is at least 2, so that the batch cannot be mistaken for any other axis of size 1.
-  RowTracker(const Graph& graph, const std::vector<bool>& batched, std::int64_t rows);
+  BatchTracker(const Graph& graph, const std::vector<bool>& batched, std::int64_t rows);
 
   /// Takes the nodes in order. False unless each element that the node writes provably comes from
   /// one row, in the same way for every row.
@@ -32,18 +33,10 @@ class RowTracker {
   const Shape& shape(ValueId id) const { return graph_[id].shape.value(); }
   int rank(ValueId id) const { return static_cast<int>(shape(id).size()); }
   std::optional<Place> place_of(ValueId id) const;
-  /// The value has its rows at `place`, or offers the same elements to every row there.
-  bool fits(ValueId id, Place place) const;
-
-  // Each gives the axis of the outputs that holds the rows, which lie at `at` in `source`, or -1.
-  int result_axis(const Node& node, ValueId source, Place at) const;
-  int of_first_operand(const Node& node, int axis) const;
-  int of_window(const Node& node, int axis) const;
-  int of_reduction(const Node& node, int axis) const;
-  int of_product(const Node& node, ValueId source, Place at) const;
-  int of_einsum(const Node& node, ValueId source, Place at) const;
-  /// An attribute that later operator sets turned into an input.
-  std::vector<std::int64_t> ints(const Node& node, const char* attribute, std::size_t input) const;
+  /// A value without rows offers the same elements to every row at `place`.
+  bool repeats(ValueId id, Place place) const;
+  /// The node takes its inputs' rows to `place` in its outputs.
+  bool carries(const Node& node, Place place) const;
 
   const Graph& graph_;
   Uses uses_;

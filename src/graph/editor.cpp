@@ -1,9 +1,10 @@
-#include "graph/passes/editor.h"
+#include "graph/editor.h"
 
 #include <algorithm>
 
 #include "core/convert.h"
 #include "graph/passes/passes.h"
+#include "graph/propagate.h"
 
 namespace foveal {
 
@@ -13,9 +14,10 @@ Editor::Editor(Graph& graph) : graph_(graph), uses_(graph), first_new_value_(gra
   opset_ = first == graph.nodes.end() ? kDefaultOpset : first->opset;
 }
 
-void Editor::run(Graph& graph, const Pass& pass) {
+void Editor::run(Graph& graph, const Visitor& visit) {
   Editor editor(graph);
   for (Node& node : graph.nodes) {
+    if (node.outputs.empty()) continue;
     for (auto* ids : {&node.inputs, &node.captures}) {
       for (ValueId& id : *ids) {
         const auto source = editor.forwarded_.find(id);
@@ -24,19 +26,40 @@ void Editor::run(Graph& graph, const Pass& pass) {
     }
     if (node.domain.empty()) editor.opset_ = node.opset;
     editor.current_ = &node;
-    pass(editor, node);
-    if (!node.outputs.empty()) editor.keep(std::move(node));
+    visit(editor, node);
+    editor.record_outputs(node);
   }
-  graph.nodes.assign(std::move_iterator(editor.nodes_.begin()),
-                     std::move_iterator(editor.nodes_.end()));
-  remove_dead_nodes(graph);
+  editor.finish();
 }
 
-void Editor::keep(Node node) {
-  const Node& kept = nodes_.emplace_back(std::move(node));
-  for (const ValueId id : kept.outputs) {
-    if (id != kNoValue) producers_[id] = &kept;
+void Editor::finish() {
+  std::ranges::stable_sort(added_, {}, &Added::position);
+  std::vector<Node> nodes;
+  auto next = added_.begin();
+  for (int index = 0; index <= std::ssize(graph_.nodes); ++index) {
+    for (; next != added_.end() && next->position == index; ++next) {
+      nodes.push_back(std::move(next->node));
+    }
+    if (index < std::ssize(graph_.nodes)) nodes.push_back(std::move(graph_.nodes[index]));
   }
+  graph_.nodes = std::move(nodes);
+  remove_dead_nodes(graph_);
+}
+
+void Editor::record_outputs(const Node& node) {
+  for (const ValueId id : node.outputs) {
+    if (id != kNoValue) producers_[id] = &node;
+  }
+}
+
+void Editor::insert_at(int position, Node node) {
+  record_outputs(added_.emplace_back(Added{std::move(node), position}).node);
+}
+
+void Editor::insert(Node node) { insert_at(index(), std::move(node)); }
+
+void Editor::append(Node node) {
+  insert_at(static_cast<int>(graph_.nodes.size()), std::move(node));
 }
 
 const Node* Editor::producer(ValueId id, std::string_view op) const {
@@ -70,12 +93,12 @@ ValueId Editor::ints(const std::vector<std::int64_t>& values) {
 
 ValueId Editor::add(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
   const ValueId output = graph_.add_value({.name = current_->name + "/" + op});
-  keep({.op = std::move(op),
-        .opset = opset_,
-        .name = current_->name,
-        .inputs = std::move(inputs),
-        .outputs = {output},
-        .attributes = std::move(attributes)});
+  insert({.op = std::move(op),
+          .opset = opset_,
+          .name = current_->name,
+          .inputs = std::move(inputs),
+          .outputs = {output},
+          .attributes = std::move(attributes)});
   return output;
 }
 
@@ -83,8 +106,25 @@ std::vector<ValueId> Editor::add_copy(Node node) {
   for (ValueId& id : node.outputs) {
     if (id != kNoValue) id = graph_.add_value({.name = current_->name + "/" + node.op});
   }
-  keep(std::move(node));
-  return nodes_.back().outputs;
+  insert(std::move(node));
+  return added_.back().node.outputs;
+}
+
+ValueId Editor::add_early(Node node) {
+  int position = 0;
+  for (const ValueId id : node.inputs) {
+    if (id != kNoValue && id < first_new_value_)
+      position = std::max(position, uses_.producer(id) + 1);
+    for (const Added& added : added_) {
+      if (&added.node == producer(id)) position = std::max(position, added.position);
+    }
+  }
+  const ValueId output = graph_.add_value({});
+  node.outputs = {output};
+  graph_[output] = infer_node(node, operands_of(graph_, node))[0];
+  graph_[output].name = node.name + "/" + node.op;
+  insert_at(position, std::move(node));
+  return output;
 }
 
 ValueId Editor::once(ValueId id, const std::function<ValueId()>& make) {
@@ -108,14 +148,23 @@ void Editor::forward(const std::vector<ValueId>& sources) {
     forwarded_[output] = sources[i];
     // The graph's outputs keep their names.
     if (uses_.is_output(output)) {
-      keep({.op = "Identity",
-            .opset = opset_,
-            .name = current_->name,
-            .inputs = {sources[i]},
-            .outputs = {output}});
+      insert({.op = "Identity",
+              .opset = opset_,
+              .name = current_->name,
+              .inputs = {sources[i]},
+              .outputs = {output}});
     }
   }
   current_->outputs.clear();
+}
+
+Node concat_for(const Node& node, std::vector<ValueId> parts, int axis) {
+  return {.op = "Concat",
+          .opset = 13,
+          .name = node.name,
+          .inputs = std::move(parts),
+          .outputs = node.outputs,
+          .attributes = {{"axis", std::int64_t{axis}}}};
 }
 
 }  // namespace foveal

@@ -12,18 +12,26 @@ namespace foveal {
 
 using Attributes = decltype(Node::attributes);
 
-/// Rewrites a graph a node at a time, in order. A pass matches backwards from the node in hand and
-/// changes only that one; what it no longer reads is removed afterwards.
+/// Rewrites a graph a node at a time, in order. A rewrite looks backwards from the node in hand and
+/// most often changes only that one; what is no longer read is removed afterwards. Until then the
+/// graph's own nodes keep their indices.
 class Editor {
  public:
-  using Pass = std::function<void(Editor& editor, Node& node)>;
-  static void run(Graph& graph, const Pass& pass);
+  using Visitor = std::function<void(Editor& editor, Node& node)>;
+  static void run(Graph& graph, const Visitor& visit);
 
   Graph& graph() const { return graph_; }
   /// The opset of the nodes that add() makes.
   int opset() const { return opset_; }
 
-  /// Null unless a node makes `id`, and is ONNX's `op` if that is given.
+  /// Of the graph as it was when the pass began.
+  const Uses& uses() const { return uses_; }
+  /// Of the node in hand.
+  int index() const { return static_cast<int>(current_ - graph_.nodes.data()); }
+  /// Another of the graph's own nodes, to change in place.
+  Node& node(int index) { return graph_.nodes[index]; }
+
+  /// Null unless an earlier or added node makes `id`, and is ONNX's `op` if that is given.
   const Node* producer(ValueId id, std::string_view op = {}) const;
   /// When the pass began, one node read `id` and it was no output of the graph.
   bool is_read_once(ValueId id) const;
@@ -38,6 +46,15 @@ class Editor {
   /// Puts a copy of a node, of any domain, in front of the one in hand, and returns its new
   /// outputs.
   std::vector<ValueId> add_copy(Node node);
+  /// In a specialised graph: gives `node` one output, with its type and shape, and puts it where
+  /// its inputs first exist, so that they need not live longer.
+  ValueId add_early(Node node);
+  /// Puts a node, with the outputs that it has, in front of the one in hand.
+  void insert(Node node);
+  /// Likewise, but after all others.
+  void append(Node node);
+  /// Drops one of the graph's own nodes. Another must make those of its outputs that are read.
+  void remove(int index) { node(index).outputs.clear(); }
   /// What `make` gave the first time that this pass asked it about `id`.
   ValueId once(ValueId id, const std::function<ValueId()>& make);
   /// Makes the node in hand another operator, with the same name and first output.
@@ -46,31 +63,29 @@ class Editor {
   void forward(const std::vector<ValueId>& sources);
 
  private:
+  struct Added {
+    Node node;
+    /// It follows this many of the graph's own nodes.
+    int position;
+  };
+
   explicit Editor(Graph& graph);
-  void keep(Node node);
+  void insert_at(int position, Node node);
+  void record_outputs(const Node& node);
+  void finish();
 
   Graph& graph_;
   Uses uses_;
   std::size_t first_new_value_;
   int opset_ = 0;
   Node* current_ = nullptr;
-  std::deque<Node> nodes_;
+  std::deque<Added> added_;
   std::unordered_map<ValueId, const Node*> producers_;
   std::unordered_map<ValueId, ValueId> forwarded_;
   std::unordered_map<ValueId, ValueId> made_once_;
 };
 
-// The passes, each in the file of its name. simplify.cpp puts them in order.
-void drop_no_ops(Graph& graph);
-void expand_quantized_ops(Graph& graph);
-void expand_integer_products(Graph& graph);
-void undo_dynamic_quantization(Graph& graph);
-void undo_static_quantization(Graph& graph);
-void fold_padding(Graph& graph);
-void fold_scales(Graph& graph);
-void expand_batch_norm(Graph& graph);
-void fuse_layer_norm(Graph& graph);
-void rejoin_splits(Graph& graph);
-void merge_duplicates(Graph& graph);
+/// A Concat of `parts` in the place of `node`, with its name and outputs.
+Node concat_for(const Node& node, std::vector<ValueId> parts, int axis);
 
 }  // namespace foveal

@@ -3,7 +3,8 @@
 
 #include "core/error.h"
 #include "core/shape.h"
-#include "graph/rules/rules.h"
+#include "graph/ops/op_info.h"
+#include "graph/ops/shapes/rules.h"
 
 namespace foveal::rules {
 namespace {
@@ -20,6 +21,8 @@ SliceAxis slice_axis(std::int64_t size, std::int64_t start, std::int64_t end, st
   const std::int64_t span = step < 0 ? start - end : end - start;
   return {start, step, ceil_div(std::max<std::int64_t>(span, 0), std::abs(step))};
 }
+
+}  // namespace
 
 std::optional<Shape> slice(const Node& node, Operands inputs) {
   if (!inputs[0]->shape) return std::nullopt;
@@ -109,29 +112,13 @@ std::optional<Shape> selected_boxes(const Node& /*node*/, Operands /*inputs*/) {
   return Shape{-1, 3};
 }
 
-}  // namespace
-
-void add_selection(Table& table) {
-  table.add({"Compress"}, {compress});
-  table.add({"Gather"}, {gather});
-  table.add({"NonMaxSuppression"}, {selected_boxes, DType::i64});
-  table.add({"NonZero"}, {non_zero, DType::i64});
-  table.add({"GatherND"}, {gather_nd});
-  table.add({"OneHot"}, {one_hot, {}, with_third_type});
-  table.add({"Scatter", "ScatterElements"}, {scatter_elements});
-  table.add({"ScatterND"}, {same_shape});
-  table.add({"Slice"}, {slice});
-  table.add({"TopK"}, {top_k, {}, with_indices});
-}
-
 }  // namespace foveal::rules
 
 namespace foveal {
 
 std::vector<SliceAxis> slice_axes(const Node& node, Operands inputs, const Shape& shape) {
-  const bool is_old = node.opset < 10;
-  const auto starts = is_old ? node.get_ints("starts") : constant_ints(inputs, 1);
-  const auto ends = is_old ? node.get_ints("ends") : constant_ints(inputs, 2);
+  const auto starts = setting_ints(node, inputs, "starts");
+  const auto ends = setting_ints(node, inputs, "ends");
   auto axes = node.has("axes") ? node.get_ints("axes") : constant_ints(inputs, 3);
   if (const auto listed = starts ? starts : rules::listed_sizes(inputs, 1);
       !axes && listed && operand(inputs, 3) == nullptr) {

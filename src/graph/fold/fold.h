@@ -4,10 +4,10 @@
 #include <span>
 #include <vector>
 
-#include "graph/shape_rules.h"
+#include "graph/ops/shape_rules.h"
 
-// The parts of evaluate_quickly().
-namespace foveal::quick {
+// Constant folding: the values of OpInfo::folder, and what they share.
+namespace foveal::folding {
 
 /// A node whose inputs are constants, with its outputs as inference gives them.
 struct Call {
@@ -22,11 +22,13 @@ struct Call {
 };
 
 /// Returns no tensors for a case that it leaves to the Evaluator.
-using Kernel = std::vector<Tensor> (*)(const Call& call);
+using Folder = std::vector<Tensor>(const Call& call);
 
-/// Each is null if the operator is not of its kind.
-Kernel find_movement(const Node& node);
-Kernel find_arithmetic(const Node& node);
+// arithmetic.cpp
+Folder cast, clip, elementwise, range, reduce;
+// movement.cpp
+Folder concat, constant_of_shape, expand, gather, non_zero, reshape, slice, split, tile, transpose,
+    where;
 
 /// evaluate_quickly(), for a caller that has inferred the outputs.
 std::optional<std::vector<Tensor>> evaluate(const Call& call);
@@ -38,4 +40,4 @@ Tensor transposed(const Tensor& tensor, std::span<const std::int64_t> order);
 /// The sizes that a Shape node gives for an input of this shape.
 Shape sizes_taken(const Node& node, const Shape& shape);
 
-}  // namespace foveal::quick
+}  // namespace foveal::folding

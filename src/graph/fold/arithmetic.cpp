@@ -6,9 +6,9 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "graph/quick/quick.h"
+#include "graph/fold/fold.h"
 
-namespace foveal::quick {
+namespace foveal::folding {
 namespace {
 
 using Int = std::int64_t;
@@ -127,6 +127,17 @@ Tensor combine(T (*function)(T, T), const Tensor& left, const Tensor& right) {
   return result;
 }
 
+template <class T>
+Tensor count_up(const Call& call) {
+  const T start = to_vector<T>(call.input(0))[0];
+  const T step = to_vector<T>(call.input(2))[0];
+  std::vector<T> values(call.shape()[0]);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<T>(i) * step;
+  return convert(make_tensor(values), call.dtype());
+}
+
+}  // namespace
+
 std::vector<Tensor> elementwise(const Call& call) {
   const Node& node = call.node;
   const std::string_view op = node.get_int("fmod", 0) != 0 ? "FMod" : std::string_view(node.op);
@@ -180,30 +191,10 @@ std::vector<Tensor> reduce(const Call& call) {
   });
 }
 
-template <class T>
-Tensor count_up(const Call& call) {
-  const T start = to_vector<T>(call.input(0))[0];
-  const T step = to_vector<T>(call.input(2))[0];
-  std::vector<T> values(call.shape()[0]);
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = start + static_cast<T>(i) * step;
-  return convert(make_tensor(values), call.dtype());
-}
-
 std::vector<Tensor> range(const Call& call) {
   return {is_float(call.dtype()) ? count_up<double>(call) : count_up<Int>(call)};
 }
 
 std::vector<Tensor> cast(const Call& call) { return {convert(call.input(0), call.dtype())}; }
 
-}  // namespace
-
-Kernel find_arithmetic(const Node& node) {
-  static const std::unordered_map<std::string_view, Kernel> kernels{
-      {"Cast", cast},        {"Clip", clip},         {"Range", range},     {"ReduceMax", reduce},
-      {"ReduceMin", reduce}, {"ReduceProd", reduce}, {"ReduceSum", reduce}};
-  if (!node.domain.empty()) return nullptr;
-  if (const auto found = kernels.find(node.op); found != kernels.end()) return found->second;
-  return find_operation(node.op) != nullptr ? elementwise : nullptr;
-}
-
-}  // namespace foveal::quick
+}  // namespace foveal::folding

@@ -1,15 +1,15 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
-#include <unordered_map>
 
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/fold/fold.h"
 #include "graph/inference.h"
-#include "graph/quick/quick.h"
+#include "graph/ops/op_info.h"
 
-namespace foveal::quick {
+namespace foveal::folding {
 namespace {
 
 template <std::size_t kSize>
@@ -62,6 +62,24 @@ Tensor strided_copy(const Tensor& source, const Shape& shape, const Shape& strid
 std::int64_t count_before(const Shape& shape, int axis) {
   return element_count(std::span(shape).first(axis));
 }
+
+/// The operators that need to know less than the values of all their inputs.
+std::optional<Tensor> from_types(const Node& node, Operands inputs) {
+  const Value* first = operand(inputs, 0);
+  if (first == nullptr || !first->shape) return std::nullopt;
+  if (node.is("Shape") || node.is("Size")) {
+    const Shape sizes = sizes_taken(node, *first->shape);
+    if (std::ranges::count(sizes, -1) > 0) return std::nullopt;
+    return node.is("Shape") ? make_tensor(sizes) : make_tensor(Shape{element_count(sizes)}, {});
+  }
+  const Value* second = operand(inputs, 1);
+  if (node.is("CastLike") && first->constant && second != nullptr && second->dtype) {
+    return convert(*first->constant, *second->dtype);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 std::vector<Tensor> reshape(const Call& call) { return {call.input(0).reshaped(call.shape())}; }
 
@@ -188,24 +206,6 @@ std::vector<Tensor> non_zero(const Call& call) {
   return {make_tensor(indices, {std::ssize(shape), std::ssize(indices) / std::ssize(shape)})};
 }
 
-/// The operators that need to know less than the values of all their inputs.
-std::optional<Tensor> from_types(const Node& node, Operands inputs) {
-  const Value* first = operand(inputs, 0);
-  if (first == nullptr || !first->shape) return std::nullopt;
-  if (node.is("Shape") || node.is("Size")) {
-    const Shape sizes = sizes_taken(node, *first->shape);
-    if (std::ranges::count(sizes, -1) > 0) return std::nullopt;
-    return node.is("Shape") ? make_tensor(sizes) : make_tensor(Shape{element_count(sizes)}, {});
-  }
-  const Value* second = operand(inputs, 1);
-  if (node.is("CastLike") && first->constant && second != nullptr && second->dtype) {
-    return convert(*first->constant, *second->dtype);
-  }
-  return std::nullopt;
-}
-
-}  // namespace
-
 const Tensor& Call::input(std::size_t index) const {
   const Value* value = operand(inputs, index);
   if (value == nullptr || !value->constant) fail("input {} is missing", index);
@@ -244,20 +244,6 @@ Shape sizes_taken(const Node& node, const Shape& shape) {
   return {shape.begin() + start, shape.begin() + end};
 }
 
-Kernel find_movement(const Node& node) {
-  static const std::unordered_map<std::string_view, Kernel> kernels{
-      {"Concat", concat},       {"ConstantOfShape", constant_of_shape},
-      {"Expand", expand},       {"Flatten", reshape},
-      {"Gather", gather},       {"Identity", reshape},
-      {"NonZero", non_zero},    {"Reshape", reshape},
-      {"Slice", slice},         {"Split", split},
-      {"Squeeze", reshape},     {"Tile", tile},
-      {"Transpose", transpose}, {"Unsqueeze", reshape},
-      {"Where", where}};
-  const auto found = kernels.find(node.op);
-  return node.domain.empty() && found != kernels.end() ? found->second : nullptr;
-}
-
 std::optional<std::vector<Tensor>> evaluate(const Call& call) {
   if (auto tensor = from_types(call.node, call.inputs)) return std::vector{*std::move(tensor)};
   const auto is_given = [](const Value* input) { return input == nullptr || input->constant; };
@@ -265,11 +251,10 @@ std::optional<std::vector<Tensor>> evaluate(const Call& call) {
   if (!call.node.is("NonZero") && !std::ranges::all_of(call.outputs, &Value::is_static)) {
     return std::nullopt;
   }
-  Kernel kernel = find_movement(call.node);
-  if (kernel == nullptr) kernel = find_arithmetic(call.node);
-  if (kernel == nullptr) return std::nullopt;
+  Folder* const folder = op_info(call.node).folder;
+  if (folder == nullptr) return std::nullopt;
   try {
-    std::vector<Tensor> results = kernel(call);
+    std::vector<Tensor> results = folder(call);
     if (results.empty()) return std::nullopt;
     return results;
   } catch (const Error&) {
@@ -277,16 +262,16 @@ std::optional<std::vector<Tensor>> evaluate(const Call& call) {
   }
 }
 
-}  // namespace foveal::quick
+}  // namespace foveal::folding
 
 namespace foveal {
 
 std::optional<std::vector<Tensor>> evaluate_quickly(const Node& node,
                                                     std::span<const Value* const> inputs) {
-  if (auto tensor = quick::from_types(node, inputs)) return std::vector{*std::move(tensor)};
+  if (auto tensor = folding::from_types(node, inputs)) return std::vector{*std::move(tensor)};
   const auto is_given = [](const Value* input) { return input == nullptr || input->constant; };
   if (!std::ranges::all_of(inputs, is_given) || has_subgraphs(node)) return std::nullopt;
-  return quick::evaluate({node, inputs, infer_node(node, inputs)});
+  return folding::evaluate({node, inputs, infer_node(node, inputs)});
 }
 
 }  // namespace foveal

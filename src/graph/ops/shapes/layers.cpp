@@ -6,7 +6,7 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/onnx_io.h"
-#include "graph/rules/rules.h"
+#include "graph/ops/shapes/rules.h"
 
 namespace foveal::rules {
 namespace {
@@ -44,6 +44,28 @@ Shape slide(const Node& node, Shape shape, const Ints& kernel) {
   }
   return shape;
 }
+
+/// In float, as ONNX Runtime has it: 10 * 0.7F is 7, where doubles give 6.
+std::int64_t scaled(std::int64_t size, float scale, bool rounds) {
+  if (size < 0) return -1;
+  const float result = static_cast<float>(size) * scale;
+  if (!(scale > 0 && result < 0x1p62F)) fail("cannot scale a size of {} by {}", size, scale);
+  return static_cast<std::int64_t>(rounds ? std::round(result) : result);
+}
+
+Ints sizes_keeping_aspect(const Shape& from, const Ints& wanted, bool fits_inside) {
+  if (!is_known(from) || !is_known(wanted)) return Ints(from.size(), -1);
+  float scale = fits_inside ? INFINITY : 0;
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    const float ratio = static_cast<float>(wanted[i]) / static_cast<float>(from[i]);
+    scale = fits_inside ? std::min(scale, ratio) : std::max(scale, ratio);
+  }
+  Ints sizes;
+  for (const std::int64_t size : from) sizes.push_back(scaled(size, scale, true));
+  return sizes;
+}
+
+}  // namespace
 
 std::optional<Shape> pool(const Node& node, Operands inputs) {
   const Ints kernel = node.get_ints("kernel_shape");
@@ -96,26 +118,6 @@ std::optional<Shape> gemm(const Node& node, Operands inputs) {
   return shape;
 }
 
-/// In float, as ONNX Runtime has it: 10 * 0.7F is 7, where doubles give 6.
-std::int64_t scaled(std::int64_t size, float scale, bool rounds) {
-  if (size < 0) return -1;
-  const float result = static_cast<float>(size) * scale;
-  if (!(scale > 0 && result < 0x1p62F)) fail("cannot scale a size of {} by {}", size, scale);
-  return static_cast<std::int64_t>(rounds ? std::round(result) : result);
-}
-
-Ints sizes_keeping_aspect(const Shape& from, const Ints& wanted, bool fits_inside) {
-  if (!is_known(from) || !is_known(wanted)) return Ints(from.size(), -1);
-  float scale = fits_inside ? INFINITY : 0;
-  for (std::size_t i = 0; i < from.size(); ++i) {
-    const float ratio = static_cast<float>(wanted[i]) / static_cast<float>(from[i]);
-    scale = fits_inside ? std::min(scale, ratio) : std::max(scale, ratio);
-  }
-  Ints sizes;
-  for (const std::int64_t size : from) sizes.push_back(scaled(size, scale, true));
-  return sizes;
-}
-
 std::optional<Shape> resize(const Node& node, Operands inputs) {
   if (!inputs[0]->shape) return std::nullopt;
   Shape shape = *inputs[0]->shape;
@@ -163,19 +165,6 @@ void with_statistics(const Node& node, Operands inputs, std::span<Value> outputs
 /// libonnx has another default for `onesided` than the specification.
 std::optional<Shape> spectrogram(const Node& /*node*/, Operands /*inputs*/) {
   return Shape{-1, -1, -1, 2};
-}
-
-}  // namespace
-
-void add_layers(Table& table) {
-  table.add({"AveragePool", "LpPool", "MaxPool"}, {pool, {}, with_indices});
-  table.add({"Conv"}, {conv});
-  table.add({"Gemm"}, {gemm});
-  table.add({"GroupNormalization", "MeanVarianceNormalization"}, {same_shape});
-  table.add({"LayerNormalization"}, {same_shape, {}, with_statistics});
-  table.add({"STFT"}, {spectrogram});
-  table.add({"Resize", "Upsample"}, {resize});
-  table.add({"Softmax"}, {softmax});
 }
 
 }  // namespace foveal::rules

@@ -1,4 +1,4 @@
-#include "graph/shape_rules.h"
+#include "graph/ops/shape_rules.h"
 
 #include <algorithm>
 
@@ -6,12 +6,12 @@
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/shape.h"
+#include "graph/fold/fold.h"
 #include "graph/onnx_io.h"
-#include "graph/quick/quick.h"
-#include "graph/rules/rules.h"
+#include "graph/ops/op_info.h"
+#include "graph/ops/shapes/rules.h"
 
 namespace foveal::rules {
-namespace {
 
 std::optional<Shape> broadcast(const Node& /*node*/, Operands inputs) {
   Shape shape;
@@ -36,7 +36,7 @@ std::optional<Shape> reduce(const Node& node, Operands inputs) {
 }
 
 std::optional<Shape> list_of_sizes(const Node& node, Operands inputs) {
-  return Shape{inputs[0]->shape ? std::ssize(quick::sizes_taken(node, *inputs[0]->shape)) : -1};
+  return Shape{inputs[0]->shape ? std::ssize(folding::sizes_taken(node, *inputs[0]->shape)) : -1};
 }
 
 void with_cast_type(const Node& node, Operands /*inputs*/, std::span<Value> outputs) {
@@ -47,27 +47,6 @@ void with_second_type(const Node& /*node*/, Operands inputs, std::span<Value> ou
   const Value* second = operand(inputs, 1);
   outputs[0].dtype = second == nullptr ? std::nullopt : second->dtype;
 }
-
-Table make_table() {
-  Table table;
-  table.add({"Abs", "Ceil", "Clip", "Exp", "Floor", "Identity", "Log", "Neg", "Not", "Relu",
-             "Sigmoid", "Sqrt"},
-            {same_shape});
-  table.add({"Add", "And", "Div", "Max", "Min", "Mod", "Mul", "Or", "Pow", "Sub", "Xor"},
-            {broadcast});
-  table.add({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"},
-            {broadcast, DType::boolean});
-  table.add({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"}, {reduce});
-  table.add({"Cast"}, {same_shape, {}, with_cast_type});
-  table.add({"Shape"}, {list_of_sizes, DType::i64});
-  table.add({"Where"}, {broadcast, {}, with_second_type});
-  add_layers(table);
-  add_movement(table);
-  add_selection(table);
-  return table;
-}
-
-}  // namespace
 
 bool is_known(const Shape& shape) {
   return std::ranges::all_of(shape, [](std::int64_t size) { return size >= 0; });
@@ -93,10 +72,6 @@ std::optional<Shape> listed_shape(Operands inputs, std::size_t index) {
   std::optional<Shape> shape = listed_sizes(inputs, index);
   if (shape) std::ranges::transform(*shape, shape->begin(), checked_size);
   return shape;
-}
-
-std::optional<Ints> attribute_or_input(const Node& node, Operands inputs, std::string_view name) {
-  return operand(inputs, 1) == nullptr ? node.get_ints(name) : constant_ints(inputs, 1);
 }
 
 std::optional<Shape> same_shape(const Node& /*node*/, Operands inputs) { return inputs[0]->shape; }
@@ -131,7 +106,7 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 }
 
 std::optional<std::vector<bool>> reduced_axes(const Node& node, Operands inputs, std::size_t rank) {
-  const auto axes = rules::attribute_or_input(node, inputs, "axes");
+  const auto axes = setting_ints(node, inputs, "axes");
   if (!axes) return std::nullopt;
   std::vector<bool> reduced(rank, axes->empty() && node.get_int("noop_with_empty_axes", 0) == 0);
   for (const std::int64_t axis : *axes) reduced[normalize_axis(axis, rank)] = true;
@@ -139,11 +114,9 @@ std::optional<std::vector<bool>> reduced_axes(const Node& node, Operands inputs,
 }
 
 bool infer_by_rule(const Node& node, Operands inputs, std::span<Value> outputs) {
-  static const rules::Table table = rules::make_table();
-  const auto found = table.rules.find(node.op);
-  if (!node.domain.empty() || found == table.rules.end()) return false;
+  const rules::Rule& rule = op_info(node).shape;
+  if (rule.shape == nullptr) return false;
   if (operand(inputs, 0) == nullptr) fail("its first input is missing");
-  const rules::Rule& rule = found->second;
   outputs[0].shape = rule.shape(node, inputs);
   outputs[0].dtype = rule.dtype ? rule.dtype : inputs[0]->dtype;
   if (rule.finish != nullptr) rule.finish(node, inputs, outputs);
