@@ -85,9 +85,9 @@ std::vector<Image> images_of(ArrayView view, nb::handle array, bool batch, bool 
 Image pillow_pixels(nb::handle picture) {
   const auto mode = nb::cast<std::string>(picture.attr("mode"));
   nb::object array = nb::borrow(picture);
-  // Pillow saturates deeper pixels when it converts them. A file's 16 bits give their high byte,
-  // and the rest, whose range is unknown, are refused by their type.
-  if (mode.starts_with("I;16") && !mode.ends_with('S') && !picture.attr("format").is_none()) {
+  // Pillow's convert() clips pixels of over 8 bits at 255. So 16 bits give their high byte, as in a
+  // file, and signed and floating-point pixels are left to be refused by their type.
+  if (mode.starts_with("I;16") && !mode.ends_with('S')) {
     const nb::module_ numpy = nb::module_::import_("numpy");
     array = numpy.attr("right_shift")(picture, 8).attr("astype")("uint8");
     array = numpy.attr("dstack")(nb::make_tuple(array, array, array));
@@ -117,7 +117,7 @@ void bind_images(nb::module_& module) {
       [](const std::filesystem::path& path) {
         return to_python(without_gil([&] { return read_image(path); }));
       },
-      "path"_a, "Reads JPEG, PNG, WebP, BMP, TIFF, AVIF or HEIC as an upright [H,W,3] RGB array.");
+      "path"_a, "Reads an image file as an upright [H,W,3] RGB array.");
   module.def(
       "decode_image",
       [](nb::handle encoded) {

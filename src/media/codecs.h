@@ -39,6 +39,8 @@ extern const Codec kBmp;
 extern const Codec kTiff;
 extern const Codec kHeif;
 extern const Codec kAvif;
+extern const Codec kGif;
+extern const Codec kJpeg2000;
 
 /// True for an upright, single-scan, 8-bit YCbCr JPEG with 8-bit quantisation tables, whose data is
 /// intact.

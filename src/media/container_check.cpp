@@ -23,6 +23,10 @@ constexpr std::array<std::uint64_t, 19> kMatroskaIds = {
     0xA0,       0xAF,       0x5854,     0xEC,       0xBF};
 /// Keeps sums of lengths from overflowing.
 constexpr std::uint64_t kLongestPart = std::uint64_t{1} << 60;
+constexpr std::size_t kTransportPacketBytes = 188;
+/// A DV frame is a whole number of DIF sequences.
+constexpr std::uint64_t kDifSequenceBytes = 12000;
+constexpr std::string_view kY4mFrame = "FRAME\n";
 
 std::uint64_t long_big_endian(std::string_view bytes) {
   std::uint64_t value = 0;
@@ -35,8 +39,11 @@ std::size_t ebml_length(char first) { return std::countl_zero(std::uint8_t(first
 
 }  // namespace
 
-ContainerCheck::ContainerCheck(std::string_view start)
-    : container_(container_of(start)), done_(container_ > Container::transport_stream) {
+ContainerCheck::ContainerCheck(std::string_view start) : container_(container_of(start)) {
+  if (container_ == Container::y4m) {
+    const std::size_t frames = start.find('\n') + 1;
+    if (start.substr(frames).starts_with(kY4mFrame)) y4m_frames_ = frames;
+  }
   if (const auto packets = transport_packets(start);
       packets && container_ == Container::transport_stream) {
     next_header_ = packets->first;
@@ -49,11 +56,7 @@ void ContainerCheck::feed(std::string_view bytes) {
   const std::uint64_t end = start + bytes.size();
   while (!done_ && (position_ = std::max(position_, next_header_)) < end) {
     header_ += bytes[position_++ - start];
-    if (container_ == Container::matroska) parse_matroska();
-    if (container_ == Container::mp4) parse_mp4();
-    if (container_ == Container::avi) parse_avi();
-    if (container_ == Container::gif) parse_gif();
-    if (container_ == Container::transport_stream) parse_transport_packet();
+    parse();
   }
   position_ = end;
 }
@@ -73,14 +76,39 @@ void ContainerCheck::read(int file, const std::stop_token& stop) {
   position_ = size;
 }
 
-std::string ContainerCheck::fault() const {
-  if (position_ < promised_) return fmt::format("it is cut short after {} bytes", position_);
+std::string ContainerCheck::fault(std::uint64_t packet_bytes) const {
+  const bool ends_in_a_frame =
+      (container_ == Container::dv && position_ % kDifSequenceBytes != 0) ||
+      (y4m_frames_ && packet_bytes > 0 &&
+       (position_ - *y4m_frames_) % (kY4mFrame.size() + packet_bytes) != 0);
+  if (position_ < promised_ || ends_in_a_frame) {
+    return fmt::format("it is cut short after {} bytes", position_);
+  }
   return broken_at_ ? fmt::format("its structure is broken at byte {}", *broken_at_) : "";
 }
 
 void ContainerCheck::skip(std::uint64_t size) {
   next_header_ = position_ + std::min(size, kLongestPart);
   header_.clear();
+}
+
+void ContainerCheck::parse() {
+  switch (container_) {
+    case Container::matroska:
+      return parse_matroska();
+    case Container::mp4:
+      return parse_mp4();
+    case Container::avi:
+      return parse_avi();
+    case Container::gif:
+      return parse_gif();
+    case Container::ogg:
+      return parse_ogg();
+    case Container::transport_stream:
+      return parse_transport_packet();
+    default:
+      done_ = true;
+  }
 }
 
 void ContainerCheck::parse_matroska() {
@@ -143,9 +171,11 @@ void ContainerCheck::parse_gif() {
   } else if (position_ == header_.size()) {
     if (header_.size() == 13) skip(colour_table(header_[10]));
   } else if (first == '!') {
-    in_gif_block_ = true;
-    skip(1);
+    in_gif_block_ = header_.size() == 2;
+    if (header_ == "!\xF9" && gif_.pictures == 0) gif_.control_flags = position_ + 1;
+    if (in_gif_block_) skip(0);
   } else if (first == ',') {
+    if (header_.size() == 1) ++gif_.pictures;
     in_gif_block_ = header_.size() == 10;
     if (in_gif_block_) skip(colour_table(header_[9]) + 1);
   } else {
@@ -157,14 +187,27 @@ void ContainerCheck::parse_gif() {
     promised_ = std::max(next_header_, position_) + 1;
 }
 
+void ContainerCheck::parse_ogg() {
+  // A page's header ends in a count of segments and the length of each.
+  constexpr std::size_t kFixedBytes = 27;
+  if (header_.size() < kFixedBytes) return;
+  done_ = !header_.starts_with("OggS");
+  if (done_) return;
+  promised_ = position_ - header_.size() + kFixedBytes + std::uint8_t(header_[kFixedBytes - 1]);
+  if (position_ < promised_) return;
+  for (const char length : header_.substr(kFixedBytes)) promised_ += std::uint8_t(length);
+  skip(promised_ - position_);
+}
+
 void ContainerCheck::parse_transport_packet() {
   // After a gap, the search for a sync byte starts again.
   if (header_[0] != 'G') return skip(0);
+  promised_ = position_ - header_.size() + kTransportPacketBytes;
   if (header_.size() < 6) return;
   const bool starts_unit = (header_[1] & 0x40) != 0;
   const bool has_adaptation = (header_[3] & 0x20) != 0;
   const std::size_t payload = has_adaptation ? 5 + std::uint8_t(header_[4]) : 4;
-  const bool has_room = starts_unit && payload + 4 <= 188;
+  const bool has_room = starts_unit && payload + 4 <= kTransportPacketBytes;
   if (has_room && header_.size() < payload + 4) return;
 
   const std::uint32_t pid = big_endian(header_, 1, 2) & 0x1FFF;

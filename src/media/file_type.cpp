@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bitset>
+#include <cctype>
 #include <initializer_list>
+#include <string>
 
 #include "media/codecs.h"
 
@@ -25,7 +27,21 @@ bool has_start_code(std::string_view start) {
          (has_at(start, 0, {"\0\0\x01"sv}) && has_at(start, 3, {"\xBA", "\xB3", "\xB0"}));
 }
 
+/// RealMedia, NUT, AV1 without a container, and what Dahua's and Hikvision's recorders export.
+bool is_rarer_video(std::string_view start) {
+  return has_at(start, 0, {".RMF\0"sv, "nut/multimedia container\0"sv, "\x12\0\x0A"sv}) ||
+         (has_at(start, 0, {"DHAV", "DAHUA", "IMKH"}) && !is_text(start));
+}
+
 }  // namespace
+
+bool has_extension(std::string_view name, std::span<const std::string_view> extensions) {
+  const std::size_t dot = name.rfind('.');
+  if (dot == std::string_view::npos) return false;
+  std::string extension(name.substr(dot + 1));
+  for (char& letter : extension) letter = static_cast<char>(std::tolower(std::uint8_t(letter)));
+  return std::ranges::find(extensions, extension) != extensions.end();
+}
 
 bool is_text(std::string_view bytes) {
   std::bitset<32> controls;
@@ -44,7 +60,6 @@ bool is_text(std::string_view bytes) {
 }
 
 std::string_view other_image_format(std::string_view start) {
-  if (has_at(start, 4, {"jP  \r\n"}) && !has_at(start, 20, {"mjp2"})) return "JPEG 2000";
   if (has_at(start, 4, {"JXL \r\n"})) return "JPEG XL";
   if (has_at(start, 4, {"ftypcrx "}) || has_at(start, 0, {"II*\0\x10\0\0\0CR"sv})) {
     return "camera raw";
@@ -74,8 +89,15 @@ Container container_of(std::string_view start) {
     return Container::mp4;
   }
   if (has_at(start, 0, {"GIF87a", "GIF89a"})) return Container::gif;
-  if (has_at(start, 0,
-             {"FLV\x01", "\x30\x26\xB2\x75", "YUV4MPEG2", "DKIF\0"sv, "\x06\x0E\x2B\x34"})) {
+  // Ogg more often holds only sound. Its first pages name each stream's codec.
+  if (has_at(start, 0, {"OggS\0"sv}) && (start.find("\x80theora") != std::string_view::npos ||
+                                         start.find("OVP80") != std::string_view::npos)) {
+    return Container::ogg;
+  }
+  if (has_at(start, 0, {"\x1F\x07\0\x3F"sv, "\x1F\x07\0\xBF"sv})) return Container::dv;
+  if (has_at(start, 0, {"YUV4MPEG2"})) return Container::y4m;
+  // FLV, ASF, IVF and MXF.
+  if (has_at(start, 0, {"FLV\x01", "\x30\x26\xB2\x75", "DKIF\0"sv, "\x06\x0E\x2B\x34"})) {
     return Container::other;
   }
   if (has_start_code(start)) return Container::mpeg;
@@ -89,6 +111,10 @@ FileType file_type(std::string_view start) {
   if (has_at(start, 0, {"RIFF"}) && has_at(start, 8, {"WEBP"})) return FileType::webp;
   // Two letters would match text too; the size of the second header is below 256.
   if (has_at(start, 0, {"BM"}) && has_at(start, 15, {"\0\0\0"sv})) return FileType::bmp;
+  if (has_at(start, 0, {"GIF87a", "GIF89a"})) return FileType::gif;
+  if (has_at(start, 4, {"jP  \r\n"})) {
+    return has_at(start, 20, {"mjp2"}) ? FileType::video : FileType::jpeg2000;
+  }
   if (!other_image_format(start).empty()) return FileType::other_image;
   if (has_at(start, 0, {"II*\0"sv, "MM\0*"sv, "II+\0"sv, "MM\0+"sv})) return FileType::tiff;
   if (has_at(start, 4, {"ftyp"})) {
@@ -98,7 +124,7 @@ FileType file_type(std::string_view start) {
     }
     if (has_at(start, 8, {"M4A ", "M4B "})) return FileType::unknown;
   }
-  if (container_of(start) != Container::unknown) return FileType::video;
+  if (container_of(start) != Container::unknown || is_rarer_video(start)) return FileType::video;
   // Netpbm's header is text, and its pixels can all be printable.
   if (has_at(start, 0, {"P5\n", "P6\n", "P7\n"})) return FileType::unknown;
   const bool utf16 = has_at(start, 0, {"\xFF\xFE", "\xFE\xFF"});

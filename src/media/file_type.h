@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 
 /// What a file's first bytes say about it.
@@ -16,6 +17,8 @@ enum class FileType : std::uint8_t {
   tiff,
   heic,
   avif,
+  gif,
+  jpeg2000,
   /// A picture in a format that foveal does not decode, such as JPEG XL.
   other_image,
   /// Starts as the usual video formats do. It may still hold only sound.
@@ -44,6 +47,9 @@ enum class Container : std::uint8_t {
   mp4,
   avi,
   gif,
+  ogg,
+  dv,
+  y4m,
   transport_stream,
   /// A program stream, or a raw stream such as H.264.
   mpeg,
@@ -64,6 +70,10 @@ std::optional<TransportPackets> transport_packets(std::string_view start);
 
 /// FFmpeg's demuxer for a picture format that holds frames: an animation, or whole pictures in a
 /// row as in MJPEG. Empty otherwise, or if `bytes` ends before the second picture's header.
-std::string_view sequence_demuxer(std::string_view bytes);
+/// The file's `name` tells a small second frame from a photo's preview.
+std::string_view sequence_demuxer(std::string_view bytes, std::string_view name = {});
+
+/// Whether `name` ends in a dot and one of `extensions`, ignoring its case.
+bool has_extension(std::string_view name, std::span<const std::string_view> extensions);
 
 }  // namespace foveal::media

@@ -34,6 +34,10 @@ const Codec& codec_for(std::string_view bytes) {
       return kHeif;
     case FileType::avif:
       return kAvif;
+    case FileType::gif:
+      return kGif;
+    case FileType::jpeg2000:
+      return kJpeg2000;
     case FileType::other_image:
       fail<Unsupported>("{} pictures are not supported; convert it to JPEG or PNG",
                         other_image_format(bytes));
@@ -52,6 +56,16 @@ void check_size(std::int64_t width, std::int64_t height) {
   if (width > limits::kImagePixels / height) {
     fail("the image is {}x{}, past the limit of {} pixels", width, height, limits::kImagePixels);
   }
+}
+
+Image decode_picture(std::string_view bytes, std::string_view name) {
+  if (!sequence_demuxer(bytes, name).empty()) {
+    fail("this is a video or an animation, not one image; stream() reads its frames");
+  }
+  const Header header = read_header(bytes);
+  const Image stored = new_image(header.width, header.height);
+  codec_for(bytes).decode(bytes, pixels_of(stored));
+  return upright(stored, header.orientation);
 }
 
 }  // namespace
@@ -131,19 +145,12 @@ void fail_cut_short(std::string_view format, std::string_view bytes) {
 }  // namespace media
 
 Image decode_image(std::span<const std::byte> encoded) {
-  const std::string_view bytes(reinterpret_cast<const char*>(encoded.data()), encoded.size());
-  if (!media::sequence_demuxer(bytes).empty()) {
-    fail("this is a video or an animation, not one image; stream() reads its frames");
-  }
-  const media::Header header = media::read_header(bytes);
-  const Image stored = media::new_image(header.width, header.height);
-  media::codec_for(bytes).decode(bytes, media::pixels_of(stored));
-  return media::upright(stored, header.orientation);
+  return media::decode_picture({reinterpret_cast<const char*>(encoded.data()), encoded.size()}, {});
 }
 
 Image read_image(const std::filesystem::path& path) {
   const std::string bytes = read_file(path, limits::kImageFileBytes);
-  return with_context(path.string(), [&] { return decode_image(bytes_of(bytes)); });
+  return with_context(path.string(), [&] { return media::decode_picture(bytes, path.native()); });
 }
 
 }  // namespace foveal

@@ -1,8 +1,10 @@
 // Tells one picture from many in the same format.
 
 #include <algorithm>
+#include <array>
 
 #include "media/codecs.h"
+#include "media/container_check.h"
 #include "media/file_type.h"
 
 namespace foveal::media {
@@ -11,6 +13,8 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr auto kJpegStart = "\xFF\xD8\xFF"sv;
+constexpr auto kJpeg2000Start = "\0\0\0\x0CjP  \r\n\x87\n"sv;
+constexpr std::array kMjpegExtensions = {"mjpeg"sv, "mjpg"sv};
 
 bool contains(std::string_view bytes, std::string_view part) {
   return bytes.find(part) != std::string_view::npos;
@@ -64,12 +68,13 @@ std::string_view next_jpeg(std::string_view rest) {
   return other >= at || rest.substr(other).starts_with("--") ? rest.substr(at) : "";
 }
 
-bool is_jpeg_sequence(std::string_view bytes) {
+bool is_jpeg_sequence(std::string_view bytes, std::string_view name) {
   const JpegOutline first = outline_of(bytes);
   for (JpegOutline last = first; !(bytes = next_jpeg(last.rest)).empty();) {
     const JpegOutline next = outline_of(bytes);
     if (next.pixels == 0) return false;
-    // A lone smaller picture is a preview, even where nothing lists it.
+    if (has_extension(name, kMjpegExtensions)) return true;
+    // Cameras append a smaller preview to a photo, and do not always list it as an attachment.
     const bool is_frame = next.pixels >= first.pixels || next.pixels == last.pixels;
     if (first.has_attachments ? next.has_attachments : is_frame) return true;
     last = next;
@@ -99,10 +104,10 @@ std::string_view webp_demuxer(std::string_view bytes) {
 
 }  // namespace
 
-std::string_view sequence_demuxer(std::string_view bytes) {
+std::string_view sequence_demuxer(std::string_view bytes, std::string_view name) {
   switch (file_type(bytes)) {
     case FileType::jpeg:
-      return is_jpeg_sequence(bytes) ? "jpeg_pipe" : "";
+      return is_jpeg_sequence(bytes, name) ? "jpeg_pipe" : "";
     case FileType::png:
       return png_demuxer(bytes);
     case FileType::webp:
@@ -111,8 +116,14 @@ std::string_view sequence_demuxer(std::string_view bytes) {
       const std::size_t size = little_endian(bytes, 2, 4);
       return size > 0 && file_type(from(bytes, size)) == FileType::bmp ? "bmp_pipe" : "";
     }
+    case FileType::gif: {
+      ContainerCheck check(bytes);
+      check.feed(bytes);
+      return check.gif().pictures > 1 ? "gif" : "";
+    }
+    case FileType::jpeg2000:
+      return contains(bytes.substr(1), kJpeg2000Start) ? "j2k_pipe" : "";
     case FileType::video: {
-      if (bytes.starts_with("GIF8")) return "gif";
       const std::string_view brand = from(bytes, 4).substr(0, 8);
       return brand == "ftypavis" || brand == "ftypmsf1" || brand == "ftyphevc" ? "mov" : "";
     }

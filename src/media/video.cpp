@@ -49,8 +49,9 @@ class FrameDecoder {
   std::string message() const { return first_message(log_); }
 
  private:
-  /// Only raw video can change its size, and it does not state it. So each frame's first row and
-  /// first column go to `framecrc`, which gives their lengths and the frame's time.
+  /// Of FFmpeg's outputs only rawvideo lets the size change, but it has no header to give the size.
+  /// So each frame's first row and first column also go to `framecrc`, which prints their lengths
+  /// in bytes and the frame's time.
   static Arguments arguments(const VideoInput& input) {
     Arguments words = {"-max_error_rate", "1"};
     append(words, input.arguments);
@@ -65,7 +66,7 @@ class FrameDecoder {
     };
     output("[row]", {"-f", "framecrc", "pipe:3"});
     output("[column]", {"-f", "framecrc", "pipe:4"});
-    // This muxer would log every repeated time.
+    // Renumbered, or the muxer would log an error for each timestamp that repeats.
     output("[pixels]", {"-bsf:v", "setts=ts=N", "-f", "rawvideo", "pipe:1"});
     return words;
   }
@@ -134,8 +135,8 @@ class StrictDecoder {
     Arguments words = {"-progress",           "pipe:1", "-stats_period", "1000000",
                        "-max_error_rate",     "0",      "-err_detect:v", "explode",
                        "-skip_loop_filter:v", "all"};
-    // This also fails on a packet that is flagged as corrupt, as whole ones are where two MPEG
-    // streams were joined.
+    // -xerror also fails on packets that the demuxer flags as corrupt, and it flags intact ones
+    // where two MPEG streams were joined.
     if (!input.may_be_spliced()) words.emplace_back("-xerror");
     // With frame threads, FFmpeg 9.0 retries an error in the last frames without end.
     if (input.may_be_spliced()) append(words, {"-thread_type:v", "slice"});
@@ -220,8 +221,9 @@ class VideoReader::State {
     const StrictDecoder::Report strict = strict_.finish(stop_);
     if (stop_.stop_requested()) return;
 
-    // A pipe is not read to its end once FFmpeg gives up.
-    std::string fault = decoded || input_.file ? container_.fault() : "";
+    const std::int64_t packet_bytes = strict.first_packet ? strict.first_packet->size : 0;
+    // If FFmpeg gave up on a pipe, the rest was not read, and would seem to be missing.
+    std::string fault = decoded || input_.file ? container_.fault(packet_bytes) : "";
     if (fault.empty() && frames_ == 0 && !strict.first_packet) {
       log(LogLevel::debug, "ffmpeg: {}", decoder_.message());
       throw NoVideo("holds no image or video that can be decoded");

@@ -7,6 +7,7 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 
 #include "foveal/error.h"
 #include "foveal/image.h"
@@ -30,10 +31,12 @@ using Feed = std::function<std::string(const std::stop_token&)>;
 
 struct VideoSource {
   std::filesystem::path path;
-  /// The first bytes: at least kSignatureBytes, and enough for sequence_demuxer().
+  /// The first bytes: at least kSignatureBytes, if there are so many.
   std::string start;
   /// For a pipe: what follows `start`. Otherwise `path` is read.
   Feed rest;
+  /// As from sequence_demuxer(). If it is empty, FFmpeg chooses.
+  std::string_view demuxer;
 };
 
 /// FFmpeg does not know the format, or finds no pictures in it.

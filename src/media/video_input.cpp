@@ -43,12 +43,15 @@ Descriptor spool(const VideoSource& source, const std::stop_token& stop) {
 
 VideoInput::VideoInput(const VideoSource& source, const std::stop_token& stop)
     : container(container_of(source.start)), arguments(confinement()) {
-  const std::string_view demuxer = sequence_demuxer(source.start);
+  const std::string_view demuxer = source.demuxer;
   if (demuxer == "webp_anim" && std::ranges::count(Ffmpeg::get().demuxers, demuxer) == 0) {
     fail<IoError>("animated WebP needs a newer ffmpeg, which has the demuxer webp_anim");
   }
   if (!demuxer.empty()) arguments.insert(arguments.end(), {"-f", std::string(demuxer)});
-  // An animated AVIF or HEIC file lists a still picture first. Only its tracks have a language.
+  // Pictures in a row state no frame rate. A camera would wait for FFmpeg to study 125 of them.
+  if (demuxer.ends_with("_pipe")) arguments.insert(arguments.end(), {"-probesize", "32"});
+  // In an animated AVIF or HEIC file, the first stream is a still picture. The animation is the
+  // stream that has a language tag.
   if (demuxer == "mov") stream = "0:V:m:language";
 
   std::string url = "pipe:0";

@@ -75,9 +75,8 @@ def test_a_pillow_image_has_its_files_pixels(tmp_path, name, mode):
         assert want.shape == ((61, 37, 3) if orientation == 6 else (37, 61, 3))
         with open(tmp_path / name, "rb") as file, Image.open(file) as opened:
             np.testing.assert_array_equal(detector.detect_on_device(opened)[1], want)
-            if mode != "I;16":
-                turned = ImageOps.exif_transpose(opened)
-                np.testing.assert_array_equal(detector.detect_on_device(turned)[1], want)
+            for derived in (opened.copy(), ImageOps.exif_transpose(opened)):
+                np.testing.assert_array_equal(detector.detect_on_device(derived)[1], want)
 
 
 def test_a_sequence_gives_a_list(detector, photo):
@@ -124,7 +123,7 @@ def test_images_on_the_gpu(corpus, photo, cuda):
         (np.zeros((0, 8, 3), np.uint8), "8 pixels wide and 0 high"),
         ([np.zeros((8, 8), np.uint8), None], "image 1: got NoneType"),
         ([np.zeros((8, 8), np.uint8), b"not a picture"], "image 1: "),
-        (Image.new("I;16", (8, 8)), "uint16"),
+        (Image.new("I", (8, 8)), "int32"),
     ],
 )
 def test_what_is_no_image_is_named(detector, images, message):

@@ -14,6 +14,7 @@ from PIL import Image
 from streaming import (
     COLOURS,
     FFMPEG,
+    colour_model,
     detect,
     files_in,
     found,
@@ -22,6 +23,9 @@ from streaming import (
     paint,
     parse,
 )
+from test_images import encode, picture
+
+import foveal
 
 __all__ = ["detect"]
 pytestmark = needs_ffmpeg
@@ -135,7 +139,10 @@ KINDS = {
     "frames.bmp": ["-c:v", "bmp", "-f", "image2pipe"],
     "frames.ppm": ["-c:v", "ppm", "-f", "image2pipe"],
     "camera": ["-c:v", "mjpeg", "-f", "mpjpeg"],
+    "frames.jp2": ["-c:v", "jpeg2000", "-f", "image2pipe"],
     "a.nut": ["-c:v", "ffv1"],
+    "a.ogv": ["-c:v", "libtheora"],
+    "a.y4m": ["-pix_fmt", "yuv444p"],
     # Too large for FFmpeg's buffer, with its index at the end.
     "a.mov": ["-c:v", "rawvideo", "-pix_fmt", "rgb24"],
 }
@@ -188,6 +195,53 @@ def test_a_jpeg_with_attachments_is_one_picture(detect, kinds, tmp_path):
     (tmp_path / "depth.jpg").write_bytes(listed.getvalue() + photo * 2)
     lines = parse(detect("*.jpg").stdout)
     assert [(labels_of(line), "frame" in line) for line in lines] == [(["red"], False)] * 4
+
+
+def test_a_small_second_frame_of_an_mjpeg_file_is_no_preview(detect, tmp_path):
+    frames = paint(tmp_path / "a.jpg", "red"), paint(tmp_path / "b.jpg", "blue", (32, 16))
+    (tmp_path / "a.MJPG").write_bytes(b"".join(frame.read_bytes() for frame in frames))
+    first, second = parse(detect("a.MJPG").stdout)
+    assert (labels_of(first), second["frame"], second["width"]) == (["red"], 1, 32)
+    with pytest.raises(foveal.InvalidInput, match="a video or an animation"):
+        foveal.read_image(tmp_path / "a.MJPG")
+
+
+def test_a_still_gif_or_jpeg_2000_is_a_picture(detect, tmp_path):
+    (tmp_path / "in").mkdir()
+    for name in ("a.gif", "b.jp2"):
+        Image.new("RGB", (64, 64), "red").save(tmp_path / "in" / name)
+    lines = parse(detect("in", "-o", "out", "--draw", "--format", "tsv").stdout)
+    assert [(labels_of(line), "frame" in line) for line in lines] == [(["red"], False)] * 2
+    assert set(files_in(tmp_path / "out")) == {"a.jpg", "a.tsv", "b.jpg", "b.tsv", "detections.jsonl"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode", "options"),
+    [
+        ("GIF", "P", {"transparency": 3, "comment": b"!\xf9\x04,"}),
+        ("GIF", "L", {"interlace": False}),
+        *[("JPEG2000", mode, {}) for mode in ("L", "RGB", "RGBA")],
+    ],
+)
+def test_pictures_that_ffmpeg_decodes_equal_pillow(kind, mode, options):
+    data = encode(picture().convert(mode), kind, **options)
+    want = Image.open(io.BytesIO(data)).convert("RGB")
+    np.testing.assert_array_equal(foveal.decode_image(data), want)
+    with pytest.raises(foveal.InvalidInput, match="cut short"):
+        foveal.decode_image(data[:-100])
+
+
+def test_a_cameras_first_pictures_are_answered_while_it_runs(kinds, tmp_path):
+    os.mkfifo(tmp_path / "camera")
+    detector = foveal.Detector(colour_model(tmp_path / "a.onnx"), device="cpu")
+    camera = open(tmp_path / "camera", "r+b", buffering=0)  # noqa: SIM115
+    give_up = threading.Timer(60, camera.close)
+    with camera, detector.stream(tmp_path / "camera") as frames:
+        give_up.start()
+        camera.write((kinds / "a.mjpeg").read_bytes() * 4)
+        assert next(frames).frame == 0
+        give_up.cancel()
+        assert not camera.closed
 
 
 def test_frames_keep_their_own_size(detect, tmp_path):
@@ -257,6 +311,18 @@ def test_damage_is_told_without_ffmpegs_messages(detect, tmp_path):
     assert len(outcomes["in/changed.mp4"]) == 13
 
 
+def test_a_stream_that_states_no_length_is_found_cut_short(detect, kinds, tmp_path):
+    dv = film(tmp_path / "a.dv", "-target", "pal-dv", frames=3, rate=25)
+    for whole in (dv, kinds / "a.y4m", kinds / "a.ogv"):
+        (tmp_path / f"cut{whole.suffix}").write_bytes(whole.read_bytes()[:-20])
+    # The cut falls in a table between two frames, so that every frame before it decodes.
+    data = (kinds / "a.ts").read_bytes()
+    (tmp_path / "cut.ts").write_bytes(data[: data.rindex(b"G\x40\0") + 100])
+    whole, *cut = by_source(detect("a.dv", "cut.*", status=1)).values()
+    assert whole == FILM[:3] and len(cut) == 4
+    assert all("it is cut short" in outcomes[-1] for outcomes in cut)
+
+
 def test_a_talkative_ffmpeg_and_a_late_start_are_no_damage(detect, tmp_path):
     data = film(tmp_path / "a.m2v", "-g", "6", rate=25).read_bytes()
     second_picture = data.index(b"\0\0\1\0", data.index(b"\0\0\1\0") + 4)
@@ -293,6 +359,9 @@ def test_text_playlists_and_sound_are_not_videos(detect, tmp_path):
 def test_ffmpeg_is_not_asked_about_every_sidecar(detect, kinds, tmp_path):
     paint(tmp_path / "in/a.png", "red")
     (tmp_path / "in/z.bin").write_bytes((kinds / "a.ts").read_bytes())
+    (tmp_path / "in/y.bin").write_bytes((kinds / "a.nut").read_bytes())
+    (tmp_path / "in/z.ogg").write_bytes((kinds / "a.ogv").read_bytes())
+    subprocess.run([FFMPEG, "-f", "lavfi", "-i", "sine=d=0.1", tmp_path / "in/a.ogg"], check=True)
     random = np.random.default_rng(0)
     for i in range(200):
         (tmp_path / f"in/{i}.json").write_text(json.dumps({"boxes": [i] * 500}))
@@ -301,7 +370,8 @@ def test_ffmpeg_is_not_asked_about_every_sidecar(detect, kinds, tmp_path):
         Image.new("L", (8, 8), i).save(tmp_path / f"in/{i}.pgm")
     counting = wrap_ffmpeg(tmp_path, 'case "$*" in *filter_complex*) echo >> asked;; esac')
     result = detect("in", env=counting)
-    assert by_source(result) == {"in/a.png": [["red"]], "in/z.bin": FILM}
-    assert "800 other files skipped" in result.stderr
-    # Once for .npy and .pgm, three times for .bin, and once for the video.
-    assert (tmp_path / "asked").read_text().count("\n") == 6
+    videos = dict.fromkeys(["in/y.bin", "in/z.bin", "in/z.ogg"], FILM)
+    assert by_source(result) == {"in/a.png": [["red"]], **videos}
+    assert "801 other files skipped" in result.stderr
+    # Once for .npy, .pgm and the sound, three times for .bin, and once for each video.
+    assert (tmp_path / "asked").read_text().count("\n") == 9

@@ -107,8 +107,8 @@ void Batcher::take(Source source) {
 }
 
 bool Batcher::take_frames(Source& source, const Item& video) {
-  // Nothing but FFmpeg can say that this is a video. It takes some data files for one picture, so
-  // it must find two.
+  // A file in a folder whose name and first bytes do not suggest a video. FFmpeg can make one frame
+  // out of a mask or a depth map, so such a file counts only if it gives two.
   const bool unlikely = source.input.optional && source.type == media::FileType::unknown;
   if (unlikely && sidecars_.includes(video.source, source.bytes)) return false;
 
@@ -120,7 +120,8 @@ bool Batcher::take_frames(Source& source, const Item& video) {
   std::optional<media::VideoFrame> frame;
   std::optional<media::VideoFrame> ahead;
   try {
-    reader.emplace(media::VideoSource{video.source, source.bytes, source.rest}, stop_);
+    reader.emplace(media::VideoSource{video.source, source.bytes, source.rest, source.demuxer},
+                   stop_);
     frame = next_frame();
     if (unlikely && frame) ahead = next_frame();
   } catch (const media::NoVideo&) {

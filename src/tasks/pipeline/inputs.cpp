@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <filesystem>
-#include <span>
 #include <utility>
 
 #include "core/error.h"
@@ -20,26 +18,19 @@ namespace foveal::pipeline {
 namespace {
 
 namespace fs = std::filesystem;
+using media::has_extension;
 using namespace std::string_view_literals;
 
-constexpr std::array kPictureExtensions = {"jpg"sv,  "jpeg"sv, "jpe"sv, "jfif"sv, "png"sv,
-                                           "webp"sv, "bmp"sv,  "tif"sv, "tiff"sv, "gif"sv,
-                                           "heic"sv, "heif"sv, "avif"sv};
-/// Not all of them, and none that also names other things, as ".ts" does.
-constexpr std::array kVideoExtensions = {"mp4"sv,  "m4v"sv,   "mov"sv, "mkv"sv,  "webm"sv, "avi"sv,
-                                         "mpg"sv,  "mpeg"sv,  "wmv"sv, "flv"sv,  "ogv"sv,  "mxf"sv,
-                                         "dv"sv,   "ivf"sv,   "y4m"sv, "m2ts"sv, "h264"sv, "h265"sv,
-                                         "hevc"sv, "mjpeg"sv, "mjpg"sv};
+constexpr std::array kPictureExtensions = {"jpg"sv,  "jpeg"sv, "jpe"sv,  "jfif"sv, "png"sv,
+                                           "webp"sv, "bmp"sv,  "tif"sv,  "tiff"sv, "gif"sv,
+                                           "heic"sv, "heif"sv, "avif"sv, "jp2"sv};
+/// A file with one of these must be a video. ".ts" is left out, since TypeScript uses it too.
+constexpr std::array kVideoExtensions = {
+    "mp4"sv,  "m4v"sv,  "mov"sv,  "mkv"sv,   "webm"sv, "avi"sv, "mpg"sv, "mpeg"sv,
+    "wmv"sv,  "flv"sv,  "ogv"sv,  "mxf"sv,   "dv"sv,   "ivf"sv, "y4m"sv, "m2ts"sv,
+    "h264"sv, "h265"sv, "hevc"sv, "mjpeg"sv, "mjpg"sv, "m2v"sv, "h263"sv};
 constexpr std::array kListExtensions = {"txt"sv, "lst"sv, "list"sv};
 constexpr auto kLineEnds = "\n\r\0"sv;
-
-bool has_extension(std::string_view path, std::span<const std::string_view> extensions) {
-  const std::size_t dot = path.rfind('.');
-  if (dot == std::string_view::npos) return false;
-  std::string extension(path.substr(dot + 1));
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(std::uint8_t(letter)));
-  return std::ranges::find(extensions, extension) != extensions.end();
-}
 
 bool exists(const fs::path& path) {
   std::error_code ignored;
@@ -93,7 +84,7 @@ Entry resolve(std::string_view line, const fs::path& base, const std::stop_token
 
 class Lister {
  public:
-  /// Only one of the listers that go over the same arguments `warns`.
+  /// `warns` is false for a pass that only counts, so that no warning is given twice.
   Lister(std::stop_token stop, std::function<void(Input)> visit, bool warns)
       : stop_(std::move(stop)), visit_(std::move(visit)), warns_(warns) {}
 
@@ -105,7 +96,8 @@ class Lister {
         return path(text);
       }
       const std::string bytes = read_file(text, limits::kTextFileBytes);
-      if (media::file_type(bytes) <= media::FileType::video) return path(text);
+      const media::FileType type = media::file_type(bytes);
+      if (media::is_image(type) || type == media::FileType::video) return path(text);
       const std::string list = decode_text(bytes, NonUtf8::keep);
       const std::vector<std::string_view> lines = entries_of(list);
       const fs::path base = base_of(text, lines);

@@ -18,7 +18,8 @@
 namespace foveal::pipeline {
 namespace {
 
-/// A second picture is looked for this far before a file is read whole.
+/// How much of a picture file is searched for a second frame, so that a long MJPEG recording is
+/// not read into memory.
 constexpr std::size_t kSequenceBytes = std::size_t{64} << 20;
 
 void check_length(std::size_t bytes) {
@@ -43,8 +44,8 @@ void read_up_to(const Descriptor& file, std::size_t size, Source& source) {
 
 /// Sets the type, which is video for a picture format that holds frames.
 void classify(Source& source) {
-  const bool has_frames = !media::sequence_demuxer(source.bytes).empty();
-  source.type = has_frames ? media::FileType::video : media::file_type(source.bytes);
+  source.demuxer = media::sequence_demuxer(source.bytes, source.input.path);
+  source.type = source.demuxer.empty() ? media::file_type(source.bytes) : media::FileType::video;
 }
 
 /// Reads a pipe, which can be read only once: all of an image, or the start of a video.

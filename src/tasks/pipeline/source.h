@@ -25,8 +25,10 @@ struct Source {
   std::string bytes;
   /// For a video on a pipe: what follows `bytes`.
   media::Feed rest;
+  /// For a video in a picture's format: as from media::sequence_demuxer().
+  std::string_view demuxer;
   media::Header header;
-  /// As in Item.
+  /// As Item::digest and Item::damaged.
   std::uint64_t digest = 0;
   bool damaged = false;
   /// Whether read() left the file unread for its size.
