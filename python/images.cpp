@@ -94,7 +94,7 @@ Image pillow_pixels(nb::handle picture) {
   } else if (mode != "RGB" && mode != "F" && !mode.starts_with('I')) {
     array = picture.attr("convert")("RGB");
   }
-  const Image stored = images_of(Inputs().view(array), array, false, false).front();
+  Image stored = images_of(Inputs().view(array), array, false, false).front();
   // Read last, since a PNG's block can follow its pixels. Whatever turns a picture upright, as
   // ImageOps.exif_transpose() does, takes the orientation out of the block.
   const nb::object exif = picture.attr("info").attr("get")("exif");

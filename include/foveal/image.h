@@ -35,7 +35,7 @@ struct Image {
   }
 };
 
-/// Decodes JPEG, PNG, WebP, BMP, TIFF, AVIF or HEIC, told by content, to upright RGB.
+/// Decodes JPEG, PNG, WebP, BMP, TIFF, AVIF, HEIC, GIF or JPEG 2000, by content, to upright RGB.
 Image decode_image(std::span<const std::byte> encoded);
 Image read_image(const std::filesystem::path& path);
 

@@ -51,9 +51,23 @@ void decode_gif(std::string_view bytes, std::uint8_t* rgb) {
 }
 
 Header jpeg2000_header(std::string_view bytes) {
-  const std::size_t box = bytes.find("ihdr");
-  if (box == std::string_view::npos || box + 12 > bytes.size()) fail_cut_short("JPEG 2000", bytes);
-  return {big_endian(bytes, box + 8, 4), big_endian(bytes, box + 4, 4)};
+  const auto box = [&](std::string_view name, std::size_t size) {
+    const std::size_t at = bytes.find(name);
+    if (at == std::string_view::npos || at + name.size() + size > bytes.size()) {
+      fail_cut_short("JPEG 2000", bytes);
+    }
+    return bytes.substr(at + name.size(), size);
+  };
+  // Method 1 gives the colour space a number. FFmpeg would take CMYK or Lab for RGB.
+  constexpr std::uint32_t kSrgb = 16;
+  constexpr std::uint32_t kSycc = 18;
+  const std::string_view colour = box("colr", 7);
+  const std::uint32_t space = colour[0] == 1 ? big_endian(colour, 3, 4) : kSrgb;
+  if (space < kSrgb || space > kSycc) {
+    fail<Unsupported>("JPEG 2000 is supported only in RGB, grey and YCbCr");
+  }
+  const std::string_view size = box("ihdr", 8);
+  return {big_endian(size, 4, 4), big_endian(size, 0, 4)};
 }
 
 void decode_jpeg2000(std::string_view bytes, std::uint8_t* rgb) {

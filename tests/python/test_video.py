@@ -141,7 +141,7 @@ KINDS = {
     "camera": ["-c:v", "mjpeg", "-f", "mpjpeg"],
     "frames.jp2": ["-c:v", "jpeg2000", "-f", "image2pipe"],
     "a.nut": ["-c:v", "ffv1"],
-    "a.ogv": ["-c:v", "libtheora"],
+    "a.ogv": ["-c:v", "libvpx"],
     "a.y4m": ["-pix_fmt", "yuv444p"],
     # Too large for FFmpeg's buffer, with its index at the end.
     "a.mov": ["-c:v", "rawvideo", "-pix_fmt", "rgb24"],
@@ -212,7 +212,8 @@ def test_a_still_gif_or_jpeg_2000_is_a_picture(detect, tmp_path):
         Image.new("RGB", (64, 64), "red").save(tmp_path / "in" / name)
     lines = parse(detect("in", "-o", "out", "--draw", "--format", "tsv").stdout)
     assert [(labels_of(line), "frame" in line) for line in lines] == [(["red"], False)] * 2
-    assert set(files_in(tmp_path / "out")) == {"a.jpg", "a.tsv", "b.jpg", "b.tsv", "detections.jsonl"}
+    names = {"a.jpg", "a.tsv", "b.jpg", "b.tsv", "detections.jsonl"}
+    assert set(files_in(tmp_path / "out")) == names
 
 
 @pytest.mark.parametrize(
@@ -229,6 +230,11 @@ def test_pictures_that_ffmpeg_decodes_equal_pillow(kind, mode, options):
     np.testing.assert_array_equal(foveal.decode_image(data), want)
     with pytest.raises(foveal.InvalidInput, match="cut short"):
         foveal.decode_image(data[:-100])
+
+
+def test_a_cmyk_jpeg_2000_is_not_taken_for_rgb():
+    with pytest.raises(foveal.Unsupported, match="only in RGB, grey and YCbCr"):
+        foveal.decode_image(encode(picture().convert("CMYK"), "JPEG2000"))
 
 
 def test_a_cameras_first_pictures_are_answered_while_it_runs(kinds, tmp_path):
