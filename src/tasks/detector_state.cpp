@@ -17,8 +17,6 @@ namespace {
 constexpr std::int64_t kGpuBatch = 32;
 // Any max_det up to this runs on the same kernels.
 constexpr int kUsualCapacity = 300;
-// No exporter bakes a higher score threshold in unless it is told to.
-constexpr float kHighestExportConf = 0.5F;
 
 void check_fraction(std::string_view name, std::optional<float> value) {
   if (value && (std::isnan(*value) || *value < 0 || *value > 1))
@@ -43,7 +41,7 @@ void apply(const Thresholds& asked, const Model& model, std::int64_t rows, Recip
     if (own.conf > asked.conf || recipe.in_graph.conf) recipe.in_graph.conf = asked.conf;
     if (own.has_hidden_conf && *asked.conf < kHighestExportConf) {
       warn("conf", *asked.conf,
-           "may have no effect: a score threshold in the model's own NMS cannot be changed");
+           "may have no effect: a score threshold inside the model cannot be changed");
     }
   }
   if (asked.iou && own.sets_iou) {
@@ -123,7 +121,8 @@ std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
     set_if(asked.conf, options.conf);
     set_if(asked.iou, options.iou);
     set_if(asked.max_det, options.max_det);
-    const auto scores = static_cast<std::size_t>(bound.op.scores.tensor);
+    const ScoreOutput scores{static_cast<std::size_t>(bound.op.scores.tensor),
+                             bound.op.scores.tensor == bound.op.boxes.tensor};
     set_if(recipe.max_det, usual_max_det);
     const int recipe_max_det = recipe.max_det;
     apply(asked, *model, final_rows(head, bound, recipe), recipe,

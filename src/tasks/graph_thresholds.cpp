@@ -12,9 +12,12 @@ namespace foveal {
 namespace {
 
 // The inputs of ONNX's NonMaxSuppression.
+constexpr std::size_t kScoresInput = 1;
 constexpr std::size_t kLimitInput = 2;
 constexpr std::size_t kIouInput = 3;
 constexpr std::size_t kConfInput = 4;
+/// How many nodes may lie between a comparison and the use of its result.
+constexpr int kMaskSteps = 6;
 
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, node.op) != ops.end();
@@ -50,29 +53,36 @@ struct ThresholdInput {
 /// The places in a graph that hold its thresholds.
 class ThresholdSearch {
  public:
-  ThresholdSearch(const Graph& graph, std::size_t scores) : graph_(graph), uses_(graph) {
+  ThresholdSearch(const Graph& graph, ScoreOutput scores)
+      : graph_(graph), uses_(graph), is_score_(graph.values.size()) {
+    std::vector<bool> feeds_output(graph.values.size());
     std::vector<bool> feeds_layer(graph.values.size());
-    std::vector<bool> is_score(graph.values.size());
-    is_score[graph.outputs.at(scores)] = true;
-    std::vector<std::size_t> last_nodes;
+    feeds_output[graph.outputs.at(scores.index)] = true;
+    is_score_[graph.outputs.at(scores.index)] = !scores.is_packed;
+    std::vector<std::size_t> comparisons;
     for (std::size_t index = graph.nodes.size(); index-- > 0;) {
       const Node& node = graph.nodes[index];
+      const bool decides_scores = writes(node, feeds_output);
+      if (decides_scores) mark_reads(node, feeds_output);
       // A region proposal network has an NMS too, which is no business of these options.
-      if (is_layer(node) || writes(node, feeds_layer)) {
-        mark(node.inputs, feeds_layer);
-        mark(node.captures, feeds_layer);
+      if ((decides_scores && is_layer(node)) || writes(node, feeds_layer)) {
+        mark_reads(node, feeds_layer);
         continue;
       }
-      if (writes(node, is_score)) mark(score_inputs(node), is_score);
-      last_nodes.push_back(index);
-    }
-    for (const std::size_t index : last_nodes) {
       add_nms(index);
-      add_comparison(index, is_score);
+      if (writes(node, is_score_)) mark(score_inputs(node), is_score_);
+      if (decides_scores && is_one_of(node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) {
+        comparisons.push_back(index);
+      }
     }
-    // An NMS is rarely without a score threshold, so one that was not found may be out of reach.
-    const bool may_filter = hidden_iou || (!ious.empty() && has_other_comparison_);
-    hidden_conf |= may_filter && confs.empty();
+    for (const std::size_t index : comparisons) add_comparison(index);
+    // Another comparison may be the score threshold, or a second use of it.
+    for (const float other : other_bounds_) {
+      hidden_conf |= std::ranges::count(confs, other, &ThresholdInput::number) > 0;
+    }
+    const bool may_filter = std::ranges::any_of(
+        other_bounds_, [&](float other) { return !ious.empty() || other <= kHighestExportConf; });
+    hidden_conf |= confs.empty() && plugins.empty() && (hidden_iou || may_filter);
   }
 
   std::vector<ThresholdInput> confs;
@@ -103,15 +113,51 @@ class ThresholdSearch {
     }
   }
 
-  /// The inputs whose numbers a node passes on as scores. A factor, such as objectness, is at
-  /// least the product.
-  static std::vector<ValueId> score_inputs(const Node& node) {
+  static void mark_reads(const Node& node, std::vector<bool>& marked) {
+    mark(node.inputs, marked);
+    mark(node.captures, marked);
+  }
+
+  /// Indices that the graph computes pick boxes. Constant ones may pick a column, as a Slice may.
+  bool picks_boxes(const Node& node) const {
+    return is_one_of(node, {"Gather", "GatherND", "GatherElements", "Compress"}) &&
+           graph_.constant(node.input(1)) == nullptr;
+  }
+
+  /// The inputs that hold nothing but scores, if the node's output does. A factor, such as
+  /// objectness, is at least the product.
+  std::vector<ValueId> score_inputs(const Node& node) const {
     if (is_one_of(node, {"Concat", "Mul"})) return node.inputs;
     if (node.is("Where")) return {node.input(1), node.input(2)};
     if (is_one_of(node, {"ScatterND", "ScatterElements"})) return {node.input(0), node.input(2)};
-    const bool selects = is_one_of(node, {"Gather", "GatherND", "GatherElements", "Compress",
-                                          "Slice", "Split", "Pad", "Expand", "TopK", "ReduceMax"});
-    return selects || only_reshapes(node) ? std::vector{node.input(0)} : std::vector<ValueId>();
+    const bool passes_on = is_one_of(node, {"Pad", "Expand", "TopK", "ReduceMax"}) ||
+                           picks_boxes(node) || only_reshapes(node);
+    return passes_on ? std::vector{node.input(0)} : std::vector<ValueId>();
+  }
+
+  /// Whether `id` is the scores, or some of them.
+  bool holds_scores(ValueId id) const {
+    while (id != kNoValue && !is_score_[id]) {
+      const int producer = uses_.producer(id);
+      const bool picked = producer >= 0 && picks_boxes(graph_.nodes[producer]);
+      id = picked ? graph_.nodes[producer].input(0) : reshaped_from(id);
+    }
+    return id != kNoValue;
+  }
+
+  /// Whether all that a comparison's result does is drop the low scores.
+  bool drops_low_scores(ValueId mask, bool true_if_high, int depth = 0) const {
+    const auto drops = [&](int index) {
+      const Node& node = graph_.nodes[index];
+      if (node.is("Shape")) return true;
+      if (is_one_of(node, {"NonZero", "Compress", "Mul"})) return true_if_high;
+      if (node.is("Where")) return graph_.constant(node.input(true_if_high ? 1 : 2)) == nullptr;
+      const bool passes_on = only_reshapes(node) || is_one_of(node, {"Expand", "Not"}) ||
+                             (node.is("And") && true_if_high);
+      return passes_on &&
+             drops_low_scores(node.outputs[0], true_if_high != node.is("Not"), depth + 1);
+    };
+    return depth < kMaskSteps && std::ranges::all_of(uses_.consumers(mask), drops);
   }
 
   /// The value that `id` is another shape or type of, or kNoValue.
@@ -135,6 +181,7 @@ class ThresholdSearch {
     hidden_conf |= nests_nms(node, kConfInput);
     hidden_iou |= nests_nms(node, 0);
     if (!node.is("NonMaxSuppression")) return;
+    mark({node.input(kScoresInput)}, is_score_);
     const auto conf = constant_input(index, kConfInput);
     const auto iou = constant_input(index, kIouInput);
     if (conf) confs.push_back(*conf);
@@ -147,22 +194,26 @@ class ThresholdSearch {
   }
 
   /// `scores > 0.25`, as Ultralytics and torchvision filter their boxes before NMS.
-  void add_comparison(std::size_t index, const std::vector<bool>& is_score) {
+  void add_comparison(std::size_t index) {
     const Node& node = graph_.nodes[index];
-    if (!is_one_of(node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) return;
     for (const std::size_t side : {0, 1}) {
-      const auto least = constant_input(index, side);
-      if (!least || !(least->number() > 0 && least->number() < 1)) continue;
-      ValueId id = node.input(1 - side);
-      while (id != kNoValue && !is_score[id]) id = reshaped_from(id);
-      if (id != kNoValue) confs.push_back(*least);
-      has_other_comparison_ |= id == kNoValue;
+      const auto bound = constant_input(index, side);
+      if (!bound || !(bound->number() > 0 && bound->number() < 1)) continue;
+      const bool true_if_high = node.op.starts_with("Greater") == (side == 1);
+      if (holds_scores(node.input(1 - side)) && drops_low_scores(node.outputs[0], true_if_high)) {
+        confs.push_back(*bound);
+      } else {
+        other_bounds_.push_back(bound->number());
+      }
     }
   }
 
   const Graph& graph_;
   Uses uses_;
-  bool has_other_comparison_ = false;
+  /// The values that hold nothing but scores.
+  std::vector<bool> is_score_;
+  /// The constants of the comparisons that are left alone.
+  std::vector<float> other_bounds_;
 };
 
 void replace_threshold(Graph& graph, const ThresholdInput& place, float number) {
@@ -176,7 +227,7 @@ void replace_threshold(Graph& graph, const ThresholdInput& place, float number) 
 
 }  // namespace
 
-GraphThresholds find_graph_thresholds(const Graph& graph, std::size_t scores) {
+GraphThresholds find_graph_thresholds(const Graph& graph, ScoreOutput scores) {
   const ThresholdSearch search(graph, scores);
   const bool in_reach = !search.ious.empty() || !search.plugins.empty();
   GraphThresholds found{.has_nms = in_reach || search.hidden_iou,
@@ -192,7 +243,7 @@ GraphThresholds find_graph_thresholds(const Graph& graph, std::size_t scores) {
   return found;
 }
 
-void set_graph_thresholds(Graph& graph, std::size_t scores, const Thresholds& wanted) {
+void set_graph_thresholds(Graph& graph, ScoreOutput scores, const Thresholds& wanted) {
   if (!wanted.conf && !wanted.iou) return;
   const ThresholdSearch search(graph, scores);
   for (const ThresholdInput& conf : search.confs) {

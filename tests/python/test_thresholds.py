@@ -85,6 +85,85 @@ def test_an_exports_own_threshold_is_the_default(tmp_path):
     assert scores_of(model, conf=0.25) == [0.9, 0.4]
 
 
+def ultralytics_export(path, edit=None):
+    """The nodes that torch.onnx makes of Ultralytics' NMSModel, for one image and two classes.
+
+    `edit(make, boxes, scores)` gives a further mask of the boxes to keep.
+    """
+    make = Builder()
+
+    def ints(*values):
+        return np.int64(values)
+
+    raw = make.gated(np.c_[BOXES, SCORES, np.zeros(4)].astype("f4").T[None])
+    rows = make.Transpose(raw, perm=[0, 2, 1])
+    make.Split(rows, ints(4, 2), axis=2, outputs=["all_boxes", "by_class"])
+    best = (
+        make.ReduceMax("by_class", axes=[-1], keepdims=0),
+        make.ArgMax("by_class", axis=-1, keepdims=0),
+    )
+    boxes, scores, classes = (make.Gather(x, np.int64(0), axis=0) for x in ("all_boxes", *best))
+    mask = make.Greater(scores, np.float32(0.25))
+    if edit:
+        mask = make.And(mask, edit(make, boxes, scores))
+    passed = make.Transpose(make.NonZero(mask), perm=[1, 0])
+    boxes, scores, classes = (make.GatherND(x, passed) for x in (boxes, scores, classes))
+    classes = make.cast(make.Reshape(classes, ints(-1, 1)), np.float32)
+    half = np.float32(0.5)
+    apart = make.Add(make.Mul(make.Div(boxes, np.float32(64)), half), make.Mul(classes, half))
+    picks = make.NonMaxSuppression(
+        make.Unsqueeze(apart, ints(0)),
+        make.Unsqueeze(make.Unsqueeze(scores, ints(0)), ints(0)),
+        ints(2**63 - 1),
+        np.float32([0.5]),
+    )
+    keep = make.Slice(make.Squeeze(make.Gather(picks, ints(2), axis=1), ints(1)), ints(0), ints(10))
+    column = make.Reshape(make.Gather(scores, keep), ints(-1, 1))
+    kept = make.Concat(make.Gather(boxes, keep), column, make.Gather(classes, keep), axis=-1)
+    spare = make.Sub(ints(10), make.Gather(make.Shape(kept), ints(0)))
+    padded = make.Pad(kept, make.Concat(ints(0, 0), spare, ints(0), axis=0))
+    update = make.Reshape(make.Expand(padded, ints(10, 6)), ints(1, 10, 6))
+    out = make.ScatterND(np.zeros((1, 10, 6), "f4"), np.int64([[0]]), update)
+    output = make.Slice(out, ints(0), ints(1), ints(0))
+    return make.save(path, {"output0": output}, args={"nms": True, "imgsz": (64, 64)})
+
+
+def test_ultralytics_own_graph(tmp_path, device, capfd):
+    model = ultralytics_export(tmp_path / "m.onnx")
+    assert scores_of(model, device) == [0.9, 0.4]
+    assert scores_of(model, device, conf=0.001, iou=0.7) == [0.9, 0.8, 0.4, 0.1]
+    assert "effect" not in capfd.readouterr().err
+
+
+def test_an_upper_bound_on_scores_is_left_alone(tmp_path):
+    model = ultralytics_export(
+        tmp_path / "m.onnx", lambda make, _, scores: make.Less(scores, np.float32(0.85))
+    )
+    assert scores_of(model, conf=0.001) == [0.8, 0.4, 0.1]
+
+
+def test_a_filter_on_another_column_is_left_alone(tmp_path, capfd):
+    make = Builder()
+    # The rows are boxes in pixels, scores and classes; the first box starts at x = 0.1.
+    left = make.gated(np.float32([[[0.1], [5], [30], [50]]]))
+    rest = make.gated(np.c_[BOXES[:, 1:], SCORES, np.zeros(4)].astype("f4")[None])
+    inside = make.cast(make.Greater(left, np.float32(0.3)), np.float32)
+    rows = make.Mul(make.Concat(left, rest, axis=2), inside)
+    model = make.save(tmp_path / "m.onnx", {"output0": rows}, end2end=True)
+    assert scores_of(model, recipe="end-to-end", conf=0.05) == [0.8, 0.4, 0.1]
+    assert "conf 0.05 may have no effect" in capfd.readouterr().err
+
+
+def test_a_mask_head_after_the_nms_does_not_hide_it(tmp_path):
+    model = onnx.load(graph_with_nms(tmp_path / "m.onnx", "inputs"))
+    model.graph.node.append(onnx.helper.make_node("MatMul", ["output0", "w"], ["masks"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((6, 32), "f4"), "w"))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("masks", 1, [1, 10, 32]))
+    onnx.save(model, tmp_path / "m.onnx")
+    found = scores_of(tmp_path / "m.onnx", recipe="end-to-end", conf=0.05, iou=0.7)
+    assert found == [0.9, 0.8, 0.4, 0.1]
+
+
 def test_a_proposal_networks_nms_is_left_alone(tmp_path, capfd):
     model = onnx.load(graph_with_nms(tmp_path / "m.onnx", "inputs"))
     model.graph.node[-1].op_type = "MatMul"
