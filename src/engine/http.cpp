@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <charconv>
 #include <chrono>
 #include <exception>
@@ -17,6 +16,7 @@
 #include "core/error.h"
 #include "core/library.h"
 #include "core/log.h"
+#include "core/text.h"
 #include "foveal/version.h"
 
 // Newer headers wrap these in type-checking macros.
@@ -75,10 +75,9 @@ std::size_t on_header(char* data, std::size_t /*one*/, std::size_t count, void* 
   const std::size_t colon = line.find(':');
   const std::size_t first = line.find_first_not_of(": \t\r\n", colon);
   if (first == std::string_view::npos) return count;
-  std::string name(line.substr(0, colon));
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   static_cast<Transfer*>(opaque)->response.headers.insert_or_assign(
-      name, line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first));
+      ascii_lower(line.substr(0, colon)),
+      line.substr(first, line.find_last_not_of(" \t\r\n") + 1 - first));
   return count;
 }
 

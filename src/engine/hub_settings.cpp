@@ -11,14 +11,14 @@
 
 #include "core/environment.h"
 #include "core/error.h"
+#include "core/text.h"
 #include "engine/syntax.h"
 
 namespace foveal {
 namespace {
 
 bool is_true(const char* variable) {
-  std::string value = environment(variable).value_or("");
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string value = ascii_lower(environment(variable).value_or(""));
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
