@@ -8,6 +8,14 @@
 
 namespace foveal {
 
+bool CsvRow::is_numbered_header() const {
+  const std::size_t first = cells[0].empty() ? 1 : 0;
+  for (std::size_t column = first; column < cells.size(); ++column) {
+    if (cells[column] != std::to_string(column - first)) return false;
+  }
+  return cells.size() > 1;
+}
+
 CsvReader::CsvReader(std::string_view text, Spaces spaces) : rest_(text) {
   if (text.size() >= 6 && text.starts_with("sep=") && text[4] != '\n' && text[5] == '\n') {
     separator_ = text[4];

@@ -18,6 +18,8 @@ struct CsvRow {
 
   /// "#1" and "#DIV/0!" are not comments.
   bool is_comment() const { return text == "#" || text.starts_with("# "); }
+  /// "0,1,2", or ",0,1,2" with an index: pandas' header for columns that have no names.
+  bool is_numbered_header() const;
 };
 
 /// Reads RFC 4180's format, and what spreadsheets and scripts make of it. The separator is the one

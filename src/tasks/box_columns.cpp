@@ -1,5 +1,6 @@
 // What the columns of a box table mean.
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 #include <initializer_list>
 
@@ -44,6 +45,30 @@ bool is_mot_row(const Cells& cells) {
          is_whole(values[0]) && is_whole(values[1]) && values[4] > 1 && values[5] > 1;
 }
 
+/// Whether a title such as "img_no" or "CameraID" has one of these lower-case words.
+bool has_word(std::string_view title, Spellings words) {
+  std::string spaced = " ";
+  for (const unsigned char c : title) {
+    if (std::isupper(c) != 0 && std::islower(spaced.back()) != 0) spaced += ' ';
+    spaced += std::isalpha(c) != 0 ? static_cast<char>(c) : ' ';
+  }
+  spaced = ascii_lower(spaced) + ' ';
+  return std::ranges::any_of(words, [&](std::string_view word) {
+    return spaced.find(fmt::format(" {} ", word)) != std::string::npos;
+  });
+}
+
+/// column_key() leaves out a title's note, as in "x (centre)", which may change its meaning.
+void check_notes(const BoxColumns& columns) {
+  for (const std::size_t column : columns.box) {
+    const std::string& title = columns.titles[column];
+    if (title.find('%') != std::string::npos ||
+        has_word(title, {"centre", "center", "percent", "mm", "cm", "pt"})) {
+      fail("{} is not a corner or a size in pixels", columns.describe(column));
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<BoxColumns> BoxColumns::named(const Cells& titles) {
@@ -81,19 +106,34 @@ std::optional<BoxColumns> BoxColumns::named(const Cells& titles) {
   }
   if (!left || !top || !across || !down) return std::nullopt;
 
-  BoxColumns columns{.box = {*left, *top, *across, *down}, .sized = sized, .titles = titles};
+  BoxColumns columns{.box = {*left, *top, *across, *down},
+                     .sized = sized,
+                     .bare = titles.size() == 4,
+                     .titles = titles};
+  check_notes(columns);
+  if (sized && keys[*left] == "x" && find({"detectionid"})) {
+    fail(
+        "beside detection_id, as Roboflow writes it, x and y are a box's centre: expected left, "
+        "top");
+  }
   columns.frame = find({"frameindex", "frameidx"});
   if (!columns.frame) {
     columns.frame = find({"frame", "frameid", "framenumber", "framenum", "frameno", "framenr"});
-    const bool in_mot_order = columns.frame == 0 && sized && keys[1].ends_with("id") &&
-                              columns.box == std::array<std::size_t, 4>{2, 3, 4, 5};
-    columns.mot = columns.frame && (in_mot_order || keys[*left] == "bbleft");
+    if (const std::optional<std::size_t> at = columns.frame) {
+      const bool in_mot_order = sized &&
+                                columns.box == std::array{*at + 2, *at + 3, *at + 4, *at + 5} &&
+                                keys[*at + 1].ends_with("id") &&
+                                !has_word(titles[*at + 1], {"class", "category", "label"});
+      columns.mot = in_mot_order || keys[*left] == "bbleft";
+    }
   }
   return columns;
 }
 
 BoxColumns BoxColumns::of_row(const Cells& cells) {
-  if (is_mot_row(cells)) return {.box = {2, 3, 4, 5}, .sized = true, .frame = 0, .mot = true};
+  if (is_mot_row(cells)) {
+    return {.box = {2, 3, 4, 5}, .sized = true, .frame = 0, .mot = true, .bare = false};
+  }
   // An optional file name, the corners, and then an optional score and class.
   const std::size_t first = number_in(cells[0]) ? 0 : 1;
   const std::size_t count = cells.size() - first;
@@ -107,7 +147,8 @@ BoxColumns BoxColumns::of_row(const Cells& cells) {
         cells.size());
   }
   return {.box = {first, first + 1, first + 2, first + 3},
-          .source = first == 1 ? std::optional<std::size_t>(0) : std::nullopt};
+          .source = first == 1 ? std::optional<std::size_t>(0) : std::nullopt,
+          .bare = cells.size() == 4};
 }
 
 void BoxColumns::find_source(const Cells& first_row) {
@@ -142,6 +183,35 @@ void BoxColumns::find_source(const Cells& first_row) {
   if (frame == source) frame.reset();
 }
 
+std::vector<std::size_t> BoxColumns::unread_places() const {
+  const bool has_source = source && !doubtful_source;
+  std::vector<std::size_t> places;
+  for (std::size_t column = 0; column < titles.size(); ++column) {
+    const auto has = [&](Spellings words) { return has_word(titles[column], words); };
+    const bool of_folders = has({"folder", "dir", "directory", "video", "camera", "cam"});
+    const bool of_videos = has({"sequence", "seq", "vid"});
+    const bool of_images = has({"image", "img", "photo", "picture", "pic", "file", "page", "slice",
+                                "frame", "t", "ts", "time", "timestamp", "pts", "seconds", "ms"});
+    // Beside a source or a frame, a time or a file may well be the annotation's or the crop's.
+    if (!is_read(column) && (of_folders || (!has_source && (of_videos || (of_images && !frame))))) {
+      places.push_back(column);
+    }
+  }
+  return places;
+}
+
+std::optional<std::size_t> BoxColumns::angle() const {
+  for (std::size_t column = 0; column < titles.size(); ++column) {
+    const std::string key = column_key(titles[column]);
+    if (key == "angle" || key == "rotation" || key == "theta") return column;
+  }
+  return std::nullopt;
+}
+
+bool BoxColumns::is_read(std::size_t column) const {
+  return std::ranges::count(box, column) > 0 || column == source || column == frame;
+}
+
 std::string BoxColumns::describe(std::size_t column) const {
   return column < titles.size() ? fmt::format("the column \"{}\"", printable(titles[column]))
                                 : fmt::format("column {}", column + 1);
@@ -150,9 +220,7 @@ std::string BoxColumns::describe(std::size_t column) const {
 Cells BoxColumns::unused() const {
   Cells names;
   for (std::size_t column = 0; column < titles.size(); ++column) {
-    if (std::ranges::count(box, column) == 0 && column != source && column != frame) {
-      names.push_back(printable(titles[column]));
-    }
+    if (!is_read(column) && !titles[column].empty()) names.push_back(printable(titles[column]));
   }
   return names;
 }

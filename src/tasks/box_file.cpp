@@ -89,6 +89,10 @@ BoxFile BoxFile::parse(std::string_view bytes, const std::filesystem::path& path
   // No file that counts from 1 has a frame 0.
   const auto is_frame_zero = [](const Record& record) { return record.frame == 0; };
   if (file.columns_.mot && std::ranges::none_of(records, is_frame_zero)) file.first_frame_ = 1;
+  // One box and nothing else can only be a region of every image. Several may be one for each.
+  if (file.box_count_ == 1 && file.columns_.bare && !file.lists_every_image_) {
+    records[0].source = "*";
+  }
   if (file.columns_.doubtful_source) file.doubtful_records_ = records;
   file.index(std::move(records), path.parent_path());
   return file;

@@ -218,7 +218,11 @@ std::vector<const BoxFile::Entry*> BoxFile::entries_of(const Frame& frame) const
   const Source* source = names_sources() ? source_of(frame.source) : sources_.data();
   if (source == nullptr) return {};
   if (!frame.frame) {
-    // A photo that is named takes all its rows, whichever frame it once was.
+    // A photo that is named takes its rows, whichever frame it once was.
+    if (source->frames.size() > 1 && columns_.frame) {
+      fail(R"("{}" in {} has several frames, but {} is a photo)", printable(source->name),
+           source_column(), printable(frame.source));
+    }
     for (const auto& each : source->frames) entries.push_back(&each.second);
     return entries;
   }

@@ -23,6 +23,8 @@ struct BoxColumns {
   bool doubtful_source = false;
   /// The layout is MOTChallenge's, whose frames count from 1.
   bool mot = false;
+  /// The table has only the four columns of a box, as have a JSON list and an array.
+  bool bare = true;
   /// Empty if there is no header.
   std::vector<std::string> titles;
 
@@ -33,10 +35,18 @@ struct BoxColumns {
   /// Titles alone do not settle the source: "name" may hold files, and "source" an annotator.
   void find_source(const std::vector<std::string>& first_row);
 
+  /// The columns that are not read, but whose titles say that they tell images or frames apart.
+  std::vector<std::size_t> unread_places() const;
+  /// The angle of a rotated box, if there is such a column.
+  std::optional<std::size_t> angle() const;
+
   /// `the column "file"` or `column 1`, for messages.
   std::string describe(std::size_t column) const;
   /// The titles of the columns that are not read.
   std::vector<std::string> unused() const;
+
+ private:
+  bool is_read(std::size_t column) const;
 };
 
 struct BoxRow {

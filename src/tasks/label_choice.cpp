@@ -25,6 +25,16 @@ bool names_background(std::string_view name) {
   return label == "background" || label == "bg" || label == "n/a" || label == "unlabeled";
 }
 
+/// Only the number of classes tells a column's title from a class.
+void drop_title(std::vector<std::string>& names, std::size_t needed) {
+  if (needed == 0) {
+    fail(
+        R"(the labels start with "{}", which may be a title or class 0; remove it, or put it in quotes)",
+        printable(names.front()));
+  }
+  if (names.size() == needed + 1) names.erase(names.begin());
+}
+
 /// A list with no ids may name the background or not.
 void fit_list(std::vector<std::string>& names, const Recipe& recipe, std::size_t needed) {
   const bool named_first = names_background(names.front());
@@ -69,6 +79,7 @@ std::vector<std::string> choose_labels(const Model& model, const BoundHead& boun
   }
 
   std::vector<std::string>& names = labels.names;
+  if (labels.may_have_title) drop_title(names, needed);
   const std::size_t size = names.size();
   const std::size_t named = size - std::ranges::count(names, "");
   const bool by_id = labels.has_ids || named < size;

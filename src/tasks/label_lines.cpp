@@ -1,6 +1,6 @@
 // Label files that are plain text or CSV.
 #include <algorithm>
-#include <initializer_list>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
@@ -18,6 +18,18 @@ namespace {
 using CsvRows = std::span<const CsvRow>;
 
 constexpr std::string_view kSeparators = ",;\t|";
+
+// Columns' titles as column_key() gives them, the most specific first.
+constexpr auto kIdTitles = std::to_array<std::string_view>(
+    {"classid", "categoryid", "labelid", "id", "classindex", "classidx", "labelindex", "labelidx"});
+/// These hold ids only if they hold numbers.
+constexpr auto kPossibleIdTitles =
+    std::to_array<std::string_view>({"class", "label", "category", "index", "idx", "number", "no"});
+/// A data frame's index, and the same after it was read and saved again.
+constexpr auto kIndexTitles = std::to_array<std::string_view>({"", "unnamed0"});
+constexpr auto kNameTitles = std::to_array<std::string_view>(
+    {"name", "classname", "categoryname", "displayname", "labelname", "label", "class", "category",
+     "names", "labels", "classes"});
 
 template <class Body>
 void at_line(const CsvRow& row, Body body) {
@@ -53,26 +65,23 @@ std::optional<Labels> from_headed_table(const CsvRow& header, CsvRows rows) {
   if (header.cells.size() < 2 || std::ranges::any_of(header.cells, is_whole_number)) return {};
   std::vector<std::string> keys(header.cells.size());
   std::ranges::transform(header.cells, keys.begin(), column_key);
-  const auto find = [&](std::initializer_list<std::string_view> titles, auto fits) {
+  const auto find = [&](std::span<const std::string_view> titles, auto fits) {
     for (const std::string_view title : titles) {
       const std::size_t column = std::ranges::find(keys, title) - keys.begin();
       if (column < keys.size() && fits(column)) return std::optional(column);
     }
     return std::optional<std::size_t>();
   };
-  auto id = find({"classid", "categoryid", "labelid", "id", "classindex"},
-                 [](std::size_t) { return true; });
-  // These may also hold names. A data frame's index has no title.
-  if (!id) {
-    id = find({"class", "label", "category", "index", "idx", "number", "no", ""},
-              [&](std::size_t column) { return holds_id(rows[0], column); });
-  }
-  auto name = find({"name", "classname", "categoryname", "displayname", "labelname", "label",
-                    "class", "category", "names"},
-                   [&](std::size_t column) { return column != id; });
+  const auto has_numbers = [&](std::size_t column) { return holds_id(rows[0], column); };
+  auto id = find(kIdTitles, [](std::size_t) { return true; });
+  if (!id) id = find(kPossibleIdTitles, has_numbers);
+  const bool names_ids = id.has_value();
+  if (!id) id = find(kIndexTitles, has_numbers);
+  const auto name = find(kNameTitles, [&](std::size_t column) { return column != id; });
   if (!name || (!id && !have_equal_widths(rows))) return std::nullopt;
-  for (std::size_t column = 0; !id && column < keys.size(); ++column) {
-    if (column != name && holds_id(rows[0], column)) {
+  for (std::size_t column = 0; !names_ids && column < keys.size(); ++column) {
+    if (column != name && has_numbers(column) &&
+        std::ranges::count(kIndexTitles, keys[column]) == 0) {
       fail("line {}: cannot tell whether the column \"{}\" holds ids; call it id, or remove it",
            header.line, printable(header.cells[column]));
     }
@@ -126,7 +135,7 @@ std::optional<NumberedLine> as_numbered(const CsvRow& row) {
   const std::string_view id = row.text.substr(0, row.text.find_first_not_of("0123456789"));
   const std::size_t start = row.text.substr(id.size()).starts_with(" - ")
                                 ? id.size() + 3
-                                : row.text.find_first_not_of(" :,;\t|", id.size());
+                                : row.text.find_first_not_of(" :=,;\t|", id.size());
   if (id.empty() || start == id.size() || start == std::string_view::npos) return std::nullopt;
   const std::string_view gap = row.text.substr(id.size(), start - id.size());
   const std::string_view rest = row.text.substr(start);
@@ -163,7 +172,7 @@ std::optional<Labels> from_numbered_lines(CsvRows rows) {
     // "1 star, 2 star" and "20 km/h, 30 mph" are names.
     if ((names.size() == 1 && lines.size() > 1) || (!has_id("0") && !has_id("1"))) return {};
     // Long lists repeat a few names, such as ImageNet's "crane" and COCO's "N/A".
-    if (!has_id("0") && names.size() * 8 < lines.size() * 7) {
+    if (names.size() * 8 < lines.size() * 7) {
       fail(
           "line {}: cannot tell whether the number in \"{}\" is an id; put each name in quotes, "
           "or a colon after each id",
@@ -190,9 +199,50 @@ void refuse_damaged_table(CsvRows rows) {
   }
 }
 
+/// "car 2", "bus 0", "van 1" may be names with ids. "level 2", "level 0", "level 1" are names.
+void refuse_trailing_ids(CsvRows rows) {
+  std::set<std::string_view> names;
+  std::set<std::string_view> numbers;
+  for (const CsvRow& row : rows) {
+    const std::size_t gap = row.text.find_last_of(" :=");
+    if (gap == std::string_view::npos || is_whole_number(row.text.substr(0, gap))) return;
+    names.insert(row.text.substr(0, gap));
+    numbers.insert(row.text.substr(gap + 1));
+  }
+  const std::size_t first = numbers.contains("0") ? 0 : 1;
+  for (std::size_t id = first; id < first + rows.size(); ++id) {
+    if (!numbers.contains(std::to_string(id))) return;
+  }
+  if (names.size() < rows.size()) return;
+  fail(
+      "line {}: cannot tell whether the number in \"{}\" is an id; put each name in quotes, or a "
+      "comma before each id",
+      rows[0].line, printable(rows[0].text));
+}
+
+/// Other tools' label files, whose lines would pass for names.
+void refuse_other_formats(CsvRows rows) {
+  for (const CsvRow& row : rows) {
+    const std::string_view text = row.text;
+    const std::size_t sign = text.find_first_of("{=");
+    const std::string_view key = sign == std::string_view::npos ? "" : trim(text.substr(0, sign));
+    std::string_view format;
+    if (key == "item") format = "a TensorFlow label map";
+    if (key == "names") format = "a Darknet data file, or code";
+    if (text.starts_with('<') && text.find("</") != std::string_view::npos) format = "XML";
+    if (text.starts_with("# label:color_rgb")) format = "a CVAT label map";
+    if (format.empty()) continue;
+    fail("line {}: this is {}; give a name a line, or a table of ids and names", row.line, format);
+  }
+}
+
 Labels from_one_line(const CsvRow& row) {
-  if (row.cells.size() > 1 && row.text.ends_with(']') &&
-      std::ranges::count(row.cells[0], '[') > std::ranges::count(row.cells[0], ']')) {
+  // As in "CLASSES = ['a', 'b']".
+  const auto is_bracketed = [&](char open, char close) {
+    return row.text.ends_with(close) &&
+           std::ranges::count(row.cells[0], open) > std::ranges::count(row.cells[0], close);
+  };
+  if (row.cells.size() > 1 && (is_bracketed('[', ']') || is_bracketed('(', ')'))) {
     fail("line {}: expected only the list, or \"names:\" before it", row.line);
   }
   Labels labels;
@@ -208,6 +258,11 @@ Labels parse_label_lines(std::string_view text) {
   std::vector<CsvRow> rows;
   CsvReader reader(text);
   while (std::optional<CsvRow> row = reader.next()) rows.push_back(std::move(*row));
+
+  refuse_other_formats(rows);
+  if (rows.size() > 1 && rows[0].is_numbered_header() && rows[0].cells.size() == 2) {
+    rows.erase(rows.begin());
+  }
 
   // A title may stand above a header, and a header may be a comment.
   constexpr std::size_t kTitleRows = 8;
@@ -234,7 +289,10 @@ Labels parse_label_lines(std::string_view text) {
     return *table;
   }
   refuse_damaged_table(rows);
+  refuse_trailing_ids(rows);
   Labels labels;
+  labels.may_have_title = !rows[0].text.starts_with('"') && !rows[0].text.starts_with('\'') &&
+                          std::ranges::count(kNameTitles, column_key(rows[0].text)) > 0;
   for (const CsvRow& row : rows) labels.names.push_back(bare_name(row.text));
   return labels;
 }

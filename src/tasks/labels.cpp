@@ -45,16 +45,18 @@ std::string name_in(const Json& value, std::string_view id) {
 
 Labels from_list(const Json& list) {
   Labels labels;
-  const auto is_record = [](const Json& item) {
-    return item.contains("id") && item.contains("name");
+  const auto count_with = [&](std::string_view key) {
+    return std::ranges::count_if(list, [&](const Json& item) { return item.contains(key); });
   };
-  const bool of_records = std::ranges::all_of(list, is_record);
+  const bool of_records = count_with("name") == std::ssize(list);
+  const bool by_id = of_records && count_with("id") > 0;
   for (const Json& item : list) {
-    if (of_records) {
-      const std::string id = scalar_text(item["id"]).value_or("");
-      labels.set(id, name_in(item["name"], id));
+    const Json& name = of_records ? item["name"] : item;
+    if (by_id) {
+      const std::string id = scalar_text(item.value("id", Json())).value_or("");
+      labels.set(id, name_in(name, id));
     } else {
-      labels.names.push_back(name_in(item, std::to_string(labels.names.size())));
+      labels.names.push_back(name_in(name, std::to_string(labels.names.size())));
     }
   }
   return labels;
@@ -63,13 +65,16 @@ Labels from_list(const Json& list) {
 Labels from_mapping(const Json& table) {
   bool keys_are_ids = true;
   bool values_are_ids = true;
+  // As in PyTorch's class_to_idx for folders that are named by numbers: {"1": 0, "10": 1, "2": 2}.
+  bool values_are_indices = true;
   for (const auto& [key, value] : table.items()) {
     keys_are_ids &= is_whole_number(key);
     values_are_ids &= is_whole_number(scalar_text(value).value_or(""));
+    values_are_indices &= value.is_number_unsigned() && value.get<std::size_t>() < table.size();
   }
   Labels labels;
   for (const auto& [key, value] : table.items()) {
-    if (values_are_ids && !keys_are_ids) {
+    if (values_are_indices || (values_are_ids && !keys_are_ids)) {
       labels.set(name_in(value, key), key);
     } else if (is_whole_number(key)) {
       labels.set(key, name_in(value, key));
@@ -91,6 +96,7 @@ Labels from_document(const Json& document) {
 /// A list may also start with a name such as "[unknown]".
 bool is_literal(std::span<const Line> lines) {
   const std::string_view first = lines[0].text;
+  if (first.starts_with("('") || first.starts_with("(\"")) return true;
   if (!first.starts_with('[')) return first.starts_with('{');
   const std::size_t end = first.find_first_of("],'\"");
   return lines.size() == 1 || end == std::string_view::npos || first[end] != ']';

@@ -15,6 +15,8 @@ struct Labels {
   std::vector<std::string> names;
   /// The source states each name's id, which is its index. An id that it leaves out has no name.
   bool has_ids = false;
+  /// The first name is a word such as "name", which may be a column's title or a class.
+  bool may_have_title = false;
 
   /// Throws InvalidInput if `id` is not a class id, or has a name already.
   void set(std::string_view id, std::string name);
@@ -26,8 +28,8 @@ Labels parse_labels(std::string_view text);
 /// Errors name the file.
 Labels read_label_file(const std::filesystem::path& path);
 
-/// From a list of names, a list of {id, name} as in COCO's categories, or a table of names by id
-/// or of ids by name.
+/// From a list of names, a list of {name} or {id, name} as in COCO's categories, or a table of
+/// names by id or of ids by name.
 Labels labels_in(const Json& value);
 /// The forms that are not JSON or YAML: a name a line, names on one line, or a CSV table.
 Labels parse_label_lines(std::string_view text);

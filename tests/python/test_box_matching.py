@@ -83,16 +83,41 @@ def test_a_column_called_name_may_hold_classes(embed):
     ("table", "message"),
     [
         (table_of("Aufnahme", 1, 2), "which one a box is for (not read: Aufnahme)"),
-        (BOX, "there are several inputs"),
-        (f"[[{BOX}]]", "there are several inputs"),
+        (f"{BOX}\n" * 3, "there are several inputs"),
+        (f"{BOX},0.9,0", "there are several inputs"),
+        (f"[[{BOX}], [{BOX}]]", "there are several inputs"),
         (table_of("file", "other/a.jpg"), 'the column "file" names none of the inputs'),
         (table_of("frame", 0), 'the column "frame" numbers frames, but set/ph/a.jpg'),
         (table_of("image,file", "a.jpg,b.jpg"), "both name files"),
         ("x1,y1,x2,y2,x3,y3,x4,y4\n1,1,9,1,9,9,1,9\n", "polygon"),
+        ("file,x,y,w,h,angle\na.jpg,9,9,5,5,30\n", '"angle" rotates the box'),
+        ("file,x (centre),y (centre),w,h\na.jpg,9,9,5,5\n", '"x (centre)" is not a corner'),
+        ("file,x (%),y (%),w (%),h (%)\na.jpg,9,9,5,5\n", '"x (%)" is not a corner'),
+        ("x,y,width,height,detection_id\n9,9,5,5,ab\n", "x and y are a box's centre"),
+        ('filename,file_size,region_id,shape\na.jpg,9,0,"{""x"":1}"\n', "line 1: "),
+        (table_of("dir,file", "ph,a.jpg", "old,a.jpg"), '"dir" has both "ph" and "old"'),
+        (table_of("video_id,frame", "a,0", "a,1"), "has several frames, but set/ph/a.jpg is a"),
     ],
 )
 def test_a_table_that_cannot_be_tied_is_refused(embed, table, message):
     assert message in embed(table, refused=True)
+
+
+@pytest.mark.parametrize("title", ["img_no", "image_key", "t", "Timestamp (s)", "CameraID"])
+def test_one_photo_does_not_take_the_boxes_of_others(embed, title):
+    assert f'"{title}" has both' in embed(table_of(title, 1, 2), "set/ph/a.jpg", refused=True)
+    assert embed(table_of(f"{title},note", "1,tall", "1,short"), "set/ph/a.jpg") == [2]
+
+
+@pytest.mark.parametrize("table", [f"0,1,2,3\n{BOX}\n{BOX}\n", f",0,1,2,3\n0,{BOX}\n1,{BOX}\n"])
+def test_pandas_numbered_header_is_no_box(embed, table):
+    assert embed(table, "set/ph/a.jpg") == [2]
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("table", [BOX, f"[[{BOX}]]", f"x1,y1,x2,y2\n{BOX}"])
+def test_one_bare_box_is_a_region_of_every_image_and_frame(embed, clip, table):
+    assert embed(table, "set/ph", clip) == [1] * 6
 
 
 def test_a_name_that_fits_two_inputs(embed, tmp_path):
@@ -112,7 +137,7 @@ def test_a_path_beside_the_table_is_not_its_namesake(embed, tmp_path):
 
 
 def test_a_list_on_the_standard_input_is_checked_too(cli, embed, tmp_path):
-    (tmp_path / "t.csv").write_text(BOX)
+    (tmp_path / "t.csv").write_text(f"{BOX}\n{BOX}")
     flags = "--boxes", "t.csv", "-o", "v.npy", "--device", "cpu"
     done = cli("embed", "m.onnx", "-", *flags, cwd=tmp_path, stdin="set/ph/a.jpg\nset/ph/b.jpg\n")
     assert done.returncode == 2 and "there are several inputs" in done.stderr
@@ -134,8 +159,10 @@ def test_a_star_is_every_image_and_frame(embed, clip):
         MOT.format("0.5,-1,-1,-1").replace(",", ", "),
         "frame,id,left,top,width,height,conf,class,visibility\n" + MOT.format("1,1,1"),
         "frame,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n" + MOT.format("1,-1,-1,-1"),
+        ",frame,id,x,y,w,h\n0,1,7,9,9,5,5\n1,3,7,9,9,5,5\n2,3,8,9,9,5,5\n",
+        "0,1,2,3,4,5,6\n" + MOT.format("0.5"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_frames_of_a_video(embed, clip, table):
     assert embed(table, clip) == [1, 0, 2]
@@ -143,9 +170,15 @@ def test_frames_of_a_video(embed, clip, table):
 
 @needs_ffmpeg
 def test_a_video_needs_a_column_of_frames(embed, clip):
-    message = embed(table_of("timestamp", 0.0, 0.1), clip, refused=True)
-    assert "which frame a box is for (not read: timestamp)" in message
+    message = embed(table_of("Zeit", 0.0, 0.1), clip, refused=True)
+    assert "which frame a box is for (not read: Zeit)" in message
+    assert '"cam" has both' in embed(table_of("cam,frame", "1,0", "2,1"), clip, refused=True)
     assert "which frame" in embed(table_of("file", clip), clip, refused=True)
+
+
+@needs_ffmpeg
+def test_a_class_id_does_not_make_a_table_mots(embed, clip):
+    assert embed("frame,class_id,x,y,w,h\n1,0,9,9,5,5\n", clip) == [0, 1, 0]
 
 
 def test_frames_as_numbered_images(embed, tmp_path):

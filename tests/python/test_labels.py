@@ -100,6 +100,18 @@ def test_any_names_that_pyyaml_json_or_python_writes(read, names, by_id, flow):
         ("0,a,255,0,0\n1,b,0,255,0\n2,c,0,0,255\n", ABC),
         ("0.0e+00,a\n1.0e+00,b\n2.0e+00,c\n", ABC),
         ("ID,Tier\n1,a\n2,b\n3,c\n", ABC),
+        (",0\n0,a\n1,b\n2,c\n", ABC),
+        ("0,1\nc,2\na,0\nb,1\n", ABC),
+        (",label_idx,name\n0,2,c\n1,0,a\n2,1,b\n", ABC),
+        (",Unnamed: 0,name\n0,0,a\n1,1,b\n2,2,c\n", ABC),
+        ("class_name\na\nb\nc\n", ABC),
+        ("name\nb\nc\n", ["name", "b", "c"]),
+        ("1=b\n0=a\n2=c\n", ABC),
+        ("('a', 'b', 'c')", ABC),
+        ("level 2\nlevel 0\nlevel 1\n", ["level 2", "level 0", "level 1"]),
+        (json.dumps([{"name": name, "attributes": []} for name in ABC]), ABC),
+        ('{"1": 0, "10": 1, "2": 2}', ["1", "10", "2"]),
+        ('{"0": 10, "1": 20, "2": 50}', ["10", "20", "50"]),
         ("b: 1\na: 0\nc: 2\n", ABC),
         ("0 - a\n1 - b\n2 - c\n", ABC),
         ("0 - 17\n18 - 64\n65 - 99\n", ["0 - 17", "18 - 64", "65 - 99"]),
@@ -131,6 +143,14 @@ def test_tables_and_lists(read, text, names):
         ("n/a,a\n1,b\n2,c\n", "line 1: .* may be a title, or class 0"),
         ("0,a\nx,b\n2,c\n", "line 2: .* is not an id and a name"),
         ("CLASSES = ['a', 'b', 'c']", "expected only the list"),
+        ("CLASSES = ('a', 'b', 'c')", "expected only the list"),
+        ("0 stars\n1 star\n2 stars\n", "line 1: cannot tell whether the number"),
+        ("b 1\na 0\nc 2\n", "line 1: cannot tell whether the number"),
+        (",name,code\n0,c,2\n1,a,0\n2,b,1\n", 'whether the column "code" holds ids'),
+        ("item { id: 1 name: 'a' }\n" * 3, "TensorFlow label map"),
+        ("# label:color_rgb:parts:actions\na:::\nb:::\nc:::\n", "CVAT label map"),
+        ("classes = 3\nnames = obj.names\nbackup = out\n", "line 2: this is a Darknet data file"),
+        ("<labels>\n<label>a</label>\n</labels>\n", "line 2: this is XML"),
         ("classes:\n- a\n- b\n", 'the key "classes" is not a class id'),
         ("0,a,red\n1,b,green\n2,c,blue\n", "which of the 3 columns"),
         ("name,count\na,2\nb,0\nc,1\n", 'whether the column "count" holds ids'),
@@ -179,6 +199,18 @@ def test_a_tables_ids_are_kept_even_in_an_engine_file(tmp_path, text, recipe):
     assert names_found(found) == ["dog", "thing1", "thing90"]
     found.engine.save(tmp_path / "m.foveal")
     assert names_found(detector(tmp_path / "m.foveal")) == ["dog", "thing1", "thing90"]
+
+
+def test_ids_from_one_stay_for_a_model_that_gives_ids(tmp_path):
+    (tmp_path / "ids.csv").write_text("id,name\n1,a\n2,b\n3,c\n")
+    found = detector(id_head(tmp_path, 1, 3), recipe="torchvision", labels=tmp_path / "ids.csv")
+    assert names_found(found) == ["a", "c"]
+
+
+def test_a_title_is_not_guessed_without_a_count_of_classes(tmp_path):
+    (tmp_path / "names.csv").write_text("name\na\nb\n")
+    with pytest.raises(foveal.InvalidInput, match="may be a title or class 0"):
+        detector(id_head(tmp_path, 1), recipe="torchvision", labels=tmp_path / "names.csv")
 
 
 def test_no_background_is_put_before_a_table(tmp_path):
