@@ -55,8 +55,9 @@ Character take_character(std::string_view& text) {
   if (static_cast<unsigned char>(text[0]) < 0x80) first.code = text[0];
   for (std::size_t size = 2; !first.code && size <= std::min<std::size_t>(text.size(), 4); ++size) {
     std::array<char32_t, 4> codes{};
-    if (simdutf::convert_utf8_to_utf32(text.data(), size, codes.data()) == 1) {
-      first = {text.substr(0, size), codes[0]};
+    const std::string_view bytes = text.substr(0, size);
+    if (simdutf::convert_utf8_to_utf32(bytes.data(), bytes.size(), codes.data()) == 1) {
+      first = {bytes, codes[0]};
     }
   }
   text.remove_prefix(first.bytes.size());

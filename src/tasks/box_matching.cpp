@@ -263,7 +263,7 @@ const BoxFile::Entry* BoxFile::photo_entry(const std::string& input) const {
   if (*number < first_frame_) {
     fail("{} counts from 1, as MOT does, but there is the image {}", column, printable(input));
   }
-  const auto found = frames.find(*number);
+  const auto found = frames.find(number);
   return found != frames.end() ? &found->second : nullptr;
 }
 

@@ -220,6 +220,16 @@ void refuse_trailing_ids(CsvRows rows) {
       rows[0].line, printable(rows[0].text));
 }
 
+/// The row "0,1" may also give class 0 the name "1", unless a later row names that class.
+bool has_numbered_header(CsvRows rows) {
+  const auto names_class_zero = [](const CsvRow& row) {
+    return std::ranges::count(row.cells, "0") > 0 &&
+           !std::ranges::all_of(row.cells, is_whole_number);
+  };
+  return rows.size() > 1 && rows[0].cells.size() == 2 && rows[0].is_numbered_header() &&
+         (rows[0].cells[0].empty() || std::ranges::any_of(rows, names_class_zero));
+}
+
 /// Other tools' label files, whose lines would pass for names.
 void refuse_other_formats(CsvRows rows) {
   for (const CsvRow& row : rows) {
@@ -260,9 +270,7 @@ Labels parse_label_lines(std::string_view text) {
   while (std::optional<CsvRow> row = reader.next()) rows.push_back(std::move(*row));
 
   refuse_other_formats(rows);
-  if (rows.size() > 1 && rows[0].is_numbered_header() && rows[0].cells.size() == 2) {
-    rows.erase(rows.begin());
-  }
+  if (has_numbered_header(rows)) rows.erase(rows.begin());
 
   // A title may stand above a header, and a header may be a comment.
   constexpr std::size_t kTitleRows = 8;

@@ -102,6 +102,7 @@ def test_any_names_that_pyyaml_json_or_python_writes(read, names, by_id, flow):
         ("ID,Tier\n1,a\n2,b\n3,c\n", ABC),
         (",0\n0,a\n1,b\n2,c\n", ABC),
         ("0,1\nc,2\na,0\nb,1\n", ABC),
+        ("0,1\n1,0\n2,c\n", ["1", "0", "c"]),
         (",label_idx,name\n0,2,c\n1,0,a\n2,1,b\n", ABC),
         (",Unnamed: 0,name\n0,0,a\n1,1,b\n2,2,c\n", ABC),
         ("class_name\na\nb\nc\n", ABC),
