@@ -112,6 +112,9 @@ class Backend {
 
   virtual std::shared_ptr<Program> compile(Graph graph, std::shared_ptr<TuningStore> store) = 0;
 
+  /// The caller is capturing this stream into a graph.
+  virtual bool is_capturing(Stream /*stream*/) const { return false; }
+
   virtual MemoryUsage memory_usage() const = 0;
   virtual void trim_memory() = 0;
 };

@@ -40,19 +40,20 @@ bool ModelProgram::was_tuned(std::span<const Shape> input_shapes) const {
   return shared_->cache->find(build_key(input_shapes)).has_value();
 }
 
+bool ModelProgram::is_prepared(const std::vector<Shape>& input_shapes) {
+  const std::scoped_lock lock(mutex_);
+  return prepared_.contains(input_shapes);
+}
+
 void ModelProgram::prepare(std::span<const Shape> input_shapes) {
   if (!shared_->options.device.is_cuda()) {
     program_->prepare(input_shapes);
     return;
   }
   std::vector<Shape> shapes(input_shapes.begin(), input_shapes.end());
-  const auto is_prepared = [&] {
-    const std::scoped_lock lock(mutex_);
-    return prepared_.contains(shapes);
-  };
-  if (is_prepared()) return;
+  if (is_prepared(shapes)) return;
   const std::scoped_lock building(building_);
-  if (is_prepared()) return;
+  if (is_prepared(shapes)) return;
 
   const Options& options = shared_->options;
   if (options.strict) check_fallbacks(shapes);

@@ -36,6 +36,8 @@ class ModelProgram : public Program {
 
   /// The cache or the engine file holds a build for these shapes, so that prepare() is cheap.
   bool was_tuned(std::span<const Shape> input_shapes) const;
+  /// On a GPU: prepare() has nothing left to do for these shapes.
+  bool is_prepared(const std::vector<Shape>& input_shapes);
   /// Warns once of operators left on the CPU, or under `strict` throws Unsupported.
   void check_fallbacks(std::span<const Shape> input_shapes);
 

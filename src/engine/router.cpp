@@ -98,17 +98,26 @@ void Router::plan_symbolic(Route& route, std::int64_t rows) {
   }
 }
 
-void Router::prepare(const Route& route) {
+void Router::prepare(const Route& route, bool capturing) {
   if (route.empty_outputs) return;
+  const auto build = [&](const std::vector<Shape>& shapes) {
+    // Tuning calls into cuDNN, which can invalidate the caller's capture.
+    if (capturing && !route.program->is_prepared(shapes)) {
+      fail<Unsupported>(
+          "this run cannot be captured into a CUDA graph: the engine is not yet built for these "
+          "shapes; run it once before capturing");
+    }
+    route.program->prepare(shapes);
+  };
   const auto prepare_shapes = [&](const std::vector<Shape>& shapes) {
     const bool tuned_size = sizes_.empty() || signature_.fixed_batch() > 0 ||
                             std::ranges::binary_search(sizes_, shapes[signature_.lead()][0]);
     if (tuned_size && is_preferred(shapes, route.batched)) {
-      route.program->prepare(shapes);
+      build(shapes);
       const std::scoped_lock lock(mutex_);
       proven_ = true;
     } else if (route.program->was_tuned(shapes)) {
-      route.program->prepare(shapes);
+      build(shapes);
     } else {
       route.program->check_fallbacks(shapes);
     }

@@ -39,7 +39,7 @@ class Router {
   /// Throws InvalidInput for shapes that are not allowed. Builds nothing.
   Route route(std::vector<Shape> shapes);
   /// Builds those of the route's shapes that repay it.
-  void prepare(const Route& route);
+  void prepare(const Route& route, bool capturing = false);
 
   /// Call after either has failed: shapes that do not work must not stay the ones to tune for.
   void forget_unproven();

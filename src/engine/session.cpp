@@ -45,7 +45,7 @@ TensorMap Session::run(const TensorMap& inputs, const RunOptions& options) {
   std::vector<Tensor> bound;
   const RunRequest request = with_context(model.name(), [&] {
     bound = bind(inputs);
-    update_route(bound);
+    update_route(bound, options.stream);
     return request_for(bound, options);
   });
 
@@ -122,11 +122,11 @@ RunRequest Session::request_for(std::span<const Tensor> inputs, const RunOptions
   return request;
 }
 
-void Session::update_route(std::span<const Tensor> inputs) {
+void Session::update_route(std::span<const Tensor> inputs, std::optional<Stream> stream) {
   if (route_ && std::ranges::equal(route_->shapes, inputs, {}, {}, &Tensor::shape)) return;
   try {
     Route route = router_->route(shapes_of(inputs));
-    router_->prepare(route);
+    router_->prepare(route, stream && router_->model().backend().is_capturing(*stream));
     route_ = std::move(route);
   } catch (const Error&) {
     router_->forget_unproven();

@@ -27,7 +27,7 @@ class Session {
  private:
   std::vector<Tensor> bind(const TensorMap& inputs) const;
   RunRequest request_for(std::span<const Tensor> inputs, const RunOptions& options) const;
-  void update_route(std::span<const Tensor> inputs);
+  void update_route(std::span<const Tensor> inputs, std::optional<Stream> stream);
   std::vector<Tensor> execute(const Route& route, const RunRequest& request,
                               std::optional<Stream> stream);
 

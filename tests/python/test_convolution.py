@@ -133,9 +133,10 @@ def test_kernels_for_any_size(tmp_path, cuda, name):
 
 @pytest.mark.parametrize("name", {**LAYERS, **LARGE})
 def test_every_tuning_candidate_is_right(cli, tmp_path, cuda, name):
-    tried = check_candidates(cli, tmp_path, {**LAYERS, **LARGE}[name], cuda, "fp16", "thorough")
-    # Effort "normal" stops at six.
-    assert tried > 6
+    layer = {**LAYERS, **LARGE}[name]
+    tried = check_candidates(cli, tmp_path, layer, cuda, "fp16", "thorough")
+    # Effort "normal" stops at six. A grouped layer may have no more.
+    assert tried > (0 if "group" in layer[3] else 6)
 
 
 @pytest.mark.emulated

@@ -174,6 +174,15 @@ def test_a_run_that_cannot_be_captured_says_why(tmp_path, cuda, driver, body, on
     assert_right(model, noise(2, 2), engine.run({"x": x}, output_device=cuda)["y"])
 
 
+@pytest.mark.emulated
+def test_an_engine_that_has_not_run_says_so(tmp_path, cuda, driver):
+    model = two_branches(tmp_path)
+    engine, x = open_engine(model, cuda), foveal.copy_to(noise(4, 64), cuda)
+    with driver.capture(), pytest.raises(foveal.Unsupported, match="run it once before capturing"):
+        engine.run({"x": x}, stream=driver.stream.value)
+    assert_right(model, noise(4, 64), engine.run({"x": x})["y"])
+
+
 @pytest.fixture
 def torch(cuda, request):
     if request.config.getoption("--emulate"):
@@ -196,13 +205,11 @@ def wide_layers(folder, shape):
 
 # Without foveal's own convolutions, cuDNN's win.
 @pytest.mark.parametrize("disable", [[], ["own-conv"]], ids=["default", "cudnn"])
-@pytest.mark.parametrize("warm", [True, False], ids=["warm", "cold"])
-def test_pytorch_captures_a_tuned_engine(tmp_path, cuda, torch, disable, warm):
+def test_pytorch_captures_a_tuned_engine(tmp_path, cuda, torch, disable):
     model = wide_layers(tmp_path, (2, 256, 20, 20))
     engine = foveal.Engine(model, device=cuda, disable=disable, cache_dir=tmp_path / "cache")
     x, graph = torch.zeros(2, 256, 20, 20, device=cuda), torch.cuda.CUDAGraph()
-    if warm:
-        engine.run({"x": x.clone()}, stream=torch.cuda.current_stream())
+    engine.run({"x": x.clone()}, stream=torch.cuda.current_stream())
     with torch.cuda.graph(graph):
         result = engine.run({"x": x * 2}, stream=torch.cuda.current_stream())
         y = torch.from_dlpack(result.pop("y")) + 1

@@ -36,6 +36,11 @@ class CudaBackend final : public Backend {
         std::move(graph), std::make_shared<Toolbox>(options_, memory_, std::move(store)));
   }
 
+  bool is_capturing(Stream stream) const override {
+    const Gpu::Scope scope(gpu_);
+    return Capture::of(static_cast<CUstream>(stream)).has_value();
+  }
+
   MemoryUsage memory_usage() const override {
     release_destroyed_graphs();
     return memory_->usage();

@@ -28,6 +28,7 @@ struct Cudnn {
   FOVEAL_IMPORT(cudnnBackendGetAttribute);
   FOVEAL_IMPORT(cudnnBackendFinalize);
   FOVEAL_IMPORT(cudnnBackendExecute);
+  FOVEAL_IMPORT(cudnnBackendPopulateCudaGraph);
 };
 
 const Cudnn& cudnn() {
@@ -256,6 +257,19 @@ std::string recipe_of(const Descriptor& configuration) {
   return recipe;
 }
 
+Descriptor variant_pack(const CudnnProblem& problem, std::byte* arena, void* workspace) {
+  std::vector<void*> pointers;
+  for (const View& view : problem.reads()) pointers.push_back(address_in(view, arena));
+  pointers.push_back(address_in(problem.y, arena));
+  Shape ids(pointers.size());
+  std::iota(ids.begin(), ids.end(), 1);
+  return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+      .set_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids)
+      .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
+      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
+      .finalize();
+}
+
 class BackendPlan final : public CudnnPlan {
  public:
   BackendPlan(Descriptor plan, std::string recipe, bool compiled)
@@ -285,22 +299,20 @@ class BackendPlan final : public CudnnPlan {
 
   void launch(CudnnHandle& handle, const CudnnProblem& problem, std::byte* arena, void* workspace,
               CUstream stream) const override {
-    std::vector<void*> pointers;
-    for (const View& view : problem.reads()) pointers.push_back(address_in(view, arena));
-    pointers.push_back(address_in(problem.y, arena));
-    Shape ids(pointers.size());
-    std::iota(ids.begin(), ids.end(), 1);
-    const Descriptor pack =
-        Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
-            .set_all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids)
-            .set_all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers)
-            .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace)
-            .finalize();
+    const Descriptor pack = variant_pack(problem, arena, workspace);
     // Contexts share the plan, and cuDNN does not promise that executing it is thread-safe.
     const std::scoped_lock lock(mutex_);
     check_cudnn(cudnn().cudnnSetStream(handle.raw, stream), "setting the stream");
     check_cudnn(cudnn().cudnnBackendExecute(handle.raw, plan_.raw(), pack.raw()), "running a plan");
     check_cudnn(cudnn().cudnnSetStream(handle.raw, nullptr), "setting the stream");
+  }
+
+  bool populate(CudnnHandle& handle, const CudnnProblem& problem, std::byte* arena, void* workspace,
+                CUgraph graph) const override {
+    const Descriptor pack = variant_pack(problem, arena, workspace);
+    const std::scoped_lock lock(mutex_);
+    return cudnn().cudnnBackendPopulateCudaGraph(handle.raw, plan_.raw(), pack.raw(), graph) ==
+           CUDNN_STATUS_SUCCESS;
   }
 
  private:
@@ -309,6 +321,16 @@ class BackendPlan final : public CudnnPlan {
   bool compiled_;
   mutable std::mutex mutex_;
 };
+
+/// A compiled plan unloads its code when it is released, which must happen with its GPU current.
+std::shared_ptr<const CudnnPlan> make_plan(const Gpu& gpu, Descriptor plan, std::string recipe,
+                                           bool compiled) {
+  return gpu.own(new BackendPlan(std::move(plan), std::move(recipe), compiled),
+                 [](const BackendPlan* owned) {
+                   delete owned;
+                   return CUDA_SUCCESS;
+                 });
+}
 
 }  // namespace
 
@@ -372,7 +394,8 @@ std::vector<std::shared_ptr<const CudnnPlan>> find_cudnn_plans(const Gpu& gpu,
       const Descriptor engine = engine_of(*next);
       if (!keeps_precision(engine, problem.precision)) continue;
       const bool compiled = compiles_at_run_time(engine);
-      auto plan = std::make_shared<const BackendPlan>(
+      auto plan = make_plan(
+          gpu,
           blank_plan(*handle).link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {*next}).finalize(),
           recipe_of(*next), compiled);
       spent += compiled ? 2 : 1;
@@ -401,7 +424,7 @@ std::shared_ptr<const CudnnPlan> restore_cudnn_plan(const Gpu& gpu, const CudnnP
   if (saved.size() > recipe.size() + 1) {
     plan.set_all(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
                  std::vector<char>(saved.begin() + std::ssize(recipe) + 1, saved.end()));
-    return std::make_shared<const BackendPlan>(plan.finalize(), recipe, true);
+    return make_plan(gpu, plan.finalize(), recipe, true);
   }
 
   const Descriptor engine =
@@ -423,7 +446,7 @@ std::shared_ptr<const CudnnPlan> restore_cudnn_plan(const Gpu& gpu, const CudnnP
   configuration.link(CUDNN_ATTR_ENGINECFG_ENGINE, {engine});
   if (!knobs.empty()) configuration.link(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, knobs);
   plan.link(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, {configuration.finalize()});
-  return std::make_shared<const BackendPlan>(plan.finalize(), recipe, false);
+  return make_plan(gpu, plan.finalize(), recipe, false);
 } catch (const Unsupported& refusal) {
   throw DeviceError(refusal.what());
 }

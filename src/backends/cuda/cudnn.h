@@ -52,6 +52,10 @@ class CudnnPlan {
   virtual std::string save() const = 0;
   virtual void launch(CudnnHandle& handle, const CudnnProblem& problem, std::byte* arena,
                       void* workspace, CUstream stream) const = 0;
+  /// Puts the same launch in an empty CUDA graph, if the engine can. Only those that cuDNN compiles
+  /// at run time can, and the others must be captured.
+  virtual bool populate(CudnnHandle& handle, const CudnnProblem& problem, std::byte* arena,
+                        void* workspace, CUgraph graph) const = 0;
 };
 
 /// The best `count` plans by cuDNN's heuristics that keep to the precision, sum in fp32, are

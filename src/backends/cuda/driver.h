@@ -28,7 +28,6 @@ struct Driver {
   FOVEAL_IMPORT(cuDeviceGetDevResource);
   FOVEAL_IMPORT(cuDevResourceGenerateDesc);
   FOVEAL_IMPORT(cuGreenCtxCreate);
-  FOVEAL_IMPORT(cuCtxFromGreenCtx);
   FOVEAL_IMPORT(cuGreenCtxStreamCreate);
 
   FOVEAL_IMPORT(cuMemAlloc);

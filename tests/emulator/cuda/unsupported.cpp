@@ -13,8 +13,6 @@ CUresult cuGreenCtxCreate(CUgreenCtx*, CUdevResourceDesc, CUdevice, unsigned) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }
 
-CUresult cuCtxFromGreenCtx(CUcontext*, CUgreenCtx) { return CUDA_ERROR_NOT_SUPPORTED; }
-
 CUresult cuGreenCtxStreamCreate(CUstream*, CUgreenCtx, unsigned, int) {
   return CUDA_ERROR_NOT_SUPPORTED;
 }

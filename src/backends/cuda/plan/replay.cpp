@@ -4,10 +4,20 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/parallel.h"
 #include "core/shape.h"
 
 namespace foveal::cuda {
+namespace {
+
+Handle<CUgraph> create_graph(const Gpu& gpu) {
+  CUgraph graph = nullptr;
+  FOVEAL_CU(cuGraphCreate, &graph, 0);
+  return gpu.own(graph, driver().cuGraphDestroy);
+}
+
+}  // namespace
 
 void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, bool trial) {
   std::mutex mutex;
@@ -33,10 +43,7 @@ Replay::Replay(Queue& queue, std::span<const Step> steps, const Binding& binding
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const std::optional<CudnnCall>& call = steps[index].cudnn;
     if (call && !cudnn_) cudnn_ = borrow_cudnn(gpu);
-    if (call && graphs) {
-      cudnn_graphs_[index] =
-          capture_privately(gpu, [&](CUstream stream) { launch_cudnn(*call, stream); });
-    }
+    if (call && graphs) cudnn_graphs_[index] = graph_of(*call);
     const bool is_node = graphs && (steps[index].kernel || cudnn_graphs_[index]);
     if (segments_.empty() || segments_.back().is_graph != is_node) {
       segments_.push_back({index, index, is_node});
@@ -45,13 +52,27 @@ Replay::Replay(Queue& queue, std::span<const Step> steps, const Binding& binding
   }
   for (Segment& segment : segments_) {
     if (!segment.is_graph || queue.capture()) continue;
-    CUgraph graph = nullptr;
-    FOVEAL_CU(cuGraphCreate, &graph, 0);
-    const Handle<CUgraph> owned = gpu.own(graph, driver().cuGraphDestroy);
-    add_nodes(segment, graph, {});
+    const Handle<CUgraph> graph = create_graph(gpu);
+    add_nodes(segment, graph.get(), {});
     CUgraphExec executable = nullptr;
-    FOVEAL_CU(cuGraphInstantiateWithFlags, &executable, graph, 0);
+    FOVEAL_CU(cuGraphInstantiateWithFlags, &executable, graph.get(), 0);
     segment.executable = gpu.own(executable, driver().cuGraphExecDestroy);
+  }
+}
+
+Handle<CUgraph> Replay::graph_of(const CudnnCall& call) const {
+  const Gpu& gpu = queue_.tools().gpu();
+  Handle<CUgraph> graph = create_graph(gpu);
+  if (call.plan->populate(*cudnn_, *call.problem, binding_.arena,
+                          address_in(call.workspace, binding_.arena), graph.get())) {
+    return graph;
+  }
+  try {
+    return capture_privately(gpu, [&](CUstream stream) { launch_cudnn(call, stream); });
+  } catch (const Unsupported& refusal) {
+    // Not every engine takes a green context's stream.
+    log(LogLevel::debug, "{} runs outside the graph: {}", call.plan->name(), refusal.what());
+    return nullptr;
   }
 }
 

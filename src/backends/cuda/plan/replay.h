@@ -42,6 +42,8 @@ class Replay {
     Handle<CUgraphExec> executable;
   };
 
+  /// Null if cuDNN's launch cannot be put in a graph.
+  Handle<CUgraph> graph_of(const CudnnCall& call) const;
   /// Adds the segment's steps after `roots`, and returns the nodes that nothing follows.
   std::vector<CUgraphNode> add_nodes(const Segment& segment, CUgraph graph,
                                      const std::vector<CUgraphNode>& roots);
@@ -54,7 +56,7 @@ class Replay {
   std::span<const Step> steps_;
   Binding binding_;
   std::shared_ptr<CudnnHandle> cudnn_;
-  /// By step: cuDNN's launch as a graph, where it could be captured.
+  /// By step: cuDNN's launch as a graph, if it has one.
   std::vector<Handle<CUgraph>> cudnn_graphs_;
   std::vector<Segment> segments_;
 };

@@ -37,9 +37,6 @@ CUgreenCtx create_green_context(const Gpu& gpu) try {
   FOVEAL_CU(cuDevResourceGenerateDesc, &description, &multiprocessors, 1);
   CUgreenCtx context = nullptr;
   FOVEAL_CU(cuGreenCtxCreate, &context, description, device, CU_GREEN_CTX_DEFAULT_STREAM);
-  // cuDNN makes a stream's context current, which is invalid until it has been converted once.
-  CUcontext converted = nullptr;
-  FOVEAL_CU(cuCtxFromGreenCtx, &converted, context);
   return context;
 } catch (const DeviceError& error) {
   log(LogLevel::info, "cuDNN's kernels run outside CUDA graphs: {}", error.what());
