@@ -72,6 +72,7 @@ lint: $(call groups,lint)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
+	$(BIN)/python .ci/check_layers.py
 
 TIDY_FILES ?= $(call sources,*.cpp)
 tidy: $(call groups,build lint)

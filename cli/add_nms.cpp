@@ -1,11 +1,11 @@
-#include "tasks/add_nms.h"
+#include "tools/add_nms.h"
 
 #include "command.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
 #include "core/log.h"
-#include "engine/model_file.h"
+#include "formats/model_file.h"
 #include "graph/onnx_io.h"
 #include "tasks/recipe.h"
 

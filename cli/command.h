@@ -10,7 +10,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "engine/syntax.h"
+#include "formats/syntax.h"
 #include "foveal/options.h"
 
 namespace foveal::cli {

@@ -5,9 +5,9 @@
 #include "core/log.h"
 #include "engine/model.h"
 #include "job_settings.h"
+#include "pipeline/box_file.h"
+#include "pipeline/embedding_task.h"
 #include "stream_command.h"
-#include "tasks/box_file.h"
-#include "tasks/embedder_task.h"
 
 namespace foveal::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include "core/file.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "engine/npy.h"
 #include "engine/state.h"
+#include "formats/npy.h"
 
 namespace foveal::cli {
 namespace {

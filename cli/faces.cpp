@@ -8,8 +8,8 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "job_settings.h"
+#include "pipeline/face_task.h"
 #include "stream_command.h"
-#include "tasks/faces/face_task.h"
 #include "tasks/faces/pack.h"
 
 namespace foveal::cli {

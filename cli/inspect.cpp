@@ -5,9 +5,9 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "core/text.h"
-#include "engine/foreign.h"
 #include "engine/state.h"
 #include "engine_flags.h"
+#include "formats/foreign.h"
 #include "graph/passes/passes.h"
 #include "report.h"
 

@@ -7,7 +7,7 @@
 #include <thread>
 #include <vector>
 
-#include "tasks/pipeline/pipeline.h"
+#include "pipeline/pipeline.h"
 
 namespace foveal::cli {
 

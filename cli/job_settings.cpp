@@ -10,7 +10,7 @@
 #include "core/hash.h"
 #include "core/limits.h"
 #include "engine/model.h"
-#include "engine/syntax.h"
+#include "formats/syntax.h"
 #include "graph/digest.h"
 
 namespace foveal::cli {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "foveal/engine.h"
-#include "tasks/results/run_settings.h"
+#include "pipeline/results/run_settings.h"
 
 /// The parts of Job::settings that the commands share.
 namespace foveal::cli {

@@ -7,10 +7,10 @@
 #include <string>
 
 #include "media/video.h"
+#include "pipeline/inputs.h"
+#include "pipeline/results/other_runs.h"
+#include "pipeline/results/result_store.h"
 #include "stream_command.h"
-#include "tasks/pipeline/inputs.h"
-#include "tasks/results/other_runs.h"
-#include "tasks/results/result_store.h"
 
 namespace foveal::cli {
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
-#include "engine/syntax.h"
+#include "formats/syntax.h"
 
 namespace foveal::cli {
 namespace {

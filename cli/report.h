@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/backend.h"
-#include "engine/json.h"
+#include "formats/json.h"
 
 namespace foveal::cli {
 

@@ -9,8 +9,8 @@
 #include "core/log.h"
 #include "core/shape.h"
 #include "core/text.h"
-#include "engine/npy.h"
 #include "engine_flags.h"
+#include "formats/npy.h"
 
 namespace foveal::cli {
 namespace {

@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <utility>
 
-#include "backends/cuda/gpu.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/log.h"
-#include "engine/model_file.h"
+#include "formats/model_file.h"
+#include "gpu/gpu.h"
 #include "job_meter.h"
 #include "job_writer.h"
 

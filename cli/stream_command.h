@@ -10,9 +10,9 @@
 #include "command.h"
 #include "core/file.h"
 #include "media/draw.h"
-#include "tasks/pipeline/task.h"
-#include "tasks/results/run_settings.h"
-#include "tasks/results/vector_file.h"
+#include "pipeline/results/run_settings.h"
+#include "pipeline/results/vector_file.h"
+#include "pipeline/task.h"
 
 /// What the commands that run over photos and videos share.
 namespace foveal::cli {

@@ -1,4 +1,4 @@
-#include "engine/verify.h"
+#include "tools/verify.h"
 
 #include <algorithm>
 #include <random>
@@ -9,8 +9,8 @@
 #include "core/shape.h"
 #include "core/text.h"
 #include "engine_flags.h"
-#include "tasks/photo_check.h"
-#include "tasks/pipeline/inputs.h"
+#include "pipeline/inputs.h"
+#include "tools/photo_check.h"
 
 namespace foveal::cli {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <utility>
 
-#include "backends/cuda/gpu.h"
-#include "backends/cuda/runtime/capture.h"
+#include "gpu/capture.h"
+#include "gpu/gpu.h"
 
 namespace foveal::python {
 namespace {

@@ -9,7 +9,7 @@
 #include "core/error.h"
 #include "pickling.h"
 #include "result_stream.h"
-#include "tasks/box_file.h"
+#include "tasks/boxes.h"
 
 namespace foveal::python {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "engine/syntax.h"
+#include "formats/syntax.h"
 #include "foveal/version.h"
 
 namespace foveal {

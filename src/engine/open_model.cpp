@@ -6,9 +6,9 @@
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/engine_file.h"
 #include "engine/notices.h"
 #include "engine/rows.h"
+#include "formats/engine_file.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
 

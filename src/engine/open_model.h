@@ -7,9 +7,9 @@
 #include <string>
 
 #include "engine/model.h"
-#include "engine/model_file.h"
 #include "engine/model_program.h"
 #include "engine/signature.h"
+#include "formats/model_file.h"
 
 namespace foveal {
 

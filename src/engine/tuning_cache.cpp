@@ -17,7 +17,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "engine/syntax.h"
+#include "formats/syntax.h"
 
 namespace foveal {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "backends/backend.h"
-#include "engine/model_file.h"
+#include "formats/model_file.h"
 
 namespace foveal {
 

@@ -19,9 +19,6 @@ Graph import_onnx(std::string_view bytes, const std::filesystem::path& path = {}
 /// The model that was read from `path`, with its external data inside it.
 std::string inline_external_data(std::string bytes, const std::filesystem::path& path);
 
-/// The files that a model keeps weights in, as it spells them. None if `bytes` are no model.
-std::set<std::string> external_files(std::string_view bytes);
-
 /// Could export_onnx() have written this?
 bool was_exported_by_foveal(std::string_view bytes);
 

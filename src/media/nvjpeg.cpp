@@ -6,10 +6,10 @@
 #include <mutex>
 #include <utility>
 
-#include "backends/cuda/gpu.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
+#include "gpu/gpu.h"
 
 namespace foveal::media {
 namespace {

@@ -5,20 +5,20 @@
 #include <string>
 
 #include "core/error.h"
-#include "kernels/crops.h"
+#include "vision/crops.h"
 
 namespace foveal {
 namespace {
 
 Preprocessing preprocessing_of(const CropRecipe& recipe) {
   Preprocessing preprocessing = recipe.input;
-  if (recipe.shape == kernels::CropShape::aligned) preprocessing.filter = kernels::Filter::warp;
+  if (recipe.shape == vision::CropShape::aligned) preprocessing.filter = vision::Filter::warp;
   return preprocessing;
 }
 
 }  // namespace
 
-kernels::CropRequest request_in(const kernels::ImageRow& row) {
+vision::CropRequest request_in(const vision::ImageRow& row) {
   return {.pixels = row.pixels,
           .width = row.width,
           .height = row.height,
@@ -49,26 +49,26 @@ CropNetwork::CropNetwork(const std::shared_ptr<Model>& model, const CropRecipe& 
       network_(model, preprocessing_of(recipe), largest_batch,
                [&](ImageGraph& image) {
                  finish(image.graph,
-                        kernels::add_place_crops(image.graph, image.table, image.canvas, rule_));
+                        vision::add_place_crops(image.graph, image.table, image.canvas, rule_));
                }),
       canvas_(network_.canvas_for({1, 1})) {}
 
 std::vector<Tensor> CropNetwork::run(Executor& executor,
-                                     std::span<const kernels::CropRequest> requests,
+                                     std::span<const vision::CropRequest> requests,
                                      bool outputs_on_device) const {
-  const Shape shape{std::ssize(requests), kernels::kImageRowWords};
+  const Shape shape{std::ssize(requests), vision::kImageRowWords};
   const Tensor table = Tensor::wrap(requests.data(), DType::i32, shape);
   return network_.run(executor, table, canvas_, outputs_on_device);
 }
 
-void CropNetwork::to_image(const kernels::CropRequest& request,
-                           std::span<kernels::Point> points) const {
-  const kernels::ImageRow row = kernels::place_crop(request, rule_, canvas_).row;
-  for (kernels::Point& point : points) {
-    point = rule_.shape != kernels::CropShape::aligned
-                ? kernels::to_image(row, point)
-                : kernels::Point{row.warp[0] * point.x + row.warp[1] * point.y + row.warp[2],
-                                 row.warp[3] * point.x + row.warp[4] * point.y + row.warp[5]};
+void CropNetwork::to_image(const vision::CropRequest& request,
+                           std::span<vision::Point> points) const {
+  const vision::ImageRow row = vision::place_crop(request, rule_, canvas_).row;
+  for (vision::Point& point : points) {
+    point = rule_.shape != vision::CropShape::aligned
+                ? vision::to_image(row, point)
+                : vision::Point{row.warp[0] * point.x + row.warp[1] * point.y + row.warp[2],
+                                row.warp[3] * point.x + row.warp[4] * point.y + row.warp[5]};
   }
 }
 

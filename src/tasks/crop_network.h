@@ -7,16 +7,16 @@
 #include <vector>
 
 #include "foveal/image.h"
-#include "kernels/crop_math.h"
 #include "tasks/crop_recipe.h"
 #include "tasks/image_network.h"
+#include "vision/crop_math.h"
 
 namespace foveal {
 
-inline kernels::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
+inline vision::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
 
 /// A request for a part of the image in `row`, with no box or points yet.
-kernels::CropRequest request_in(const kernels::ImageRow& row);
+vision::CropRequest request_in(const vision::ImageRow& row);
 
 /// The output that the recipe names, else the only one, else the only one of rank 2.
 std::size_t choose_output(const Graph& graph, const CropRecipe& recipe);
@@ -30,20 +30,20 @@ class CropNetwork {
 
   std::shared_ptr<Executor> acquire() const { return network_.acquire(); }
   /// Each output has a row for each request.
-  std::vector<Tensor> run(Executor& executor, std::span<const kernels::CropRequest> requests,
+  std::vector<Tensor> run(Executor& executor, std::span<const vision::CropRequest> requests,
                           bool outputs_on_device = false) const;
 
-  kernels::Size canvas() const { return canvas_; }
+  vision::Size canvas() const { return canvas_; }
   /// Moves `points` from the network's input to the image that `request` was cut from.
-  void to_image(const kernels::CropRequest& request, std::span<kernels::Point> points) const;
+  void to_image(const vision::CropRequest& request, std::span<vision::Point> points) const;
 
   std::int64_t largest_batch() const { return network_.largest_batch(); }
   void warm_up() const { network_.warm_up(); }
 
  private:
-  kernels::CropRule rule_;
+  vision::CropRule rule_;
   ImageNetwork network_;
-  kernels::Size canvas_;
+  vision::Size canvas_;
 };
 
 }  // namespace foveal

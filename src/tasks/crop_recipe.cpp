@@ -10,8 +10,8 @@
 namespace foveal {
 namespace {
 
-using kernels::Colours;
-using kernels::CropShape;
+using vision::Colours;
+using vision::CropShape;
 using Triple = std::array<double, 3>;
 
 constexpr std::array<std::string_view, 3> kShapeNames{"box", "square", "aligned"};
@@ -33,7 +33,7 @@ struct BuiltIn {
   std::string_view name;
   CropShape shape;
   float margin;
-  kernels::Size size;
+  vision::Size size;
   Colours colours;
   Levels levels;
   bool padded = false;
@@ -121,7 +121,7 @@ void CropRecipe::read(Settings& settings) {
   output = settings.text("output").value_or(output);
   units = settings.choice<PointUnits>("units", kUnitNames).value_or(units);
   labels = settings.texts("labels").value_or(labels);
-  if (const auto given = settings.choice<kernels::Activation>("activation", kActivationNames)) {
+  if (const auto given = settings.choice<vision::Activation>("activation", kActivationNames)) {
     activation = given;
   }
   if (const auto given = settings.integer("mask_class", 0, 1 << 16)) mask_class = given;

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/error.h"
-#include "kernels/crop_math.h"
 #include "tasks/preprocessing.h"
 #include "tasks/settings.h"
+#include "vision/crop_math.h"
 
 namespace foveal {
 
@@ -57,7 +57,7 @@ enum class PointUnits : std::uint8_t {
 
 /// How a box becomes a network's input, and what the network's output means.
 struct CropRecipe {
-  kernels::CropShape shape = kernels::CropShape::box;
+  vision::CropShape shape = vision::CropShape::box;
   float margin = 1;
   Preprocessing input;
 
@@ -67,7 +67,7 @@ struct CropRecipe {
   /// Names for the attributes, one for each value of each output.
   std::vector<std::string> labels;
   /// What makes a mask classifier's numbers probabilities. Unset: from the end of its graph.
-  std::optional<kernels::Activation> activation;
+  std::optional<vision::Activation> activation;
   std::optional<int> mask_class;
 
   static CropRecipe built_in(std::string_view name);
@@ -76,7 +76,7 @@ struct CropRecipe {
   /// The part that an Embedder uses, as read() takes it.
   std::string to_toml() const;
 
-  kernels::CropRule rule() const { return {shape, margin, input.fit == Fit::centre}; }
+  vision::CropRule rule() const { return {shape, margin, input.fit == Fit::centre}; }
 };
 
 }  // namespace foveal

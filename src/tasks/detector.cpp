@@ -12,9 +12,9 @@
 namespace foveal {
 namespace {
 
-using kernels::Detection;
-using kernels::ImageRow;
-using kernels::Size;
+using vision::Detection;
+using vision::ImageRow;
+using vision::Size;
 
 ImageRow stage(const Detector::State& state, const Image& image, Size canvas, Executor& executor,
                std::vector<Tensor>& copies) {

@@ -36,7 +36,7 @@ void apply(const Thresholds& asked, const Model& model, std::int64_t rows, Recip
   const auto warn = [&](std::string_view name, auto value, const std::string& why) {
     log(LogLevel::warning, "{}: {} {} {}", model.name(), name, value, why);
   };
-  const bool suppresses = recipe.rule.suppression != kernels::Suppression::none;
+  const bool suppresses = recipe.rule.suppression != vision::Suppression::none;
   if (asked.conf) {
     if (own.conf > asked.conf || recipe.in_graph.conf) recipe.in_graph.conf = asked.conf;
     if (own.has_hidden_conf && *asked.conf < kHighestExportConf) {
@@ -71,13 +71,13 @@ void warn_of_idle_keys(const std::string& file, const Recipe& recipe, const Head
   const auto warn = [&](std::string_view key, std::string_view why) {
     log(LogLevel::warning, "{}: {} has no effect: {}", file, key, why);
   };
-  const kernels::Size size = recipe.input.size;
-  const kernels::Size fixed = head.input.size;
+  const vision::Size size = recipe.input.size;
+  const vision::Size fixed = head.input.size;
   if (size.width > 0 && fixed.width > 0 && fixed.height > 0 &&
       (size.width != fixed.width || size.height != fixed.height)) {
     warn("input.size", fmt::format("the model takes only [{}, {}]", fixed.height, fixed.width));
   }
-  if (recipe.rule.class_agnostic && recipe.rule.suppression == kernels::Suppression::none) {
+  if (recipe.rule.class_agnostic && recipe.rule.suppression == vision::Suppression::none) {
     warn("output.class_agnostic", "the recipe does no NMS");
   }
   if (recipe.rule.multi_label && bound.classes == 0) {

@@ -1,7 +1,6 @@
 #include "foveal/embedder.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -9,11 +8,11 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "kernels/crops.h"
-#include "tasks/box_file.h"
+#include "tasks/batches.h"
+#include "tasks/boxes.h"
 #include "tasks/crop_network.h"
-#include "tasks/embedder_task.h"
 #include "tasks/image_table.h"
+#include "vision/crops.h"
 
 namespace foveal {
 namespace {
@@ -30,7 +29,7 @@ CropRecipe recipe_for(Model& model, const std::string& asked) {
   auto recipe = choice.resolve<CropRecipe>("boxmot");
   choice.warn_of_stage_keys("an Embedder");
   // A box has no points to align by, so a face is taken as aligned already.
-  if (recipe.shape == kernels::CropShape::aligned) recipe.shape = kernels::CropShape::box;
+  if (recipe.shape == vision::CropShape::aligned) recipe.shape = vision::CropShape::box;
   model.attach(recipe.to_toml(), {});
   return recipe;
 }
@@ -40,24 +39,8 @@ CropNetwork network_for(const std::shared_ptr<Model>& model, const CropRecipe& r
       with_context(model->name(), [&] { return choose_output(model->graph(), recipe); });
   return {model, recipe, model->options().max_batch.value_or(kDefaultBatch),
           [output](Graph& graph, ValueId valid) {
-            graph.outputs = {kernels::add_normalize(graph, graph.outputs[output]), valid};
+            graph.outputs = {vision::add_normalize(graph, graph.outputs[output]), valid};
           }};
-}
-
-/// One tiny box among others, or one of whole pixels, is taken at its word.
-void refuse_fractions(std::span<const Box> boxes) {
-  const auto has_decimals = [](const Box& box) {
-    return box.x2 != std::floor(box.x2) || box.y2 != std::floor(box.y2);
-  };
-  const auto is_padding = [](const Box& box) { return box.x2 == 0 && box.y2 == 0; };
-  const auto is_tiny = [&](const Box& box) { return is_in_fractions(box) || is_padding(box); };
-  if (std::ranges::all_of(boxes, is_tiny) && std::ranges::any_of(boxes, has_decimals)) {
-    fail("the boxes are in fractions of the image: expected pixels");
-  }
-}
-
-Box whole(const Image& image) {
-  return {0, 0, static_cast<float>(image.width), static_cast<float>(image.height)};
 }
 
 }  // namespace
@@ -86,18 +69,17 @@ class CropBatch {
   void add(const Image& frame, std::span<const Box> boxes) {
     check_image(frame);
     if (boxes.empty()) return;
-    if (state_.recipe.shape != kernels::CropShape::box) {
-      const kernels::CropRequest request = stage(frame);
+    if (state_.recipe.shape != vision::CropShape::box) {
+      const vision::CropRequest request = stage(frame);
       for (const Box& box : boxes) requests_.emplace_back(request).box = corners_of(box);
       return;
     }
     // Sending the frame is much of a call's time, so only the rows that boxes touch go up.
-    std::vector<kernels::Rect> parts;
+    std::vector<vision::Rect> parts;
     int top = frame.height - 1;
     int bottom = 0;
     for (const Box& box : boxes) {
-      const kernels::Rect part =
-          kernels::clipped_crop(corners_of(box), {frame.width, frame.height});
+      const vision::Rect part = vision::clipped_crop(corners_of(box), {frame.width, frame.height});
       parts.push_back(part);
       if (part.height == 0) continue;
       top = std::min(top, part.y);
@@ -106,8 +88,8 @@ class CropBatch {
     Image band = frame;
     band.data += top * frame.row_bytes();
     band.height = std::max(bottom - top, 1);
-    const kernels::CropRequest request = stage(band);
-    for (const kernels::Rect& part : parts) {
+    const vision::CropRequest request = stage(band);
+    for (const vision::Rect& part : parts) {
       const auto x = static_cast<float>(part.x);
       const auto y = static_cast<float>(part.y - top);
       requests_.emplace_back(request).box = {x, y, x + static_cast<float>(part.width),
@@ -117,7 +99,7 @@ class CropBatch {
 
   /// `boxes` is float32 on the embedder's GPU.
   void add_in_place(const Image& frame, const Tensor& boxes) {
-    const kernels::CropRequest request = stage(frame);
+    const vision::CropRequest request = stage(frame);
     for (std::int64_t row = 0; row < boxes.shape()[0]; ++row) {
       requests_.emplace_back(request).box_address =
           static_cast<const float*>(boxes.data()) + row * boxes.shape()[1];
@@ -133,7 +115,7 @@ class CropBatch {
   }
 
  private:
-  kernels::CropRequest stage(const Image& image) {
+  vision::CropRequest stage(const Image& image) {
     return request_in(stage_image(image, state_.engine.device(), *executor_, copies_));
   }
 
@@ -141,7 +123,7 @@ class CropBatch {
   Embedder::State& state_;
   std::shared_ptr<Executor> executor_;
   std::vector<Tensor> copies_;
-  std::vector<kernels::CropRequest> requests_;
+  std::vector<vision::CropRequest> requests_;
 };
 
 }  // namespace
@@ -170,7 +152,7 @@ Embeddings Embedder::operator()(const Image& frame, const Tensor& boxes) const {
 Embeddings Embedder::operator()(std::span<const Image> crops) const {
   CropBatch batch(*this);
   for (const Image& crop : crops) {
-    const Box box = whole(crop);
+    const Box box = whole_box(crop);
     batch.add(crop, {&box, 1});
   }
   return batch.run();
@@ -193,47 +175,16 @@ void Embedder::warm_up() const {
   dimension();
 }
 
-pipeline::Task pipeline::embedding_task(const Embedder& embedder,
-                                        std::function<std::vector<Box>(const Frame&)> boxes_of) {
-  constexpr std::int64_t kFramesWithBoxes = 8;
-  const std::int64_t batch =
-      boxes_of ? kFramesWithBoxes : embedder.state()->network.largest_batch();
-  auto infer = [embedder, boxes_of = std::move(boxes_of)](std::span<Item* const> items) {
-    CropBatch crops(embedder);
-    std::vector<std::int64_t> ends{0};
-    for (Item* item : items) {
-      std::vector<Box> boxes;
-      try {
-        std::vector<Box> given = boxes_of ? boxes_of(*item) : std::vector{whole(item->image)};
-        refuse_fractions(given);
-        boxes = std::move(given);
-      } catch (const InvalidInput& error) {
-        // Thrown on, it would also fail the pipeline's trial picture, and pass for the model's
-        // fault.
-        item->error = error.what();
-      }
-      crops.add(item->image, boxes);
-      ends.push_back(ends.back() + std::ssize(boxes));
-    }
-    const Embeddings all = crops.run();
-    for (std::size_t index = 0; index < items.size(); ++index) {
-      if (!items[index]->error.empty()) continue;
-      const std::int64_t begin = ends[index];
-      const std::int64_t end = ends[index + 1];
-      items[index]->result = Embeddings{all.vectors.rows(begin, end),
-                                        {all.valid.begin() + begin, all.valid.begin() + end}};
-    }
-  };
-  return {.device = embedder.engine().device(),
-          .batch = static_cast<std::size_t>(std::max(batch, kFramesWithBoxes)),
-          .infer = std::move(infer)};
+std::size_t batch_size(const Embedder& embedder) {
+  return static_cast<std::size_t>(embedder.state()->network.largest_batch());
 }
 
-ResultStream<Embeddings> stream(const Embedder& embedder, std::vector<std::string> inputs,
-                                const StreamOptions& options,
-                                std::function<std::vector<Box>(const Frame&)> boxes_of) {
-  return ResultStream<Embeddings>(pipeline::start(
-      pipeline::embedding_task(embedder, std::move(boxes_of)), std::move(inputs), options));
+Embeddings embed_frames(const Embedder& embedder, std::span<const Image> frames,
+                        std::span<const std::vector<Box>> boxes) {
+  CropBatch batch(embedder);
+  for (std::size_t index = 0; index < frames.size(); ++index)
+    batch.add(frames[index], boxes[index]);
+  return batch.run();
 }
 
 }  // namespace foveal

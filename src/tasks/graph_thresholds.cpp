@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/convert.h"
-#include "kernels/efficient_nms.h"
+#include "vision/efficient_nms.h"
 
 namespace foveal {
 namespace {
@@ -177,7 +177,7 @@ class ThresholdSearch {
 
   void add_nms(std::size_t index) {
     const Node& node = graph_.nodes[index];
-    if (node.op == kernels::kEfficientNms) plugins.push_back(index);
+    if (node.op == vision::kEfficientNms) plugins.push_back(index);
     hidden_conf |= nests_nms(node, kConfInput);
     hidden_iou |= nests_nms(node, 0);
     if (!node.is("NonMaxSuppression")) return;

@@ -116,12 +116,12 @@ BoundHead bind_packed(const Graph& graph, const Head& head, const HeadSpec& spec
   const Shape& shape = shape_of(head.outputs.at(output));
   if (shape.size() < 2) fail("expected an output with a row for each box");
   BoundHead bound{.one_image_only = shape.size() == 2};
-  kernels::Detect& op = bound.op;
+  vision::Detect& op = bound.op;
   op.columns_first = is_columns_first(head, spec, shape);
   const auto width = static_cast<int>(op.columns_first ? shape[1] : shape.back());
   int next = 0;
   for (const Column column : spec.columns) {
-    const kernels::Field field{output, next};
+    const vision::Field field{output, next};
     int taken = 1;
     if (column == Column::box) {
       op.boxes = field;
@@ -160,10 +160,10 @@ std::string Head::text() const {
 }
 
 int Head::rows_a_cell(std::int64_t count) const {
-  constexpr std::array<kernels::Grid, 5> kGrids{{{8, 3}, {8, 4}, {4, 4}, {16, 2}, {4, 5}}};
-  for (const kernels::Grid& grid : kGrids) {
+  constexpr std::array<vision::Grid, 5> kGrids{{{8, 3}, {8, 4}, {4, 4}, {16, 2}, {4, 5}}};
+  for (const vision::Grid& grid : kGrids) {
     for (const int rows : {1, 3}) {
-      if (count == rows * kernels::rows_of(grid, canvas)) return rows;
+      if (count == rows * vision::rows_of(grid, canvas)) return rows;
     }
   }
   return 0;
@@ -243,8 +243,8 @@ std::string task_of(const Graph& graph) {
 }
 
 void BoundHead::append_to(Graph& graph, ValueId table, ValueId canvas) const {
-  kernels::Detect placed = op;
-  for (kernels::Field* field :
+  vision::Detect placed = op;
+  for (vision::Field* field :
        {&placed.boxes, &placed.scores, &placed.objectness, &placed.class_ids}) {
     if (field->tensor != kNoValue) field->tensor = graph.outputs.at(field->tensor);
   }

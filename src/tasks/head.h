@@ -5,16 +5,16 @@
 #include <vector>
 
 #include "engine/model.h"
-#include "kernels/detect.h"
 #include "tasks/image_input.h"
 #include "tasks/recipe.h"
+#include "vision/detect.h"
 
 namespace foveal {
 
 /// A model's outputs for one picture.
 struct Head {
   ImageInput input;
-  kernels::Size canvas{};
+  vision::Size canvas{};
   /// Every shape is known but for what depends on the data, and a declared batch, which are -1.
   std::vector<Value> outputs;
 
@@ -41,7 +41,7 @@ std::string task_of(const Graph& graph);
 
 struct BoundHead {
   /// Its fields hold the indices of outputs where ValueIds belong.
-  kernels::Detect op;
+  vision::Detect op;
   /// The columns of scores, background included. 0 if the head gives class ids.
   int classes = 0;
   /// Rows of different images could not be told apart.

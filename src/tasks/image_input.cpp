@@ -12,14 +12,14 @@
 namespace foveal {
 namespace {
 
-using kernels::Layout;
-using kernels::Size;
+using vision::Layout;
+using vision::Size;
 
 constexpr int kUsualSide = 640;
 constexpr std::int64_t kLongestSide = 1 << 16;
 
 std::int64_t height_axis(Layout layout) {
-  return (kernels::has_batch_axis(layout) ? 1 : 0) + (kernels::is_planar(layout) ? 1 : 0);
+  return (vision::has_batch_axis(layout) ? 1 : 0) + (vision::is_planar(layout) ? 1 : 0);
 }
 
 std::optional<ImageInput> as_image_input(const Value& value) {
@@ -169,8 +169,8 @@ std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, Size 
     const Shape declared = value.shape.value_or(Shape{});
     Shape shape{canvas.height, canvas.width};
     if (shapes.size() == input.index) {
-      shape.insert(kernels::is_planar(input.layout) ? shape.begin() : shape.end(), input.channels);
-      if (kernels::has_batch_axis(input.layout)) shape.insert(shape.begin(), 1);
+      shape.insert(vision::is_planar(input.layout) ? shape.begin() : shape.end(), input.channels);
+      if (vision::has_batch_axis(input.layout)) shape.insert(shape.begin(), 1);
     } else if (is_mask(value)) {
       shape = {1, declared[1] > 0 ? declared[1] : canvas.height,
                declared[2] > 0 ? declared[2] : canvas.width};
@@ -187,11 +187,11 @@ std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, Size 
   return shapes;
 }
 
-void compute_inputs(Graph& graph, const ImageInput& input, const kernels::Preprocess& op,
+void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preprocess& op,
                     ValueId table, ValueId canvas) {
   const ValueId picture = graph.inputs[input.index];
   const std::int64_t height = height_axis(input.layout);
-  const std::int64_t batch = kernels::has_batch_axis(input.layout) ? -1 : 1;
+  const std::int64_t batch = vision::has_batch_axis(input.layout) ? -1 : 1;
   Prologue prologue(graph);
   prologue.nodes.push_back(op.to_node(table, canvas, picture));
   for (const ValueId id : std::exchange(graph.inputs, {})) {

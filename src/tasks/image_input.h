@@ -12,14 +12,14 @@ namespace foveal {
 /// The input of a model that takes the picture.
 struct ImageInput {
   std::size_t index = 0;
-  kernels::Layout layout = kernels::Layout::nchw;
+  vision::Layout layout = vision::Layout::nchw;
   DType dtype = DType::f32;
   int channels = 3;
   /// Zero where the model leaves it open.
-  kernels::Size size{};
+  vision::Size size{};
 
   /// The height and width in a shape that this input may take.
-  kernels::Size size_in(const Shape& shape) const;
+  vision::Size size_in(const Shape& shape) const;
 };
 
 /// Nothing if no input looks like a picture.
@@ -32,16 +32,16 @@ const ShapeRange* profile_of(const Model& model, const ImageInput& input);
 
 /// The canvas for a fit that does not follow the picture: the model's own size, else the
 /// profile's, the recipe's, the metadata's, or 640.
-kernels::Size usual_canvas(const Model& model, const ImageInput& input,
-                           const Preprocessing& preprocessing);
+vision::Size usual_canvas(const Model& model, const ImageInput& input,
+                          const Preprocessing& preprocessing);
 
 /// Every input's shape for one picture on `canvas`. Throws Unsupported if the model has an input
 /// that is not the picture, its mask or its size.
-std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, kernels::Size canvas);
+std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, vision::Size canvas);
 
 /// Takes the graph's inputs away, and computes them from `table` and `canvas`: the picture with
 /// `op`, DETR's mask as all ones, and RT-DETR's target size as the canvas's.
-void compute_inputs(Graph& graph, const ImageInput& input, const kernels::Preprocess& op,
+void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preprocess& op,
                     ValueId table, ValueId canvas);
 
 /// Does the model take a mask that tells the picture from its padding?

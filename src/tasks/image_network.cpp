@@ -7,12 +7,12 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "kernels/nodes.h"
+#include "vision/nodes.h"
 
 namespace foveal {
 namespace {
 
-using kernels::Size;
+using vision::Size;
 
 // Without a profile, a picture that asks for a longer side is scaled down to this.
 constexpr int kLongestCanvas = 4096;
@@ -32,8 +32,8 @@ ImageNetwork::ImageNetwork(std::shared_ptr<Model> model, Preprocessing preproces
   const ImageInput input = require_image_input(model_->graph());
   settle_canvas(input);
   if (input.channels == 1) {
-    preprocessing_.colours = kernels::Colours::grey;
-  } else if (preprocessing_.colours == kernels::Colours::grey) {
+    preprocessing_.colours = vision::Colours::grey;
+  } else if (preprocessing_.colours == vision::Colours::grey) {
     fail("the recipe's colours are grey, but the model takes 3 channels");
   }
   if (takes_mask(model_->graph()) && may_pad(preprocessing_)) {
@@ -42,14 +42,14 @@ ImageNetwork::ImageNetwork(std::shared_ptr<Model> model, Preprocessing preproces
 
   const std::vector<Shape> shapes = row_shapes(model_->graph(), input, canvas_);
   Network network = model_->network(canvas_varies_ ? std::span<const Shape>() : std::span(shapes));
-  const std::int64_t fixed = kernels::has_batch_axis(input.layout) ? network.fixed_batch : 1;
+  const std::int64_t fixed = vision::has_batch_axis(input.layout) ? network.fixed_batch : 1;
   const std::int64_t rows = fixed > 0 ? fixed : -1;
 
   ImageGraph wrapped{.graph = std::move(network.graph)};
   Graph& graph = wrapped.graph;
   wrapped.table = graph.add_value({.name = "foveal/images",
                                    .dtype = DType::i32,
-                                   .shape = Shape{rows, kernels::kImageRowWords},
+                                   .shape = Shape{rows, vision::kImageRowWords},
                                    .dim_names = {fixed > 0 ? "" : "batch", ""}});
   wrapped.canvas =
       canvas_varies_
@@ -57,7 +57,7 @@ ImageNetwork::ImageNetwork(std::shared_ptr<Model> model, Preprocessing preproces
                              .dtype = DType::u8,
                              .shape = Shape{rows, -1, -1, 0},
                              .dim_names = {fixed > 0 ? "" : "batch", "height", "width", ""}})
-          : graph.add_constant("foveal/canvas", kernels::canvas_tensor(1, canvas_));
+          : graph.add_constant("foveal/canvas", vision::canvas_tensor(1, canvas_));
   compute_inputs(graph, input, preprocessing_.op(input.layout, input.dtype), wrapped.table,
                  wrapped.canvas);
   graph.inputs = {wrapped.table};
@@ -108,13 +108,13 @@ std::vector<Tensor> ImageNetwork::run(Executor& executor, const Tensor& table, S
   if (!canvas_varies_) {
     return runner_->run(executor, {.inputs = {&table, 1}, .outputs_on_device = outputs_on_device});
   }
-  const std::array inputs{table, kernels::canvas_tensor(table.shape()[0], canvas)};
+  const std::array inputs{table, vision::canvas_tensor(table.shape()[0], canvas)};
   return runner_->run(executor, {.inputs = inputs, .outputs_on_device = outputs_on_device});
 }
 
 std::vector<Shape> ImageNetwork::input_shapes(std::int64_t rows) const {
-  std::vector<Shape> shapes{{rows, kernels::kImageRowWords}};
-  if (canvas_varies_) shapes.push_back(kernels::canvas_tensor(rows, canvas_).shape());
+  std::vector<Shape> shapes{{rows, vision::kImageRowWords}};
+  if (canvas_varies_) shapes.push_back(vision::canvas_tensor(rows, canvas_).shape());
   return shapes;
 }
 
@@ -122,7 +122,7 @@ void ImageNetwork::warm_up() const {
   const std::shared_ptr<Executor> executor = acquire();
   for (const std::int64_t rows : runner_->pass_sizes()) {
     program_->prepare(input_shapes(rows));
-    run(*executor, zeros(DType::i32, {rows, kernels::kImageRowWords}), canvas_);
+    run(*executor, zeros(DType::i32, {rows, vision::kImageRowWords}), canvas_);
   }
   if (!canvas_varies_) return;
   // Other canvases run on the kernels that serve any shape, which must be compiled too.
@@ -130,7 +130,7 @@ void ImageNetwork::warm_up() const {
     return usual < most ? usual + preprocessing_.multiple
                         : std::max(usual - preprocessing_.multiple, least);
   };
-  run(*executor, zeros(DType::i32, {1, kernels::kImageRowWords}),
+  run(*executor, zeros(DType::i32, {1, vision::kImageRowWords}),
       {other(canvas_.width, smallest_canvas_.width, largest_canvas_.width),
        other(canvas_.height, smallest_canvas_.height, largest_canvas_.height)});
 }

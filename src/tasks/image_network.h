@@ -7,9 +7,9 @@
 
 #include "engine/model.h"
 #include "engine/runner.h"
-#include "kernels/image_math.h"
 #include "tasks/image_input.h"
 #include "tasks/preprocessing.h"
+#include "vision/image_math.h"
 
 namespace foveal {
 
@@ -31,14 +31,14 @@ class ImageNetwork {
   const Preprocessing& preprocessing() const { return preprocessing_; }
   /// Pictures of different sizes may need different canvases, and so different runs.
   bool canvas_varies() const { return canvas_varies_; }
-  kernels::Size canvas_for(kernels::Size picture) const;
+  vision::Size canvas_for(vision::Size picture) const;
   /// The most rows that one pass takes.
   std::int64_t largest_batch() const;
 
   std::shared_ptr<Executor> acquire() const { return runner_->acquire(); }
 
   /// `table` has any number of rows, and is on the host or the model's device.
-  std::vector<Tensor> run(Executor& executor, const Tensor& table, kernels::Size canvas,
+  std::vector<Tensor> run(Executor& executor, const Tensor& table, vision::Size canvas,
                           bool outputs_on_device = false) const;
 
   /// Builds and runs every size of pass.
@@ -53,9 +53,9 @@ class ImageNetwork {
   Preprocessing preprocessing_;
   bool canvas_varies_ = false;
   /// The only canvas, or a typical one.
-  kernels::Size canvas_{};
-  kernels::Size smallest_canvas_{};
-  kernels::Size largest_canvas_{};
+  vision::Size canvas_{};
+  vision::Size smallest_canvas_{};
+  vision::Size largest_canvas_{};
   std::shared_ptr<Program> program_;
   std::unique_ptr<Runner> runner_;
 };

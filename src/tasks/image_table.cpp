@@ -43,14 +43,14 @@ void check_image(const Image& image) {
   }
 }
 
-kernels::ImageRow stage_image(const Image& image, Device device, Executor& executor,
-                              std::vector<Tensor>& copies) {
+vision::ImageRow stage_image(const Image& image, Device device, Executor& executor,
+                             std::vector<Tensor>& copies) {
   check_image(image);
-  kernels::ImageRow row{.pixels = image.data,
-                        .width = image.width,
-                        .height = image.height,
-                        .stride = static_cast<int>(image.row_bytes()),
-                        .format = static_cast<int>(image.format)};
+  vision::ImageRow row{.pixels = image.data,
+                       .width = image.width,
+                       .height = image.height,
+                       .stride = static_cast<int>(image.row_bytes()),
+                       .format = static_cast<int>(image.format)};
   const Device home = image.device.is_cuda() ? image.device : Device::cpu();
   if (home == device) return row;
 
@@ -76,9 +76,9 @@ kernels::ImageRow stage_image(const Image& image, Device device, Executor& execu
   return row;
 }
 
-Tensor table_over(std::span<const kernels::ImageRow> rows) {
+Tensor table_over(std::span<const vision::ImageRow> rows) {
   return Tensor::wrap(rows.data(), DType::i32,
-                      {static_cast<std::int64_t>(rows.size()), kernels::kImageRowWords});
+                      {static_cast<std::int64_t>(rows.size()), vision::kImageRowWords});
 }
 
 }  // namespace foveal

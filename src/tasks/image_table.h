@@ -5,7 +5,7 @@
 
 #include "backends/backend.h"
 #include "foveal/image.h"
-#include "kernels/image_math.h"
+#include "vision/image_math.h"
 
 namespace foveal {
 
@@ -15,10 +15,10 @@ void check_image(const Image& image);
 /// A row with the pixels of `image` (which it checks) and nothing else set. Pixels that are on
 /// `device` stay where they are. Others are copied there by `executor`, into memory that is added
 /// to `copies`, which must live until the run is queued.
-kernels::ImageRow stage_image(const Image& image, Device device, Executor& executor,
-                              std::vector<Tensor>& copies);
+vision::ImageRow stage_image(const Image& image, Device device, Executor& executor,
+                             std::vector<Tensor>& copies);
 
 /// An image table over `rows`, which it does not copy.
-Tensor table_over(std::span<const kernels::ImageRow> rows);
+Tensor table_over(std::span<const vision::ImageRow> rows);
 
 }  // namespace foveal

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "engine/model.h"
+#include "formats/labels.h"
 #include "tasks/head.h"
-#include "tasks/labels.h"
 #include "tasks/recipe.h"
 
 namespace foveal {

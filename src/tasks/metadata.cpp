@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "engine/syntax.h"
-#include "engine/yaml.h"
+#include "formats/syntax.h"
+#include "formats/yaml.h"
 
 namespace foveal {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tasks/labels.h"
+#include "formats/labels.h"
 
 /// What Ultralytics writes in a model's metadata, as Python literals. Errors name the key.
 namespace foveal {

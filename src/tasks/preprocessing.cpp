@@ -11,7 +11,7 @@
 namespace foveal {
 namespace {
 
-using kernels::Size;
+using vision::Size;
 using Triple = std::array<double, 3>;
 
 constexpr int kLongestSide = 1 << 14;
@@ -76,12 +76,12 @@ double ratio_within(const Preprocessing& recipe, Size picture, Size room) {
 void Preprocessing::read(Settings& settings) {
   set_if(fit, settings.choice<Fit>("fit", kFits));
   set_if(fixed_fit, settings.choice<Fit>("fixed_fit", std::span(kFits).first(4)));
-  set_if(filter, settings.choice<kernels::Filter>("filter", kFilters));
+  set_if(filter, settings.choice<vision::Filter>("filter", kFilters));
   set_if(size, read_size(settings));
   set_if(shortest, settings.integer("shortest", 1, kLongestSide));
   set_if(longest, settings.integer("longest", 0, kLongestSide));
   set_if(multiple, settings.integer("multiple", 1, 1024));
-  set_if(colours, settings.choice<kernels::Colours>("colours", kColours));
+  set_if(colours, settings.choice<vision::Colours>("colours", kColours));
   set_if(scale, settings.number("scale", 1e-6, 256));
   set_if(mean, read_triple(settings, "mean"));
   set_if(deviation, read_triple(settings, "std"));
@@ -112,15 +112,14 @@ std::string Preprocessing::to_toml() const {
       name(kFits, fit), name(kFits, fixed_fit), shortest, longest, multiple,
       name(kColours, colours), scale, mean, deviation,
       fill ? fmt::format("{}", *fill) : "\"mean\"");
-  if (filter != kernels::Filter::warp)
+  if (filter != vision::Filter::warp)
     toml += fmt::format("filter = \"{}\"\n", name(kFilters, filter));
   if (size.width > 0) toml += fmt::format("size = [{}, {}]\n", size.height, size.width);
   return toml;
 }
 
-kernels::Preprocess Preprocessing::op(kernels::Layout layout, DType dtype) const {
-  kernels::Preprocess result{
-      .filter = filter, .colours = colours, .layout = layout, .dtype = dtype};
+vision::Preprocess Preprocessing::op(vision::Layout layout, DType dtype) const {
+  vision::Preprocess result{.filter = filter, .colours = colours, .layout = layout, .dtype = dtype};
   for (int channel = 0; channel < 3; ++channel) {
     if (dtype != DType::u8) {
       result.gain[channel] = static_cast<float>(scale / deviation[channel]);
@@ -140,10 +139,10 @@ Size Preprocessing::canvas_for(Size picture, Size limit) const {
           std::min(static_cast<int>(round_up(inner.height, multiple)), limit.height)};
 }
 
-void Preprocessing::place(kernels::ImageRow& row, kernels::Rect source, Size canvas) const {
-  kernels::Rect target{0, 0, canvas.width, canvas.height};
+void Preprocessing::place(vision::ImageRow& row, vision::Rect source, Size canvas) const {
+  vision::Rect target{0, 0, canvas.width, canvas.height};
   if (fit == Fit::stretch || source.width <= 0 || source.height <= 0) {
-    return kernels::place(row, source, target);
+    return vision::place(row, source, target);
   }
   const Size picture{source.width, source.height};
   const double ratio = ratio_within(*this, picture, canvas);
@@ -154,7 +153,7 @@ void Preprocessing::place(kernels::ImageRow& row, kernels::Rect source, Size can
     target.x = (canvas.width - target.width) / 2;
     target.y = (canvas.height - target.height) / 2;
   }
-  kernels::place(row, source, target);
+  vision::place(row, source, target);
   row.back_x = row.back_y = static_cast<float>(1 / ratio);
 }
 

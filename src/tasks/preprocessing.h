@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
-#include "kernels/image_math.h"
-#include "kernels/preprocess.h"
 #include "tasks/settings.h"
+#include "vision/image_math.h"
+#include "vision/preprocess.h"
 
 namespace foveal {
 
@@ -30,16 +30,16 @@ constexpr bool follows_picture(Fit fit) {
 /// the model.
 struct Preprocessing {
   Fit fit = Fit::stretch;
-  kernels::Filter filter = kernels::Filter::linear;
+  vision::Filter filter = vision::Filter::linear;
   /// The canvas where the model leaves it open. See usual_canvas().
-  kernels::Size size{};
+  vision::Size size{};
   int shortest = 800;
   /// 0 sets no limit.
   int longest = 0;
   /// A canvas that the model leaves open is padded to a multiple of this.
   int multiple = 1;
 
-  kernels::Colours colours = kernels::Colours::rgb;
+  vision::Colours colours = vision::Colours::rgb;
   /// value = (pixel x scale - mean) / deviation, in the order of `colours`.
   double scale = 1;
   std::array<double, 3> mean{};
@@ -55,12 +55,12 @@ struct Preprocessing {
   std::string to_toml() const;
 
   /// A network that takes bytes normalises them itself, so it gets the pixels as they are.
-  kernels::Preprocess op(kernels::Layout layout, DType dtype) const;
+  vision::Preprocess op(vision::Layout layout, DType dtype) const;
 
   /// The canvas that a picture asks for under shortest_side or original, no larger than `limit`.
-  kernels::Size canvas_for(kernels::Size picture, kernels::Size limit) const;
+  vision::Size canvas_for(vision::Size picture, vision::Size limit) const;
   /// Sets where the part `source` of the row's image goes. It never shrinks to nothing.
-  void place(kernels::ImageRow& row, kernels::Rect source, kernels::Size canvas) const;
+  void place(vision::ImageRow& row, vision::Rect source, vision::Size canvas) const;
 };
 
 }  // namespace foveal

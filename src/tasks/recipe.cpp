@@ -10,7 +10,7 @@
 namespace foveal {
 namespace {
 
-using kernels::Decoding;
+using vision::Decoding;
 
 constexpr int kMostClasses = 1 << 20;
 constexpr int kMostCandidates = 1 << 24;
@@ -48,7 +48,7 @@ std::vector<Column> to_columns(const std::vector<std::string>& names) {
   return columns;
 }
 
-void read_strides(Settings& settings, kernels::Grid& grid) {
+void read_strides(Settings& settings, vision::Grid& grid) {
   const std::optional<std::vector<double>> strides = settings.numbers("strides");
   if (!strides) return;
   const auto breaks_doubling = [](double first, double second) { return second != 2 * first; };
@@ -68,11 +68,11 @@ void read_output(Settings& settings, HeadSpec& head, Decoding& rule) {
   set_if(head.scores, settings.text("scores"));
   set_if(head.classes, settings.text("classes"));
   set_if(head.class_count, settings.integer("class_count", 0, kMostClasses));
-  set_if(rule.coding, settings.choice<kernels::BoxCoding>("coding", kCodings));
-  set_if(rule.units, settings.choice<kernels::BoxUnits>("units", kUnits));
+  set_if(rule.coding, settings.choice<vision::BoxCoding>("coding", kCodings));
+  set_if(rule.units, settings.choice<vision::BoxUnits>("units", kUnits));
   read_strides(settings, rule.grid);
   set_if(rule.grid.anchors, settings.integer("anchors", 1, 64));
-  set_if(rule.activation, settings.choice<kernels::Activation>("activation", kActivations));
+  set_if(rule.activation, settings.choice<vision::Activation>("activation", kActivations));
   set_if(rule.objectness_power, settings.number("objectness_power", 0, 1));
   constexpr std::array<std::string_view, 3> kBackgrounds{"none", "first", "last"};
   if (const std::optional<int> background = settings.choice<int>("background", kBackgrounds)) {
@@ -82,12 +82,12 @@ void read_output(Settings& settings, HeadSpec& head, Decoding& rule) {
   set_if(rule.class_offset, settings.integer("class_offset", -kMostClasses, kMostClasses));
   set_if(rule.multi_label, settings.flag("multi_label"));
   set_if(rule.score_inclusive, settings.flag("conf_inclusive"));
-  set_if(rule.suppression, settings.choice<kernels::Suppression>("nms", kSuppressions));
+  set_if(rule.suppression, settings.choice<vision::Suppression>("nms", kSuppressions));
   set_if(rule.overlap_inclusive, settings.flag("iou_inclusive"));
   set_if(rule.class_agnostic, settings.flag("class_agnostic"));
   set_if(rule.max_candidates, settings.integer("max_candidates", 1, kMostCandidates));
   set_if(rule.clip, settings.flag("clip"));
-  if (kernels::is_on_grid(rule.coding) && rule.units != kernels::BoxUnits::pixels) {
+  if (vision::is_on_grid(rule.coding) && rule.units != vision::BoxUnits::pixels) {
     fail("output.units must be \"pixels\" for boxes that are coded on a grid");
   }
 }

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/decode_math.h"
 #include "tasks/preprocessing.h"
 #include "tasks/settings.h"
+#include "vision/decode_math.h"
 
 namespace foveal {
 
@@ -53,7 +53,7 @@ struct Recipe {
   std::string name;
   Preprocessing input;
   HeadSpec head;
-  kernels::Decoding rule;
+  vision::Decoding rule;
   float conf = 0.25F;
   float iou = 0.45F;
   int max_det = 300;

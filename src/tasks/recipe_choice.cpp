@@ -7,8 +7,8 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "kernels/efficient_nms.h"
 #include "tasks/metadata.h"
+#include "vision/efficient_nms.h"
 
 namespace foveal {
 namespace {
@@ -96,13 +96,13 @@ class Chooser {
 
   Names for_final_boxes(const SeparateOutputs& outputs) const {
     if (shape_of(outputs.boxes).size() == 2) {
-      const bool batched = kernels::has_batch_axis(head_.input.layout);
+      const bool batched = vision::has_batch_axis(head_.input.layout);
       if (prepares_its_own_input()) return {"torchvision"};
       return batched ? Names{"faster-rcnn", "torchvision"} : Names{"faster-rcnn"};
     }
     if (graph_.inputs.size() > 1 && !takes_mask(graph_)) return {"rt-detr-deploy"};
-    const bool suppressed = has({kernels::kEfficientNms, "NonMaxSuppression"});
-    if (head_.outputs.size() == 4 && suppressed && kernels::is_planar(head_.input.layout))
+    const bool suppressed = has({vision::kEfficientNms, "NonMaxSuppression"});
+    if (head_.outputs.size() == 4 && suppressed && vision::is_planar(head_.input.layout))
       return {"efficient-nms"};
     return {"efficient-nms", "rt-detr-deploy", "torchvision"};
   }
@@ -124,7 +124,7 @@ class Chooser {
     }
     if (head_.outputs.size() > 2) return {};
     if (is_any(last, {"Softmax"})) {
-      const auto cells = [&](int stride) { return kernels::rows_of({stride, 1}, head_.canvas); };
+      const auto cells = [&](int stride) { return vision::rows_of({stride, 1}, head_.canvas); };
       const bool its_priors = scores[1] == 3 * (cells(8) + cells(64)) + 2 * (cells(16) + cells(32));
       return its_priors ? Names{"ultraface"} : Names{"boxes-scores", "ultraface"};
     }

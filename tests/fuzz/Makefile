@@ -11,10 +11,11 @@ TARGETS ?= engine_file foreign_header text metadata labels shapes npy recipe box
 OUT := $(ROOT)/build/fuzz
 CORPUS := $(OUT)/corpus
 SOURCES := tests/fuzz/parsers \
-	$(addprefix src/core/,convert csv device error file hash log shape tensor text) \
-	$(addprefix src/engine/,engine_file foreign json npy syntax version yaml) \
-	$(addprefix src/tasks/,box_columns box_file box_matching box_table builtin_recipes label_lines \
-		labels metadata preprocessing recipe settings)
+	$(addprefix src/core/,convert device error file hash log shape tensor text version) \
+	$(addprefix src/formats/,box_columns box_table csv engine_file foreign json label_lines labels npy \
+		syntax yaml) \
+	$(addprefix src/tasks/,boxes builtin_recipes metadata preprocessing recipe settings) \
+	$(addprefix src/pipeline/,box_file box_matching)
 OBJECTS := $(SOURCES:%=$(OUT)/%.o)
 SANITIZE := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 

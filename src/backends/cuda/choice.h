@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/kernel.h"
+#include "gpu/kernel.h"
 
 namespace foveal::cuda {
 

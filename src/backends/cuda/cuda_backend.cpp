@@ -2,9 +2,9 @@
 
 #include "backends/cuda/cudnn.h"
 #include "backends/cuda/program.h"
-#include "backends/cuda/runtime/capture.h"
-#include "backends/cuda/runtime/compiler.h"
 #include "core/error.h"
+#include "gpu/capture.h"
+#include "gpu/compiler.h"
 
 namespace foveal::cuda {
 namespace {

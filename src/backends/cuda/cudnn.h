@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/gpu.h"
-#include "backends/cuda/view.h"
 #include "foveal/options.h"
+#include "gpu/gpu.h"
+#include "gpu/view.h"
 
 namespace foveal::cuda {
 

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cuda/kernel.h"
-#include "backends/cuda/target.h"
-#include "backends/cuda/view.h"
 #include "foveal/options.h"
+#include "gpu/kernel.h"
+#include "gpu/target.h"
+#include "gpu/view.h"
 #include "graph/graph.h"
 
 namespace foveal::cuda {

@@ -7,7 +7,7 @@
 
 #include "core/error.h"
 #include "core/limits.h"
-#include "graph/onnx/external_data.h"
+#include "formats/external_data.h"
 #include "graph/onnx/proto.h"
 #include "graph/onnx_io.h"
 
@@ -95,11 +95,6 @@ std::string inline_external_data(std::string bytes, const fs::path& path) {
   onnx::ModelProto model = parse(bytes);
   if (!load_external_data(model, path)) return bytes;
   return serialize(model);
-}
-
-std::set<std::string> external_files(std::string_view bytes) {
-  onnx::ModelProto model;
-  return model.ParseFromString(bytes) ? external_locations(model) : std::set<std::string>();
 }
 
 std::string serialize(const onnx::ModelProto& model) {

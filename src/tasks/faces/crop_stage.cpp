@@ -9,12 +9,12 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "kernels/crops.h"
+#include "vision/crops.h"
 
 namespace foveal::faces {
 namespace {
 
-using kernels::Activation;
+using vision::Activation;
 
 bool only_relabels(const Node& node) {
   return node.is("Identity") || node.is("Cast") || node.is("Reshape") || node.is("Flatten") ||
@@ -109,12 +109,11 @@ void CropStage::choose_outputs(Graph& graph) const {
   std::vector<ValueId> chosen;
   chosen.reserve(outputs_.size());
   for (const std::size_t index : outputs_) chosen.push_back(graph.outputs[index]);
-  if (stage_ == Stage::recognition) chosen = {kernels::add_normalize(graph, chosen[0])};
+  if (stage_ == Stage::recognition) chosen = {vision::add_normalize(graph, chosen[0])};
   graph.outputs = std::move(chosen);
 }
 
-void CropStage::read(std::span<const Tensor> outputs,
-                     std::span<const kernels::CropRequest> requests,
+void CropStage::read(std::span<const Tensor> outputs, std::span<const vision::CropRequest> requests,
                      std::span<Face* const> faces) const {
   const Shape& shape = outputs[0].shape();
   const bool in_pairs = shape.size() == 2 ? shape[1] % 2 == 0 : shape.size() == 3 && shape[2] == 2;
@@ -146,21 +145,21 @@ void CropStage::read(std::span<const Tensor> outputs,
   }
 }
 
-void CropStage::read_landmarks(std::span<const float> values, const kernels::CropRequest& request,
+void CropStage::read_landmarks(std::span<const float> values, const vision::CropRequest& request,
                                Face& face) const {
   const auto in_pixels = [&](float value, int side) {
     if (recipe_.units == PointUnits::pixels) return value;
     const float fraction = recipe_.units == PointUnits::centred ? (value + 1) / 2 : value;
     return fraction * static_cast<float>(side);
   };
-  const kernels::Size canvas = network_.canvas();
-  std::vector<kernels::Point> points;
+  const vision::Size canvas = network_.canvas();
+  std::vector<vision::Point> points;
   for (std::size_t at = 0; at < values.size(); at += 2) {
     points.push_back(
         {in_pixels(values[at], canvas.width), in_pixels(values[at + 1], canvas.height)});
   }
   network_.to_image(request, points);
-  for (const kernels::Point& point : points) face.landmarks.push_back({point.x, point.y});
+  for (const vision::Point& point : points) face.landmarks.push_back({point.x, point.y});
 }
 
 void CropStage::read_attributes(std::span<const std::span<const float>> outputs, Face& face) const {
@@ -193,7 +192,7 @@ float CropStage::mask_probability(std::span<const float> values) const {
   const Activation activation =
       recipe_.activation.value_or(gives_probabilities_ ? Activation::none : for_logits);
   if (activation == Activation::none) return values[chosen];
-  if (activation == Activation::sigmoid) return kernels::logistic(values[chosen]);
+  if (activation == Activation::sigmoid) return vision::logistic(values[chosen]);
   float sum = 0;
   for (const float value : values) sum += std::exp(value - values[chosen]);
   return 1 / sum;

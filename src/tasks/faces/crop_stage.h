@@ -17,16 +17,16 @@ class CropStage {
   CropStage(Stage stage, std::shared_ptr<Model> model, const StageSetup& setup);
 
   const std::string& model_name() const { return model_->name(); }
-  bool needs_points() const { return recipe_.shape == kernels::CropShape::aligned; }
+  bool needs_points() const { return recipe_.shape == vision::CropShape::aligned; }
   const CropNetwork& network() const { return network_; }
 
   /// Fills in this stage's part of each face, from what network() gave for `requests`.
-  void read(std::span<const Tensor> outputs, std::span<const kernels::CropRequest> requests,
+  void read(std::span<const Tensor> outputs, std::span<const vision::CropRequest> requests,
             std::span<Face* const> faces) const;
 
  private:
   void choose_outputs(Graph& graph) const;
-  void read_landmarks(std::span<const float> values, const kernels::CropRequest& request,
+  void read_landmarks(std::span<const float> values, const vision::CropRequest& request,
                       Face& face) const;
   void read_attributes(std::span<const std::span<const float>> outputs, Face& face) const;
   float mask_probability(std::span<const float> values) const;

@@ -12,9 +12,9 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "kernels/crops.h"
-#include "kernels/detect.h"
 #include "tasks/image_table.h"
+#include "vision/crops.h"
+#include "vision/detect.h"
 
 namespace foveal::faces {
 namespace {
@@ -26,7 +26,7 @@ constexpr int kMostFaces = 5000;
 /// Indices of the model's outputs, each list by rising stride.
 struct HeadOutputs {
   std::vector<std::size_t> scores, objectness, boxes, points;
-  kernels::Grid grid;
+  vision::Grid grid;
 };
 
 std::optional<HeadOutputs> yunet_outputs(const Graph& graph) {
@@ -97,23 +97,23 @@ ValueId join_levels(Graph& graph, const std::vector<std::size_t>& outputs,
 
 void add_decoding(ImageGraph& image, const HeadOutputs& head, const FinderRecipe& recipe) {
   Graph& graph = image.graph;
-  kernels::Detect detect{.boxes = {join_levels(graph, head.boxes, "boxes")},
-                         .scores = {join_levels(graph, head.scores, "scores")},
-                         .objectness = {join_levels(graph, head.objectness, "objectness")},
-                         .classes = 1,
-                         .capacity = recipe.max_det};
+  vision::Detect detect{.boxes = {join_levels(graph, head.boxes, "boxes")},
+                        .scores = {join_levels(graph, head.scores, "scores")},
+                        .objectness = {join_levels(graph, head.objectness, "objectness")},
+                        .classes = 1,
+                        .capacity = recipe.max_det};
   const bool is_yunet = recipe.head == Head::yunet;
   detect.rule = {
-      .coding = is_yunet ? kernels::BoxCoding::grid_exp : kernels::BoxCoding::grid_distances,
+      .coding = is_yunet ? vision::BoxCoding::grid_exp : vision::BoxCoding::grid_distances,
       .grid = head.grid,
       .objectness_power = is_yunet ? 0.5F : 0,
       .score_inclusive = true,
-      .suppression = is_yunet ? kernels::Suppression::truncated : kernels::Suppression::plus_one,
+      .suppression = is_yunet ? vision::Suppression::truncated : vision::Suppression::plus_one,
       .clip = false};
   const ValueId points = join_levels(graph, head.points, "points");
   ValueId found = detect.add_to(graph, image.table, image.canvas);
   if (points != kNoValue) {
-    found = kernels::add_find_points(graph, image.table, image.canvas, found, points, head.grid);
+    found = vision::add_find_points(graph, image.table, image.canvas, found, points, head.grid);
   }
   graph.outputs = {found};
 }
@@ -148,7 +148,7 @@ FinderRecipe FinderRecipe::built_in(std::string_view name) {
     input.fit = Fit::original;
     input.fixed_fit = Fit::top_left;
     input.longest = 1920;
-    input.colours = kernels::Colours::bgr;
+    input.colours = vision::Colours::bgr;
     return {Head::yunet, input, 0.6F, 0.3F};
   }
   if (name != "scrfd") {
@@ -194,7 +194,7 @@ FaceFinder::FaceFinder(const StageSetup& setup, const FaceOptions& face_options)
       [&](ImageGraph& image) { add_decoding(image, head, recipe_); });
 }
 
-kernels::ImageRow FaceFinder::placed(kernels::ImageRow row, kernels::Size canvas) const {
+vision::ImageRow FaceFinder::placed(vision::ImageRow row, vision::Size canvas) const {
   network_->preprocessing().place(row, {0, 0, row.width, row.height}, canvas);
   if (recipe_.head == Head::scrfd && network_->preprocessing().fit == Fit::top_left) {
     // InsightFace undoes the height's scale along both axes.
@@ -209,28 +209,28 @@ kernels::ImageRow FaceFinder::placed(kernels::ImageRow row, kernels::Size canvas
 std::vector<Face> FaceFinder::faces_in(const Tensor& rows) const {
   std::vector<Face> faces;
   if (!gives_points_) {
-    for (const auto& row : rows_in_use<kernels::Detection>(rows)) faces.push_back(face_of(row));
+    for (const auto& row : rows_in_use<vision::Detection>(rows)) faces.push_back(face_of(row));
     return faces;
   }
-  for (const auto& row : rows_in_use<kernels::FoundFace>(rows)) {
+  for (const auto& row : rows_in_use<vision::FoundFace>(rows)) {
     Face& face = faces.emplace_back(face_of(row));
-    for (const kernels::Point& point : row.points) face.points.push_back({point.x, point.y});
+    for (const vision::Point& point : row.points) face.points.push_back({point.x, point.y});
   }
   return faces;
 }
 
 std::vector<std::vector<Face>> FaceFinder::find(Executor& executor,
-                                                std::span<const kernels::ImageRow> images) const {
+                                                std::span<const vision::ImageRow> images) const {
   // Extra padding would change an image's result, so only those with one canvas share a pass.
   std::map<std::pair<int, int>, std::vector<std::size_t>> by_canvas;
   for (std::size_t index = 0; index < images.size(); ++index) {
-    const kernels::Size canvas = network_->canvas_for({images[index].width, images[index].height});
+    const vision::Size canvas = network_->canvas_for({images[index].width, images[index].height});
     by_canvas[{canvas.width, canvas.height}].push_back(index);
   }
   std::vector<std::vector<Face>> faces(images.size());
   for (const auto& [size, members] : by_canvas) {
-    const kernels::Size canvas{size.first, size.second};
-    std::vector<kernels::ImageRow> rows;
+    const vision::Size canvas{size.first, size.second};
+    std::vector<vision::ImageRow> rows;
     for (const std::size_t index : members) rows.push_back(placed(images[index], canvas));
     const Tensor found = with_context(
         model_->name(), [&] { return network_->run(executor, table_over(rows), canvas)[0]; });

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "foveal/faces.h"
-#include "kernels/decode_math.h"
 #include "tasks/faces/pack.h"
 #include "tasks/image_network.h"
+#include "vision/decode_math.h"
 
 namespace foveal::faces {
 
@@ -37,10 +37,10 @@ class FaceFinder {
 
   /// `images` come from stage_image() on `executor`, and their pixels are complete on return.
   std::vector<std::vector<Face>> find(Executor& executor,
-                                      std::span<const kernels::ImageRow> images) const;
+                                      std::span<const vision::ImageRow> images) const;
 
  private:
-  kernels::ImageRow placed(kernels::ImageRow row, kernels::Size canvas) const;
+  vision::ImageRow placed(vision::ImageRow row, vision::Size canvas) const;
   std::vector<Face> faces_in(const Tensor& rows) const;
 
   std::shared_ptr<Model> model_;

@@ -5,9 +5,9 @@
 
 #include "core/error.h"
 #include "foveal/faces.h"
+#include "tasks/batches.h"
 #include "tasks/faces/crop_stage.h"
 #include "tasks/faces/face_finder.h"
-#include "tasks/faces/face_task.h"
 #include "tasks/faces/mask_detector.h"
 #include "tasks/image_table.h"
 
@@ -23,7 +23,7 @@ using FaceLists = std::vector<std::vector<Face>>;
 /// So many images are on the device at once, unless the detector takes more.
 constexpr std::size_t kImagesAtOnce = 32;
 
-Image image_of(const kernels::ImageRow& row, Device device) {
+Image image_of(const vision::ImageRow& row, Device device) {
   return {row.pixels, row.width, row.height, static_cast<PixelFormat>(row.format),
           row.stride, device};
 }
@@ -72,7 +72,7 @@ struct FacePipeline::State {
   }
 
   FaceLists run(std::span<const Image> images) const;
-  void run_stages(std::span<const kernels::CropRequest> requests,
+  void run_stages(std::span<const vision::CropRequest> requests,
                   std::span<Face* const> faces) const;
 
   faces::FaceFinder finder;
@@ -85,13 +85,13 @@ FaceLists FacePipeline::State::run(std::span<const Image> images) const {
   const std::shared_ptr<Executor> executor = finder.network().acquire();
   // Each image goes up once, and every stage reads it there.
   std::vector<Tensor> copies;
-  std::vector<kernels::ImageRow> rows;
+  std::vector<vision::ImageRow> rows;
   for (const Image& image : images) {
     rows.push_back(stage_image(image, finder.device(), *executor, copies));
   }
   FaceLists found = finder.find(*executor, rows);
 
-  std::vector<kernels::CropRequest> requests;
+  std::vector<vision::CropRequest> requests;
   std::vector<Face*> faces;
   std::vector<Image> peopled;
   std::vector<std::vector<Face>*> their_faces;
@@ -101,10 +101,10 @@ FaceLists FacePipeline::State::run(std::span<const Image> images) const {
     their_faces.push_back(&found[index]);
     for (Face& face : found[index]) {
       faces.push_back(&face);
-      kernels::CropRequest& request = requests.emplace_back(request_in(rows[index]));
+      vision::CropRequest& request = requests.emplace_back(request_in(rows[index]));
       request.box = corners_of(face.box);
       std::ranges::transform(face.points, std::begin(request.points),
-                             [](const auto& point) { return kernels::Point{point[0], point[1]}; });
+                             [](const auto& point) { return vision::Point{point[0], point[1]}; });
     }
   }
   if (faces.empty()) return found;
@@ -113,7 +113,7 @@ FaceLists FacePipeline::State::run(std::span<const Image> images) const {
   return found;
 }
 
-void FacePipeline::State::run_stages(std::span<const kernels::CropRequest> requests,
+void FacePipeline::State::run_stages(std::span<const vision::CropRequest> requests,
                                      std::span<Face* const> faces) const {
   // Every queued stage is waited for even after a failure: it reads the images, and what it has
   // found wrong must not reach the next call.
@@ -172,23 +172,8 @@ void FacePipeline::warm_up() const {
   if (state_->mask_detector) state_->mask_detector->warm_up();
 }
 
-pipeline::Task pipeline::face_task(const FacePipeline& faces) {
-  const auto infer = [faces](std::span<Item* const> items) {
-    FaceLists found = faces(images_of(items));
-    for (std::size_t index = 0; index < items.size(); ++index) {
-      items[index]->result = std::move(found[index]);
-    }
-  };
-  const std::int64_t batch = faces.state()->finder.network().largest_batch();
-  // A detector that takes one image at a time must not keep the later stages from batching.
-  constexpr std::int64_t kLeastBatch = 4;
-  return {faces.device(), static_cast<std::size_t>(std::max(batch, kLeastBatch)), infer};
-}
-
-ResultStream<std::vector<Face>> stream(const FacePipeline& faces, std::vector<std::string> inputs,
-                                       const StreamOptions& options) {
-  return ResultStream<std::vector<Face>>(
-      pipeline::start(pipeline::face_task(faces), std::move(inputs), options));
+std::size_t batch_size(const FacePipeline& faces) {
+  return static_cast<std::size_t>(faces.state()->finder.network().largest_batch());
 }
 
 }  // namespace foveal

@@ -23,7 +23,7 @@ Detector detector_of(StageSetup& setup) {
   return Detector(make_detector_state(Engine(setup.model, setup.options), options, kMostMasks));
 }
 
-int mask_class_of(StageSetup& setup, const kernels::Decoding& rule) {
+int mask_class_of(StageSetup& setup, const vision::Decoding& rule) {
   const int second_class = (rule.background == 0 ? 2 : 1) + rule.class_offset;
   return with_context(setup.overrides.origin, [&] {
     Settings& settings = setup.overrides.settings;
@@ -57,7 +57,7 @@ std::optional<float> MaskDetector::probability(const Box& face, const Detections
   std::optional<float> best;
   float most = kLeastOverlap;
   for (std::size_t index = 0; index < found.size(); ++index) {
-    const float amount = kernels::overlap(corners_of(face), corners_of(found.boxes[index]));
+    const float amount = vision::overlap(corners_of(face), corners_of(found.boxes[index]));
     if (amount <= most) continue;
     most = amount;
     const float score = found.scores[index];

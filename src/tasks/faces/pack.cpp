@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "engine/syntax.h"
+#include "formats/syntax.h"
 
 namespace foveal::faces {
 namespace {

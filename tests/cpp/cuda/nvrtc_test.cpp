@@ -4,9 +4,9 @@
 #include <map>
 #include <set>
 
-#include "backends/cuda/runtime/compiler.h"
 #include "core/parallel.h"
 #include "cuda/plans.h"
+#include "gpu/compiler.h"
 
 namespace foveal::cuda {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "core/convert.h"
 #include "engine/batching.h"
-#include "engine/engine_file.h"
 #include "engine/state.h"
-#include "engine/syntax.h"
 #include "engine/tuning_cache.h"
+#include "formats/engine_file.h"
+#include "formats/syntax.h"
 #include "graph/onnx_io.h"
 #include "support.h"
 

@@ -1,4 +1,4 @@
-#include "tasks/pipeline/pipeline.h"
+#include "pipeline/pipeline.h"
 
 #include <atomic>
 #include <cstring>

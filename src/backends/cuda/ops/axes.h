@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cuda/kernel.h"
+#include "gpu/kernel.h"
 
 namespace foveal::cuda {
 

@@ -1,10 +1,10 @@
-#include "kernels/crops.h"
+#include "vision/crops.h"
 
 #include <utility>
 
 #include "backends/cuda/lowering.h"
 #include "core/error.h"
-#include "kernels/nodes.h"
+#include "vision/nodes.h"
 
 namespace foveal::cuda {
 namespace {
@@ -21,9 +21,9 @@ View table_output(Lowering& op, std::size_t index) {
 }
 
 void lower_place_crops(Lowering& op) {
-  const kernels::CropRule rule = kernels::crop_rule_of(op.node());
-  const kernels::Size canvas = kernels::canvas_size(op.input_shape(1));
-  Kernel kernel("kernels/place_crops.cuh", "place_crops");
+  const vision::CropRule rule = vision::crop_rule_of(op.node());
+  const vision::Size canvas = vision::canvas_size(op.input_shape(1));
+  Kernel kernel("vision/place_crops.cuh", "place_crops");
   kernel.reads("requests", table_input(op, 0))
       .writes("table", table_output(op, 0))
       .writes("valid", op.output(1))
@@ -39,15 +39,14 @@ void lower_place_crops(Lowering& op) {
 }
 
 void lower_find_points(Lowering& op) {
-  const kernels::Grid grid = kernels::points_grid_of(op.node());
-  const kernels::Size canvas = kernels::canvas_size(op.input_shape(kernels::kPointsCanvas));
+  const vision::Grid grid = vision::points_grid_of(op.node());
+  const vision::Size canvas = vision::canvas_size(op.input_shape(vision::kPointsCanvas));
   const Shape& faces = op.output_shape(0);
-  const Shape head{faces[0], kernels::rows_of(grid, canvas),
-                   std::int64_t{2} * kernels::kFacePoints};
-  Kernel kernel("kernels/find_points.cuh", "find_face_points");
-  kernel.reads("table", table_input(op, kernels::kPointsTable))
-      .reads("detections", table_input(op, kernels::kPointsDetections))
-      .reads("head", op.reshape(op.input(kernels::kPointsHead), head))
+  const Shape head{faces[0], vision::rows_of(grid, canvas), std::int64_t{2} * vision::kFacePoints};
+  Kernel kernel("vision/find_points.cuh", "find_face_points");
+  kernel.reads("table", table_input(op, vision::kPointsTable))
+      .reads("detections", table_input(op, vision::kPointsDetections))
+      .reads("head", op.reshape(op.input(vision::kPointsHead), head))
       .writes("faces", table_output(op, 0))
       .constant("kFirstStride", grid.first_stride)
       .constant("kLevels", grid.levels)
@@ -61,7 +60,7 @@ void lower_find_points(Lowering& op) {
 
 void lower_normalize(Lowering& op) {
   const Shape& shape = op.output_shape(0);
-  Kernel kernel("kernels/normalize.cuh", "normalize_rows");
+  Kernel kernel("vision/normalize.cuh", "normalize_rows");
   kernel.reads("in", op.reshape(op.input(0), shape))
       .writes("out", op.output(0, row_major(2), DType::f32))
       .block(32)

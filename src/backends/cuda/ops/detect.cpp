@@ -1,5 +1,5 @@
 // Detect and EfficientNMS_TRT: one kernel ranks the rows, and one keeps the best of each image.
-#include "kernels/detect.h"
+#include "vision/detect.h"
 
 #include <algorithm>
 #include <array>
@@ -10,20 +10,20 @@
 #include "backends/cuda/lowering.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "kernels/efficient_nms.h"
-#include "kernels/nodes.h"
+#include "vision/efficient_nms.h"
+#include "vision/nodes.h"
 
 namespace foveal::cuda {
 namespace {
 
-using kernels::Detect;
+using vision::Detect;
 
 constexpr int kRankThreads = 256;
 constexpr int kKeepThreads = 512;
 
 /// What both kernels read.
 struct Scores {
-  kernels::Decoding rule;
+  vision::Decoding rule;
   /// [B,N,C] and [B,N,1].
   View classes;
   std::optional<View> objectness;
@@ -33,12 +33,12 @@ struct Scores {
 };
 
 /// `decoding()`, which the compiler folds into every branch that depends on it.
-std::string decoding_source(const kernels::Decoding& rule) {
+std::string decoding_source(const vision::Decoding& rule) {
   std::string source =
-      "#include \"kernels/decode_math.h\"\n"
-      "FOVEAL_DEVICE foveal::kernels::Decoding decoding() {\n"
-      "  foveal::kernels::Decoding rule;\n";
-  kernels::for_each_member(rule, [&](const char* name, auto member) {
+      "#include \"vision/decode_math.h\"\n"
+      "FOVEAL_DEVICE foveal::vision::Decoding decoding() {\n"
+      "  foveal::vision::Decoding rule;\n";
+  vision::for_each_member(rule, [&](const char* name, auto member) {
     source += fmt::format("  rule.{0} = static_cast<decltype(rule.{0})>({1});\n", name,
                           static_cast<double>(member));
   });
@@ -69,7 +69,7 @@ View rank_rows(Lowering& lowering, const Scores& scores) {
   const auto team = static_cast<std::int64_t>(
       std::min(std::bit_ceil<std::uint64_t>(ceil_div(classes / lanes, 6)), most));
   View ranks = lowering.scratch(DType::i32, {view.shape[0], 2, round_up(view.shape[1], 4)});
-  lowering.launch(kernel_over(scores, "kernels/rank_rows.cuh", "rank_rows")
+  lowering.launch(kernel_over(scores, "vision/rank_rows.cuh", "rank_rows")
                       .writes("ranks", ranks)
                       .constant("kLanes", lanes)
                       .constant("kTeam", team)
@@ -83,8 +83,8 @@ Kernel keep_best(Lowering& lowering, const Scores& scores, std::string_view func
                  bool own_ids, bool anchored) {
   const std::int64_t images = scores.classes.shape[0];
   const View ranks = rank_rows(lowering, scores);
-  const Shape contenders{images, capacity, sizeof(kernels::Contender) / sizeof(std::int32_t)};
-  return kernel_over(scores, "kernels/keep_best.cuh", function)
+  const Shape contenders{images, capacity, sizeof(vision::Contender) / sizeof(std::int32_t)};
+  return kernel_over(scores, "vision/keep_best.cuh", function)
       .reads("ranks", ranks)
       .writes("earlier", lowering.scratch(DType::i32, contenders))
       .constant("kOwnIds", own_ids ? 1 : 0)
@@ -101,7 +101,7 @@ void lower_detect(Lowering& lowering) {
   if (rows == 0) return lowering.fill(out, 0);
 
   // `count` columns as [B,N,count], or with 0 all that follow.
-  const auto field = [&](Detect::Input input, kernels::Field place, std::int64_t count) {
+  const auto field = [&](Detect::Input input, vision::Field place, std::int64_t count) {
     const View whole = lowering.input(input);
     const std::int64_t width = whole.count() / (images * rows);
     const View view = op.columns_first
@@ -116,7 +116,7 @@ void lower_detect(Lowering& lowering) {
     scores.objectness = field(Detect::kObjectness, op.objectness, 1);
   }
   const bool own_ids = lowering.has_input(Detect::kClassIds);
-  const kernels::Size canvas = kernels::canvas_size(lowering.input_shape(Detect::kCanvas));
+  const vision::Size canvas = vision::canvas_size(lowering.input_shape(Detect::kCanvas));
   const bool direct = out.is_dense(row_major(3)) && out.is_vectorizable(2, 4);
   const View packed = direct ? out : lowering.scratch(DType::i32, out.shape);
   Kernel kernel = keep_best(lowering, scores, "detect", op.capacity, own_ids, false);
@@ -131,7 +131,7 @@ void lower_detect(Lowering& lowering) {
 }
 
 void lower_efficient_nms(Lowering& lowering) {
-  const auto op = kernels::EfficientNms::from_node(lowering.node());
+  const auto op = vision::EfficientNms::from_node(lowering.node());
   const Shape& shape = lowering.input_shape(1);
   const std::int64_t images = shape[0];
   const std::int64_t rows = shape[1];

@@ -5,7 +5,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "kernels/overlap_math.h"
+#include "vision/overlap_math.h"
 
 namespace foveal::cuda {
 namespace {
@@ -44,7 +44,7 @@ struct Suppression {
   }
 
   void by_block(Lowering& op) const {
-    constexpr std::int64_t kWords = sizeof(kernels::Contender) / sizeof(float);
+    constexpr std::int64_t kWords = sizeof(vision::Contender) / sizeof(float);
     op.launch(reading_boxes("backends/cuda/ops/suppress_by_block.cuh", "suppress_by_block")
                   .real("most_overlap", most_overlap)
                   .writes("earlier", op.scratch(DType::u32, {problems(), kept.shape[1], kWords}))

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "backends/cuda/ops/counting.cuh"
-#include "kernels/overlap_math.h"
+#include "vision/overlap_math.h"
 
-using foveal::kernels::Corners;
+using foveal::vision::Corners;
 
 template <class A>
 FOVEAL_DEVICE Corners box_of(const A& a, int problem, int index) {
@@ -13,8 +13,8 @@ FOVEAL_DEVICE Corners box_of(const A& a, int problem, int index) {
   float at[4];
 #pragma unroll
   for (int i = 0; i < 4; ++i) at[i] = a.boxes.get({image, index, i});
-  return a.centred != 0 ? foveal::kernels::from_centre(at[0], at[1], at[2], at[3])
-                        : foveal::kernels::ordered({at[0], at[1], at[2], at[3]});
+  return a.centred != 0 ? foveal::vision::from_centre(at[0], at[1], at[2], at[3])
+                        : foveal::vision::ordered({at[0], at[1], at[2], at[3]});
 }
 
 /// 0 for a box that is no candidate.
@@ -22,7 +22,7 @@ template <class A>
 FOVEAL_DEVICE u32 rank_of_box(const A& a, int problem, int index) {
   const float score = a.scores.get({problem / a.scores.size[1], problem % a.scores.size[1], index});
   if (score != score) a.fault.raise(Fault::not_a_number);
-  return a.filters == 0 || score > a.least_score ? foveal::kernels::rank_of(score) : 0;
+  return a.filters == 0 || score > a.least_score ? foveal::vision::rank_of(score) : 0;
 }
 
 template <class A>

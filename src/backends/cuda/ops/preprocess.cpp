@@ -1,4 +1,4 @@
-#include "kernels/preprocess.h"
+#include "vision/preprocess.h"
 
 #include <optional>
 
@@ -12,9 +12,9 @@ constexpr int kTileWidth = 64;
 constexpr int kTileHeight = 16;
 
 /// The output as [N,H,W,C], with its channels innermost if the planner allows.
-View interleaved_output(Lowering& lowering, kernels::Layout layout) {
-  const bool planar = kernels::is_planar(layout);
-  if (kernels::has_batch_axis(layout)) {
+View interleaved_output(Lowering& lowering, vision::Layout layout) {
+  const bool planar = vision::is_planar(layout);
+  if (vision::has_batch_axis(layout)) {
     return planar ? lowering.output(0, channels_last(4)).permuted({0, 2, 3, 1})
                   : lowering.output(0);
   }
@@ -25,7 +25,7 @@ View interleaved_output(Lowering& lowering, kernels::Layout layout) {
 }
 
 void lower_preprocess(Lowering& lowering) {
-  const auto op = kernels::Preprocess::from_node(lowering.node());
+  const auto op = vision::Preprocess::from_node(lowering.node());
   const View table = lowering.dense(lowering.input(0), row_major(2));
   const View out = interleaved_output(lowering, op.layout);
   const Shape& size = out.shape;
@@ -33,7 +33,7 @@ void lower_preprocess(Lowering& lowering) {
   const std::optional<View> lines = out.reshaped({size[0], size[1], size[2] * size[3]});
   const bool staged = lines && lines->strides[2] == 1;
   lowering.launch(
-      Kernel("kernels/preprocess.cuh", "preprocess")
+      Kernel("vision/preprocess.cuh", "preprocess")
           .reads("table", table)
           .writes("out", out)
           .type("Out", out.dtype)

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "backends/cuda/kernel.h"
-#include "backends/cuda/target.h"
+#include "gpu/kernel.h"
+#include "gpu/target.h"
 
 namespace foveal::cuda {
 

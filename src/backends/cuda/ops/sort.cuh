@@ -1,13 +1,13 @@
 // A stable merge sort of many rows at once, which keeps only the best of each. See sort.h.
 #pragma once
 
-#include "kernels/overlap_math.h"
+#include "vision/overlap_math.h"
 
 /// The bits of a value, arranged to order as the value does. NaN is largest.
 template <class T>
 FOVEAL_DEVICE auto ordered_bits(T value) {
   if constexpr (is_same<T, float>) {
-    return value != value ? ~0U : foveal::kernels::rank_of(value);
+    return value != value ? ~0U : foveal::vision::rank_of(value);
   } else if constexpr (is_same<T, double>) {
     const auto bits = static_cast<u64>(__double_as_longlong(value + 0.0));
     return value != value ? ~0ULL : (bits >> 63) != 0 ? ~bits : bits | 1ULL << 63;

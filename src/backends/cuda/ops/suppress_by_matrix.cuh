@@ -33,7 +33,7 @@ FOVEAL_DEVICE void compare_boxes(const A& a) {
   u32 beaten = 0;
 #pragma unroll 8
   for (int bit = 0; bit < 32; ++bit) {
-    beaten |= u32{foveal::kernels::overlap(others[bit], box) > a.most_overlap} << bit;
+    beaten |= u32{foveal::vision::overlap(others[bit], box) > a.most_overlap} << bit;
   }
   if (own / 32 == word) beaten &= (1U << own % 32) - 1;
   a.beaten_by.set({problem, word, own}, beaten);

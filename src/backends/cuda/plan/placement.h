@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "backends/cuda/storage.h"
-#include "backends/cuda/view.h"
+#include "gpu/view.h"
 
 namespace foveal::cuda {
 

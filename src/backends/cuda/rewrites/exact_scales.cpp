@@ -5,7 +5,7 @@
 #include "core/convert.h"
 #include "graph/editor.h"
 #include "graph/pass.h"
-#include "kernels/preprocess.h"
+#include "vision/preprocess.h"
 
 namespace foveal::cuda {
 namespace {
@@ -80,7 +80,7 @@ void split_off_scales(Editor& editor, Node& node) {
 /// scale moves into the weights of the first convolution.
 void move_pixel_scale(Editor& editor, Node& node) {
   if (!node.is_native("Preprocess") || !editor.is_read_once(node.outputs[0])) return;
-  auto op = kernels::Preprocess::from_node(node);
+  auto op = vision::Preprocess::from_node(node);
   const float gain = op.gain[0];
   if (op.dtype != DType::f32 || op.bias != std::array<float, 3>{} ||
       op.gain != std::array{gain, gain, gain} || !std::isnormal(gain)) {

@@ -4,8 +4,8 @@
 #include <span>
 
 #include "backends/cuda/storage.h"
-#include "backends/cuda/target.h"
 #include "foveal/options.h"
+#include "gpu/target.h"
 #include "graph/graph.h"
 
 namespace foveal::cuda {

@@ -6,9 +6,9 @@
 #include <span>
 #include <vector>
 
-#include "backends/cuda/runtime/block_cache.h"
-#include "backends/cuda/runtime/capture.h"
 #include "backends/cuda/runtime/toolbox.h"
+#include "gpu/block_cache.h"
+#include "gpu/capture.h"
 
 namespace foveal::cuda {
 

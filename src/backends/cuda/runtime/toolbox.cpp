@@ -1,8 +1,8 @@
 #include "backends/cuda/runtime/toolbox.h"
 
-#include "backends/cuda/runtime/compiler.h"
 #include "core/error.h"
 #include "core/hash.h"
+#include "gpu/compiler.h"
 
 namespace foveal::cuda {
 

@@ -7,7 +7,7 @@
 
 #include "backends/backend.h"
 #include "backends/cuda/lowering.h"
-#include "backends/cuda/runtime/memory.h"
+#include "gpu/memory.h"
 
 namespace foveal::cuda {
 

@@ -1,0 +1,183 @@
+#include "formats/engine_file.h"
+
+#include <bit>
+#include <cstring>
+#include <deque>
+#include <nlohmann/json.hpp>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/hash.h"
+#include "core/limits.h"
+#include "core/log.h"
+#include "formats/json.h"
+#include "formats/syntax.h"
+#include "foveal/version.h"
+
+namespace foveal {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::uint32_t kFormat = 1;
+constexpr std::size_t kChecksumBytes = 32;
+
+std::string_view take(std::string_view& bytes, std::size_t count) {
+  if (count > bytes.size()) fail("the engine file is cut short; copy or build it again");
+  const std::string_view part = bytes.substr(0, count);
+  bytes.remove_prefix(count);
+  return part;
+}
+
+std::uint32_t take_u32(std::string_view& bytes) {
+  std::uint32_t value = 0;
+  std::memcpy(&value, take(bytes, sizeof value).data(), sizeof value);
+  return value;
+}
+
+std::string u32_bytes(std::size_t value) {
+  const auto narrow = static_cast<std::uint32_t>(value);
+  return {reinterpret_cast<const char*>(&narrow), sizeof narrow};
+}
+
+Tuning parse_tuning(std::string_view bytes) {
+  Tuning tuning;
+  while (!bytes.empty()) {
+    const std::string_view key = take(bytes, take_u32(bytes));
+    tuning.emplace(key, take(bytes, take_u32(bytes)));
+  }
+  return tuning;
+}
+
+std::string tuning_bytes(const Tuning& tuning) {
+  std::string bytes;
+  for (const auto& [key, value] : tuning) {
+    bytes.append(u32_bytes(key.size())).append(key).append(u32_bytes(value.size())).append(value);
+  }
+  return bytes;
+}
+
+Options parse_options(const Json& json) {
+  Options options;
+  if (json.contains("precision")) {
+    options.precision = parse_precision(json["precision"].get<std::string>());
+  }
+  if (json.contains("effort")) options.effort = parse_effort(json["effort"].get<std::string>());
+  if (json.contains("max_batch")) options.max_batch = json["max_batch"].get<std::int64_t>();
+  if (json.contains("workspace")) options.workspace_limit = json["workspace"].get<std::size_t>();
+  options.strict = json.value("strict", false);
+  options.keep_fp32 = json.value("keep_fp32", options.keep_fp32);
+  options.disable = json.value("disable", options.disable);
+  const Json shapes = json.value("shapes", Json::object());
+  for (const auto& [name, range] : shapes.items()) {
+    options.shapes[name] = {range.at("min"), range.at("opt"), range.at("max")};
+  }
+  return options;
+}
+
+Json options_json(const Options& options) {
+  Json json = {{"strict", options.strict},
+               {"keep_fp32", options.keep_fp32},
+               {"disable", options.disable},
+               {"shapes", Json::object()}};
+  if (options.precision) json["precision"] = name_of(*options.precision);
+  if (options.effort) json["effort"] = name_of(*options.effort);
+  if (options.max_batch) json["max_batch"] = *options.max_batch;
+  if (options.workspace_limit) json["workspace"] = *options.workspace_limit;
+  for (const auto& [name, range] : options.shapes) {
+    json["shapes"][name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+  }
+  return json;
+}
+
+ModelFile parse_body(const Json& manifest, std::string_view bytes) {
+  ModelFile file;
+  file.written_by = manifest.at("foveal").get<std::string>();
+  file.options = parse_options(manifest.at("options"));
+  file.labels = manifest.value("labels", file.labels);
+  for (const Json& section : manifest.at("sections")) {
+    const auto kind = section.at("kind").get<std::string>();
+    const std::string_view content = take(bytes, section.at("size").get<std::size_t>());
+    const bool intact = content_hash(content) == section.at("checksum").get<std::string>();
+    if (kind == "tuning") {
+      const auto fingerprint = section.at("fingerprint").get<std::string>();
+      if (intact) {
+        file.tunings[fingerprint] = parse_tuning(content);
+      } else {
+        log(LogLevel::warning, "the engine file's tuning for {} is damaged and left unused",
+            fingerprint);
+      }
+    } else if (kind == "onnx" || kind == "recipe") {
+      if (!intact) fail("the engine file's {} section is damaged; copy or build it again", kind);
+      (kind == "onnx" ? file.onnx : file.recipe) = content;
+    }
+  }
+  if (file.onnx.empty()) fail("the engine file holds no model");
+  return file;
+}
+
+}  // namespace
+
+Json parse_json_object(std::string_view text) {
+  if (text.size() > limits::kMetadataBytes) return {};
+  // Copying and printing recurse, so what lies deeper is dropped.
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 32; };
+  Json json = Json::parse(text, shallow, false);
+  return json.is_object() ? json : Json();
+}
+
+std::string json_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+ModelFile parse_engine_file(std::string_view bytes) {
+  if (take(bytes, kEngineMagic.size()) != kEngineMagic) fail("not a foveal engine file");
+  if (const std::uint32_t format = take_u32(bytes); format != kFormat) {
+    fail<Unsupported>(
+        "the engine file has format {}, but foveal {} reads format {}; upgrade foveal", format,
+        version(), kFormat);
+  }
+  const std::uint32_t length = take_u32(bytes);
+  const std::string_view checksum = take(bytes, kChecksumBytes);
+  const std::string_view text = take(bytes, length);
+  const Json manifest = content_hash(text) == checksum ? parse_json_object(text) : Json();
+  if (manifest.is_null()) fail("the engine file's manifest is damaged; copy or build it again");
+  try {
+    return parse_body(manifest, bytes);
+  } catch (const Json::exception& error) {
+    fail("the engine file's manifest is invalid: {}", error.what());
+  }
+}
+
+void write_engine_file(const std::filesystem::path& path, const ModelFile& file) {
+  Json sections = Json::array();
+  std::vector<std::string_view> contents;
+  const auto add = [&](std::string_view kind, std::string_view content) {
+    contents.push_back(content);
+    sections.push_back(
+        {{"kind", kind}, {"size", content.size()}, {"checksum", content_hash(content)}});
+  };
+  add("onnx", file.onnx);
+  if (!file.recipe.empty()) add("recipe", file.recipe);
+  std::deque<std::string> tunings;
+  for (const auto& [fingerprint, tuning] : file.tunings) {
+    add("tuning", tunings.emplace_back(tuning_bytes(tuning)));
+    sections.back()["fingerprint"] = fingerprint;
+  }
+  const std::string manifest = json_text({{"foveal", version()},
+                                          {"options", options_json(file.options)},
+                                          {"labels", file.labels},
+                                          {"sections", sections}});
+  if (manifest.size() > limits::kMetadataBytes) {
+    fail("{}: the labels are past the limit of {} bytes", path.string(), limits::kMetadataBytes);
+  }
+
+  AtomicFile output(path);
+  output.write(fmt::format("{}{}{}{}", kEngineMagic, u32_bytes(kFormat), u32_bytes(manifest.size()),
+                           content_hash(manifest)));
+  output.write(manifest);
+  for (const std::string_view content : contents) output.write(content);
+  output.commit();
+}
+
+}  // namespace foveal

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string_view>
+
+#include "formats/model_file.h"
+
+/// The format that docs/engine-file.md describes.
+namespace foveal {
+
+constexpr std::string_view kEngineMagic = "\211foveal\n";
+constexpr std::size_t kEngineFileBytes = std::size_t{1} << 32;
+
+/// A damaged tuned section is left out with a warning; other damage throws InvalidInput.
+ModelFile parse_engine_file(std::string_view bytes);
+
+void write_engine_file(const std::filesystem::path& path, const ModelFile& file);
+
+}  // namespace foveal

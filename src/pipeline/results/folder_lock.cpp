@@ -1,0 +1,52 @@
+#include "pipeline/results/folder_lock.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <string>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/file_moves.h"
+
+namespace foveal::results {
+
+namespace fs = std::filesystem;
+
+FolderLock::FolderLock(fs::path path) : path_(std::move(path)) {
+  for (fs::path folder = path_; folder.has_relative_path() && !is_taken(folder);
+       folder = folder.parent_path()) {
+    created_.push_back(folder);
+  }
+  create_folder(path_);
+  lock_ = Descriptor(::open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock_) fail_io(path_, "open");
+  // Other errors mean that the file system has no locks, which is no reason to refuse it.
+  if (::flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    fail<IoError>("{}: another run is writing to this folder", path_.string());
+  }
+}
+
+fs::path FolderLock::scratch(std::string_view purpose) {
+  fs::path file = path_ / fmt::format(".foveal-{}-{}.tmp", ::getpid(), purpose);
+  if (std::ranges::find(scratch_, file) == scratch_.end()) scratch_.push_back(file);
+  return file;
+}
+
+void FolderLock::tidy() {
+  for (const fs::path& file : scratch_) ::unlink(file.c_str());
+  for (const fs::path& folder : created_) ::rmdir(folder.c_str());
+}
+
+void remove_temporaries(const fs::path& folder) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    std::error_code ignored;
+    if (name.starts_with(".foveal-") && name.ends_with(".tmp")) fs::remove(entry->path(), ignored);
+  }
+}
+
+}  // namespace foveal::results

@@ -1,0 +1,58 @@
+#include "pipeline/results/run_settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "core/hash.h"
+#include "core/text.h"
+
+namespace foveal::results {
+namespace {
+
+std::string_view shown_part(std::string_view line) {
+  return trim(line.substr(std::min(line.find(' '), line.size())));
+}
+
+std::string_view compared_part(std::string_view line) { return line.substr(0, line.find(' ')); }
+
+std::uint64_t value_digest(const Setting& setting) {
+  return digest_of(fmt::format("{}\n{}", setting.name, setting.value));
+}
+
+}  // namespace
+
+std::uint64_t results_digest(const RunSettings& settings) {
+  std::string all;
+  for (const Setting& setting : settings) {
+    if (setting.changes_results) all += fmt::format("{:x} ", value_digest(setting));
+  }
+  return digest_of(all);
+}
+
+std::string encode_settings(const RunSettings& settings) {
+  std::string text;
+  for (const Setting& setting : settings) {
+    text += fmt::format("{:x} {} {}\n", value_digest(setting), setting.name,
+                        setting.given.empty() ? "unset" : printable(setting.given));
+  }
+  return text;
+}
+
+std::optional<std::string> difference(const std::string& earlier, const RunSettings& settings) {
+  const std::string text = encode_settings(settings);
+  const std::vector<Line> then = lines_of(earlier);
+  const std::vector<Line> now = lines_of(text);
+  const auto compared = [](const Line& line) { return compared_part(line.text); };
+  const auto [a, b] = std::ranges::mismatch(then, now, {}, compared, compared);
+  if (a == then.end() && b == now.end()) return std::nullopt;
+  return describe_change(a == then.end() ? "" : shown_part(a->text),
+                         b == now.end() ? "" : shown_part(b->text));
+}
+
+std::string describe_change(std::string_view earlier, std::string_view now) {
+  if (earlier == now) return fmt::format(R"(what "{}" stands for has changed since)", now);
+  return fmt::format(R"(the earlier run had "{}", and this one has "{}")", earlier, now);
+}
+
+}  // namespace foveal::results

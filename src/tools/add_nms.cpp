@@ -1,0 +1,254 @@
+#include "tools/add_nms.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "graph/onnx_io.h"
+#include "graph/passes/passes.h"
+#include "tasks/head.h"
+#include "tasks/recipe_choice.h"
+#include "vision/efficient_nms.h"
+#include "vision/nodes.h"
+
+namespace foveal {
+namespace {
+
+using vision::Attributes;
+using vision::BoxCoding;
+using Ints = std::vector<std::int64_t>;
+/// The count, boxes, scores and classes.
+using Results = std::vector<ValueId>;
+
+/// The first with ScatterND and GatherElements.
+constexpr int kStandardOpset = 11;
+
+/// Appends ONNX nodes in the graph's own opset.
+class Builder {
+ public:
+  explicit Builder(Graph& graph) : graph_(graph) {
+    const auto first = std::ranges::find(graph.nodes, "", &Node::domain);
+    opset_ = first == graph.nodes.end() ? kStandardOpset : first->opset;
+  }
+
+  int opset() const { return opset_; }
+  ValueId constant(Tensor tensor) { return graph_.add_constant("nms/constant", std::move(tensor)); }
+  ValueId ints(const Ints& values) { return constant(make_tensor(values)); }
+  ValueId number(float value) { return constant(make_tensor<float>({value}, {})); }
+
+  ValueId add(const std::string& op, std::vector<ValueId> inputs, Attributes attributes = {}) {
+    graph_.nodes.push_back({.op = op,
+                            .opset = opset_,
+                            .name = "nms/" + op,
+                            .inputs = std::move(inputs),
+                            .attributes = std::move(attributes)});
+    return another_output();
+  }
+
+  /// Of the last node.
+  ValueId another_output() {
+    Node& node = graph_.nodes.back();
+    return node.outputs.emplace_back(graph_.add_value({.name = node.name}));
+  }
+
+  ValueId cast(ValueId id, DType dtype) { return add("Cast", {id}, {{"to", onnx_type(dtype)}}); }
+  ValueId reshape(ValueId id, const Ints& shape) { return add("Reshape", {id, ints(shape)}); }
+  ValueId swap_last_axes(ValueId id) { return add("Transpose", {id}, {{"perm", Ints{0, 2, 1}}}); }
+  ValueId join(ValueId left, ValueId right) {
+    return add("Concat", {left, right}, {{"axis", std::int64_t{2}}});
+  }
+
+  ValueId columns(ValueId id, std::int64_t first, std::int64_t count) {
+    if (opset_ >= 10) return add("Slice", {id, ints({first}), ints({first + count}), ints({2})});
+    return add("Slice", {id},
+               {{"starts", Ints{first}}, {"ends", Ints{first + count}}, {"axes", Ints{2}}});
+  }
+
+  ValueId reduce(const std::string& op, ValueId id, std::int64_t axis) {
+    if (opset_ >= (op == "ReduceSum" ? 13 : 18)) return add(op, {id, ints({axis})});
+    return add(op, {id}, {{"axes", Ints{axis}}});
+  }
+
+ private:
+  Graph& graph_;
+  int opset_;
+};
+
+/// Boxes [B,N,4] and scores [B,N,C].
+struct Candidates {
+  ValueId boxes = kNoValue;
+  ValueId scores = kNoValue;
+  bool centred = false;
+  std::int64_t classes = 0;
+};
+
+/// YOLOX gives offsets from each row's cell.
+ValueId decode_grid(Builder& make, ValueId raw, const Head& head, const vision::Grid& grid) {
+  if (head.input.size.width == 0 || head.input.size.height == 0) {
+    fail<Unsupported>("its boxes lie on a grid, so the model needs a fixed height and width");
+  }
+  const std::int64_t rows = vision::rows_of(grid, head.canvas);
+  std::vector<float> corners;
+  std::vector<float> strides;
+  for (int row = 0; row < rows; ++row) {
+    const vision::Cell cell = vision::cell_of(grid, head.canvas, row);
+    corners.insert(corners.end(), {cell.column, cell.row});
+    strides.push_back(cell.stride);
+  }
+  const ValueId centres =
+      make.add("Add", {make.columns(raw, 0, 2), make.constant(make_tensor(corners, {rows, 2}))});
+  const ValueId sizes = make.add("Exp", {make.columns(raw, 2, 2)});
+  return make.add("Mul",
+                  {make.join(centres, sizes), make.constant(make_tensor(strides, {rows, 1}))});
+}
+
+Candidates read_head(Builder& make, const Graph& graph, const Head& head, const Recipe& recipe) {
+  const BoundHead bound = bind_head(graph, head, recipe);
+  const vision::Detect& op = bound.op;
+  const vision::Decoding& rule = op.rule;
+  if (rule.suppression == vision::Suppression::none || bound.classes == 0) {
+    fail("the model needs no NMS: recipe {} reads final boxes from it", recipe.name);
+  }
+  const bool is_yolo = rule.units == vision::BoxUnits::pixels &&
+                       rule.coding <= BoxCoding::grid_exp &&
+                       rule.activation == vision::Activation::none && rule.objectness_power == 0 &&
+                       rule.background < 0 && rule.class_offset == 0;
+  if (!is_yolo || head.outputs[op.boxes.tensor].shape.value_or(Shape{}).size() != 3) {
+    fail<Unsupported>("recipe {} does not describe a YOLO head", recipe.name);
+  }
+  std::map<ValueId, ValueId> rows;
+  const auto take = [&](const vision::Field& field, std::int64_t count) {
+    const auto [entry, is_new] = rows.emplace(field.tensor, graph.outputs[field.tensor]);
+    ValueId& id = entry->second;
+    if (is_new && graph[id].dtype != DType::f32) id = make.cast(id, DType::f32);
+    if (is_new && op.columns_first) id = make.swap_last_axes(id);
+    return make.columns(id, field.column, count);
+  };
+  Candidates found{take(op.boxes, 4), take(op.scores, bound.classes),
+                   rule.coding != BoxCoding::corners, bound.classes};
+  if (op.objectness.tensor != kNoValue)
+    found.scores = make.add("Mul", {found.scores, take(op.objectness, 1)});
+  if (rule.coding == BoxCoding::grid_exp)
+    found.boxes = decode_grid(make, found.boxes, head, rule.grid);
+  return found;
+}
+
+ValueId corners_of(Builder& make, const Candidates& found) {
+  if (!found.centred) return found.boxes;
+  const ValueId centres = make.columns(found.boxes, 0, 2);
+  const ValueId halves = make.add("Mul", {make.columns(found.boxes, 2, 2), make.number(0.5F)});
+  return make.join(make.add("Sub", {centres, halves}), make.add("Add", {centres, halves}));
+}
+
+/// The same outputs as the plugin's, from NonMaxSuppression and a TopK over what it keeps.
+Results add_standard_nms(Builder& make, const Candidates& found, const vision::EfficientNms& nms) {
+  if (make.opset() < kStandardOpset) {
+    fail<Unsupported>("standard NMS needs opset {} or later, and the model has {}", kStandardOpset,
+                      make.opset());
+  }
+  const bool agnostic = nms.rule.class_agnostic;
+  const ValueId boxes = corners_of(make, found);
+  // A box would suppress its own other classes.
+  const ValueId scores =
+      make.swap_last_axes(agnostic ? make.reduce("ReduceMax", found.scores, 2) : found.scores);
+  // The plugin's tests are >=, and ONNX's are >.
+  const auto just_below = [&](float value) {
+    return make.constant(make_tensor<float>({std::nextafter(value, -1.0F)}));
+  };
+  const ValueId capacity = make.ints({nms.capacity});
+  const ValueId chosen =
+      make.add("NonMaxSuppression",
+               {boxes, scores, capacity, just_below(nms.max_overlap), just_below(nms.min_score)});
+
+  // Every other score becomes -1, as do those added so that TopK has enough.
+  const ValueId none = make.add("ConstantOfShape", {make.add("Shape", {scores})},
+                                {{"value", make_tensor<float>({-1})}});
+  const ValueId kept =
+      make.add("ScatterND", {none, chosen, make.add("GatherND", {scores, chosen})});
+  const ValueId flat = make.add("Flatten", {make.swap_last_axes(kept)});
+  const ValueId best = make.add(
+      "TopK",
+      {make.add("Pad", {flat, make.ints({0, 0, 0, nms.capacity}), make.number(-1)}), capacity});
+  const ValueId positions = make.another_output();
+
+  const ValueId used = make.add("Greater", {best, make.number(-0.5F)});
+  const ValueId ones = make.cast(used, DType::i64);
+  const ValueId pairs = make.add("Mul", {positions, ones});
+  const ValueId classes = make.ints({found.classes});
+  const ValueId rows =
+      make.reshape(agnostic ? pairs : make.add("Div", {pairs, classes}), {0, 0, 1});
+  const auto pick = [&](ValueId from, std::int64_t width) {
+    return make.add("GatherElements", {from, make.add("Expand", {rows, make.ints({1, 1, width})})},
+                    {{"axis", std::int64_t{1}}});
+  };
+  const ValueId labels =
+      agnostic
+          ? make.add(
+                "Mul",
+                {ones, make.reshape(
+                           pick(make.add("ArgMax", {found.scores}, {{"axis", std::int64_t{2}}}), 1),
+                           {0, 0})})
+          : make.add("Mod", {pairs, classes});
+  return {make.cast(make.reduce("ReduceSum", ones, 1), DType::i32),
+          make.add("Where", {make.reshape(used, {0, 0, 1}), pick(boxes, 4), make.number(0)}),
+          make.add("Relu", {best}), make.cast(labels, DType::i32)};
+}
+
+void declare_outputs(Graph& graph, const Results& results, const Value& picture,
+                     std::int64_t capacity) {
+  const std::int64_t batch = picture.shape.value()[0];
+  const std::array<Value, 4> outputs{{{"num_det", DType::i32, Shape{batch, 1}},
+                                      {"detection_boxes", DType::f32, Shape{batch, capacity, 4}},
+                                      {"detection_scores", DType::f32, Shape{batch, capacity}},
+                                      {"detection_classes", DType::i32, Shape{batch, capacity}}}};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    graph[results[i]] = outputs[i];
+    graph[results[i]].dim_names = {picture.dim_names.at(0)};
+  }
+  graph.outputs = results;
+}
+
+}  // namespace
+
+Graph with_nms(const Model& model, const NmsSettings& settings) {
+  Graph graph = model.graph();
+  const Recipe recipe = !settings.recipe.empty() ? load_recipe(settings.recipe)
+                        : !model.recipe().empty()
+                            ? parse_recipe(model.recipe())
+                            : choose_recipe(graph, head_of(model, {.multiple = 32}));
+  log(LogLevel::info, "reading the head with recipe {}", recipe.name);
+  const Head head = head_of(model, recipe.input);
+  Builder make(graph);
+  const Candidates found = read_head(make, graph, head, recipe);
+
+  Attributes attributes{{"score_threshold", settings.conf.value_or(recipe.conf)},
+                        {"iou_threshold", settings.iou.value_or(recipe.iou)},
+                        {"max_output_boxes", std::int64_t{settings.max_det}},
+                        {"background_class", std::int64_t{-1}},
+                        {"score_activation", std::int64_t{0}},
+                        {"box_coding", std::int64_t{found.centred ? 1 : 0}}};
+  // TensorRT before 8.6 does not know it.
+  if (settings.class_agnostic) attributes["class_agnostic"] = std::int64_t{1};
+  const auto nms = vision::EfficientNms::from_node({.attributes = attributes});
+  const Results results = settings.standard
+                              ? add_standard_nms(make, found, nms)
+                              : vision::add_native(graph, std::string(vision::kEfficientNms),
+                                                   {found.boxes, found.scores}, attributes, 4);
+  declare_outputs(graph, results, model.graph()[graph.inputs[head.input.index]], settings.max_det);
+  remove_dead_nodes(graph);
+
+  // The new outputs no longer tell how the model wants its photos.
+  Recipe result = builtin_recipe("efficient-nms");
+  result.input = recipe.input;
+  result.conf = nms.min_score;
+  result.max_det = settings.max_det;
+  result.labels = recipe.labels;
+  graph.metadata["foveal.recipe"] = result.to_toml();
+  return graph;
+}
+
+}  // namespace foveal

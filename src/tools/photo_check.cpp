@@ -1,0 +1,163 @@
+#include "tools/photo_check.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/cpu_backend.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "tasks/image_table.h"
+#include "tasks/recipe_choice.h"
+#include "vision/nodes.h"
+
+namespace foveal {
+namespace {
+
+using vision::Detection;
+
+constexpr float kMargin = 0.05F;
+constexpr float kTwinOverlap = 0.95F;
+constexpr float kTwinScore = 0.02F;
+/// Of a photo's boxes before NMS, how many are searched for a twin.
+constexpr int kCandidates = 1000;
+constexpr vision::Size kLargestCanvas{4096, 4096};
+
+std::vector<Tensor> run_on_cpu(Graph graph) {
+  return cpu::make_backend({})->compile(std::move(graph), nullptr)->create_executor()->run({});
+}
+
+bool are_twins(const Detection& a, const Detection& b) {
+  const auto area = [](float width, float height) {
+    return std::max(width, 0.0F) * std::max(height, 0.0F);
+  };
+  const vision::Corners& p = a.box;
+  const vision::Corners& q = b.box;
+  const float shared = area(std::min(p.x2, q.x2) - std::max(p.x1, q.x1),
+                            std::min(p.y2, q.y2) - std::max(p.y1, q.y1));
+  const float joined = area(p.x2 - p.x1, p.y2 - p.y1) + area(q.x2 - q.x1, q.y2 - q.y1) - shared;
+  return a.class_id == b.class_id && std::abs(a.score - b.score) <= kTwinScore &&
+         shared >= kTwinOverlap * joined;
+}
+
+bool has_twin(const Detection& one, const std::vector<Detection>& others, float gap = kTwinScore) {
+  return std::ranges::any_of(others, [&](const Detection& other) {
+    return are_twins(one, other) && std::abs(one.score - other.score) <= gap;
+  });
+}
+
+}  // namespace
+
+PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
+    : model_(std::move(model)), input_(require_image_input(model_->graph())) {
+  const std::optional<Recipe> known = !recipe.empty()             ? load_recipe(recipe)
+                                      : !model_->recipe().empty() ? parse_recipe(model_->recipe())
+                                                                  : recognise_recipe(*model_);
+  recipe_ = known.value_or(Recipe{.input = {.scale = 1.0 / 255}});
+  if (input_.channels == 1) recipe_.input.colours = vision::Colours::grey;
+  if (follows_picture(recipe_.input.fit) && (input_.size.width > 0 || input_.size.height > 0)) {
+    recipe_.input.fit = recipe_.input.fixed_fit;
+  }
+  if (!known) {
+    log(LogLevel::info, "the model has no recipe, so photos are stretched, in RGB from 0 to 1");
+    return;
+  }
+  try {
+    head_ = bind_head(model_->graph(), head_of(*model_, recipe_.input), recipe_);
+    head_->op.capacity = std::max(recipe_.max_det, kCandidates);
+  } catch (const InvalidInput& error) {
+    log(LogLevel::info, "comparing raw outputs only: {}", error.what());
+  }
+}
+
+PhotoCheck::Photo PhotoCheck::prepare(Image image) const {
+  const Preprocessing& preprocessing = recipe_.input;
+  Photo photo{.image = std::move(image), .canvas = usual_canvas(*model_, input_, preprocessing)};
+  const vision::Size size{photo.image.width, photo.image.height};
+  if (follows_picture(preprocessing.fit) && profile_of(*model_, input_) == nullptr) {
+    photo.canvas = preprocessing.canvas_for(size, kLargestCanvas);
+  }
+  std::vector<Tensor> copies;
+  const auto executor = cpu::make_backend({})->compile({}, nullptr)->create_executor();
+  photo.row = stage_image(photo.image, Device::cpu(), *executor, copies);
+  preprocessing.place(photo.row, {0, 0, size.width, size.height}, photo.canvas);
+  photo.row.min_score = recipe_.conf;
+  photo.row.max_overlap = recipe_.iou;
+  photo.row.max_detections = recipe_.max_det;
+
+  row_shapes(model_->graph(), input_, photo.canvas);  // Refuses inputs that a photo cannot fill.
+  Graph graph = model_->graph();
+  graph.nodes.clear();
+  graph.outputs = graph.inputs;
+  const ValueId table = graph.add_constant("table", table_of(photo));
+  const ValueId canvas = graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas));
+  compute_inputs(graph, input_, preprocessing.op(input_.layout, input_.dtype), table, canvas);
+  const std::vector<Tensor> inputs = run_on_cpu(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    photo.inputs[graph[graph.outputs[i]].name] = inputs[i];
+  return photo;
+}
+
+/// The photo once for each row of a fixed batch.
+Tensor PhotoCheck::table_of(const Photo& photo) const {
+  const Graph& graph = model_->graph();
+  const std::int64_t declared = graph[graph.inputs[input_.index]].shape.value()[0];
+  const std::int64_t rows =
+      vision::has_batch_axis(input_.layout) ? std::max<std::int64_t>(declared, 1) : 1;
+  Tensor table(DType::i32, {rows, vision::kImageRowWords});
+  for (std::int64_t row = 0; row < rows; ++row) {
+    std::memcpy(table.rows(row, row + 1).data(), &photo.row, sizeof photo.row);
+  }
+  return table;
+}
+
+std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& outputs) const {
+  Graph graph;
+  for (const ValueId id : model_->graph().outputs) {
+    const std::string& name = model_->graph()[id].name;
+    graph.outputs.push_back(graph.add_constant(name, outputs.at(name)));
+  }
+  const ValueId table = graph.add_constant("table", table_of(photo));
+  head_.value().append_to(graph, table,
+                          graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas)));
+  const Tensor found = run_on_cpu(std::move(graph))[0];
+  std::vector<Detection> detections(head_.value().op.capacity);
+  std::memcpy(detections.data(), found.data(), detections.size() * sizeof(Detection));
+  detections.resize(detections[0].count);
+  return detections;
+}
+
+PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got, const TensorMap& want,
+                                    float noise) const {
+  if (!head_) return {};
+  const std::array outputs{&want, &got};
+  const std::array sides{decode(photo, want), decode(photo, got)};
+  Photo unsuppressed = photo;
+  unsuppressed.row.max_overlap = 1;
+  unsuppressed.row.max_detections = head_->op.capacity;
+  Twins twins;
+  for (const int side : {0, 1}) {
+    std::vector<Detection> lone = sides[side];
+    std::erase_if(lone, [&](const Detection& one) { return one.score < recipe_.conf + kMargin; });
+    twins.count = std::max(twins.count, lone.size());
+    std::erase_if(lone, [&](const Detection& one) { return has_twin(one, sides[1 - side]); });
+    const bool is_wrong = !twins.problem.empty() && !twins.only_ties;
+    if (lone.empty() || is_wrong) continue;
+
+    const std::vector<Detection> candidates = decode(unsuppressed, *outputs[1 - side]);
+    const auto wrong = std::ranges::find_if_not(
+        lone, [&](const Detection& one) { return has_twin(one, candidates, noise); });
+    const bool tied = wrong == lone.end();
+    if (tied && twins.only_ties) continue;
+    const Detection& one = tied ? lone.front() : *wrong;
+    twins.only_ties = tied;
+    twins.problem =
+        fmt::format("only the {} {} class {}, {:.2f} at ({:.0f}, {:.0f}, {:.0f}, {:.0f})",
+                    side == 0 ? "reference" : "engine", tied ? "keeps" : "has", one.class_id,
+                    one.score, one.box.x1, one.box.y1, one.box.x2, one.box.y2);
+  }
+  return twins;
+}
+
+}  // namespace foveal

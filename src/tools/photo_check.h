@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/model.h"
+#include "foveal/image.h"
+#include "tasks/head.h"
+#include "tasks/recipe.h"
+#include "vision/decode_math.h"
+
+namespace foveal {
+
+/// Turns photos into a model's inputs, and a detector's outputs into boxes, both on the CPU, so
+/// that two runs of the network alone can be compared.
+class PhotoCheck {
+ public:
+  struct Photo {
+    Image image;
+    vision::ImageRow row{};
+    vision::Size canvas{};
+    TensorMap inputs;
+  };
+
+  struct Twins {
+    /// The detections that score well over the threshold, on the side that has more.
+    std::size_t count = 0;
+    /// Describes one of them that has no twin on the other side. Empty if all do.
+    std::string problem;
+    /// Each of those has a twin, equal but for noise, that the other side's NMS left out.
+    bool only_ties = false;
+  };
+
+  /// An empty `recipe` takes the model's own. Any other network gets RGB from 0 to 1, stretched.
+  PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe);
+
+  Photo prepare(Image image) const;
+  /// Counts nothing unless the model is a detector. Rounding may move a score by `noise`.
+  Twins match(const Photo& photo, const TensorMap& got, const TensorMap& want, float noise) const;
+
+ private:
+  Tensor table_of(const Photo& photo) const;
+  std::vector<vision::Detection> decode(const Photo& photo, const TensorMap& outputs) const;
+
+  std::shared_ptr<Model> model_;
+  ImageInput input_;
+  Recipe recipe_;
+  std::optional<BoundHead> head_;
+};
+
+}  // namespace foveal

@@ -1,0 +1,50 @@
+#include "vision/nodes.h"
+
+#include <cstring>
+#include <utility>
+
+#include "core/error.h"
+#include "core/shape.h"
+
+namespace foveal::vision {
+
+std::vector<ValueId> add_native(Graph& graph, const std::string& op, std::vector<ValueId> inputs,
+                                Attributes attributes, std::size_t output_count) {
+  Node node{.op = op,
+            .domain = std::string(kNativeDomain),
+            .opset = 1,
+            .name = "foveal/" + op,
+            .inputs = std::move(inputs),
+            .attributes = std::move(attributes)};
+  for (std::size_t index = 0; index < output_count; ++index) {
+    node.outputs.push_back(graph.add_value({.name = fmt::format("{}:{}", node.name, index)}));
+  }
+  return graph.nodes.emplace_back(std::move(node)).outputs;
+}
+
+Tensor canvas_tensor(std::int64_t rows, Size size) {
+  return Tensor::wrap(nullptr, DType::u8, {rows, size.height, size.width, 0});
+}
+
+Size canvas_size(const Shape& shape) {
+  if (shape.size() != 4 || shape[1] <= 0 || shape[2] <= 0 || shape[3] != 0) {
+    fail("a canvas has the shape [rows,height,width,0], not {}", shape_text(shape));
+  }
+  return {static_cast<int>(shape[2]), static_cast<int>(shape[1])};
+}
+
+std::int64_t table_rows(const Value& table) {
+  const Shape shape = table.shape.value_or(Shape{});
+  if (table.dtype != DType::i32 || shape.size() != 2 || shape[1] != kImageRowWords) {
+    fail("an image table is int32 [rows,{}], not {}", kImageRowWords, shape_text(shape));
+  }
+  return shape[0];
+}
+
+ImageRow table_row(const Tensor& table, std::size_t index) {
+  ImageRow row{};
+  std::memcpy(&row, static_cast<const std::byte*>(table.data()) + index * sizeof row, sizeof row);
+  return row;
+}
+
+}  // namespace foveal::vision
