@@ -68,7 +68,7 @@ def main() -> None:
     add("--photos", type=Path, default=corpus() / "images/coco", help="a folder of JPEG files")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script out")
     add("--effort", default="quick", help="of the fp16 build")
-    add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimisations")
+    add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimizations")
     add("--out", type=Path, default=Path("build/bench"))
     arguments = parser.parse_args()
     photos = [foveal.read_image(path) for path in sorted(arguments.photos.glob("*.jpg"))]

@@ -29,7 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, default=0.3, help="to time each case for")
     add("--timeout", type=float, default=1200, help="seconds to wait for the compilers")
     add("--effort", default="normal", help="foveal's build effort")
-    add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimisations")
+    add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimizations")
     add("--fp32-io", action="store_true", help="give foveal an fp32 model and fp32 tensors")
     add("--tune-alone", action="store_true", help="tune foveal and cuDNN on an idle card")
     add("--no-profile", action="store_true", help="skip the per-step profiles")
@@ -94,7 +94,7 @@ def agrees(row: Row) -> bool:
     return bool(row.get("error", 0) <= TOLERANCE)
 
 
-def summarise(rows: list[Row], network: str, batch: int, peers: list[str]) -> Row:
+def summarize(rows: list[Row], network: str, batch: int, peers: list[str]) -> Row:
     timed = {
         row["runner"]: row
         for row in rows
@@ -138,7 +138,7 @@ def main() -> int:
     if problems:
         print(f"Failed, or further than {TOLERANCE} from PyTorch in fp32:\n{table(problems)}\n")
     print("Median ms. The ratio is the fastest peer's time over foveal's.")
-    report.show([summarise(report.rows, *case, arguments.peers) for case in cases])
+    report.show([summarize(report.rows, *case, arguments.peers) for case in cases])
     for row in report.rows:
         if "p99_ms" in row:
             print(

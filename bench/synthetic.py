@@ -28,7 +28,7 @@ def random_images(shape: Sequence[int], seed: int = 0) -> torch.Tensor:
 def randomize(model: nn.Module, example: Any, seed: int = 0) -> nn.Module:
     """Draws every parameter afresh, and calibrates batch norm on `model(example)`.
 
-    Default initialisation leaves zeros and ones, which hide bugs. Returns `model` in eval mode.
+    Default initialization leaves zeros and ones, which hide bugs. Returns `model` in eval mode.
     """
     generator = torch.Generator().manual_seed(seed)
     model.eval().requires_grad_(False)

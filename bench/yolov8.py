@@ -160,7 +160,7 @@ class YoloV8(nn.Module):
 
 
 def load_ultralytics(path: Path) -> tuple[YoloV8, dict[str, str]]:
-    """The network and the metadata in an Ultralytics YOLOv8n or s file, float or quantised."""
+    """The network and the metadata in an Ultralytics YOLOv8n or s file, float or quantized."""
     source = onnx.load(path)
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in source.graph.initializer}
 

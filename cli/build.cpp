@@ -11,7 +11,7 @@ namespace foveal::cli {
 namespace {
 
 bool is_detector(const Model& model) {
-  if (model.recipe().empty()) return recognise_recipe(model).has_value();
+  if (model.recipe().empty()) return recognize_recipe(model).has_value();
   try {
     parse_recipe(model.recipe());
     return true;

@@ -66,7 +66,7 @@ void Flags::engine_options(Options& options) {
       .repeats = true;
   std::string names = "all";
   for (const std::string_view name : optimization_names()) names += fmt::format(", {}", name);
-  custom("--disable", "NAME,...", "Optimisations to switch off: " + names,
+  custom("--disable", "NAME,...", "Optimizations to switch off: " + names,
          append_list(options.disable))
       .repeats = true;
   custom("--workspace", "SIZE", "The most scratch memory for one layer, such as 512M",

@@ -30,7 +30,7 @@ class Embed final : public Command {
                  "The output of foveal detect (- for stdin), a MOT file, or a table of x1, y1, x2, "
                  "y2. Without it, each whole image is embedded");
     flags.option("--recipe", "NAME|FILE", embedder_options_.recipe,
-                 "How to cut and normalise a crop; the default is boxmot");
+                 "How to cut and normalize a crop; the default is boxmot");
     flags.toggle("--resume", stream_.resume, "Carry on from an earlier run into that file");
     flags.engine_options(options_);
   }

@@ -217,7 +217,7 @@ class Faces final : public Command {
   Options options_;
 };
 
-const RegisterCommand<Faces> kFaces("faces", "Find, describe and recognise faces");
+const RegisterCommand<Faces> kFaces("faces", "Find, describe and recognize faces");
 
 }  // namespace
 }  // namespace foveal::cli

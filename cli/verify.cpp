@@ -84,7 +84,7 @@ class Verify : public Command {
                       engine.device().is_cuda()
                           ? fmt::format("{} in {}", engine.device().str(), name_of(precision))
                           : "cpu",
-                      verifier.is_dequantized() ? " on the dequantised graph" : "",
+                      verifier.is_dequantized() ? " on the dequantized graph" : "",
                       verifier.tolerance()));
 
     std::optional<Sample> first;
@@ -219,7 +219,7 @@ class Verify : public Command {
       return print("it agrees with --precision fp32\n");
     }
     if (!finding || finding->layer.empty() || precision == Precision::fp32) {
-      return print("try --disable all, and then one optimisation at a time\n");
+      return print("try --disable all, and then one optimization at a time\n");
     }
     Options options = engine_.options;
     std::vector<std::string>& kept = options.keep_fp32 =

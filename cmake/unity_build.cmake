@@ -1,5 +1,5 @@
 # Compiles a folder's files together, so that the templates they share are instantiated and
-# optimised once. That shortens a clean release build.
+# optimized once. That shortens a clean release build.
 
 # The names that a file declares in the first column, which is where clang-format leaves everything
 # at namespace scope.

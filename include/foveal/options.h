@@ -23,7 +23,7 @@ enum class Precision : std::uint8_t { fp16, tf32, fp32 };
 /// How much time a build spends to make runs faster.
 enum class Effort : std::uint8_t {
   quick,     ///< Kernels that serve any shape, chosen without timing.
-  normal,    ///< Kernels specialised to the shape, with the likely candidates timed.
+  normal,    ///< Kernels specialized to the shape, with the likely candidates timed.
   thorough,  ///< Every candidate timed.
 };
 
@@ -52,7 +52,7 @@ struct Options {
   bool strict = false;
   /// Layers, by node or output name, that compute and store in fp32 whatever the precision.
   std::vector<std::string> keep_fp32;
-  /// Optimisations to switch off, by name, or "all".
+  /// Optimizations to switch off, by name, or "all".
   std::vector<std::string> disable;
 
   /// The most scratch memory that one layer may use, in bytes.

@@ -56,7 +56,7 @@ class Tensor {
   /// An empty float32 tensor of shape [0].
   Tensor() = default;
 
-  /// Uninitialised host memory.
+  /// Uninitialized host memory.
   Tensor(DType dtype, Shape shape);
 
   /// Refers to memory without copying it. `owner`, if given, is held while any copy lives.

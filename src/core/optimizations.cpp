@@ -61,7 +61,7 @@ Optimizations::Optimizations(const std::vector<std::string>& disabled) {
     } else if (name == "all") {
       off_ = names;
     } else {
-      fail("unknown optimisation \"{}\": use all, {}", name, fmt::join(names, ", "));
+      fail("unknown optimization \"{}\": use all, {}", name, fmt::join(names, ", "));
     }
   }
 }

@@ -18,8 +18,8 @@ namespace {
 using Idle = Engine::State::Idle;
 using Queue = Engine::State::Queue;
 
-/// Each idle session holds an arena, so a program that keeps making streams must share them.
-constexpr std::size_t kMostIdleSessions = 8;
+/// Each idle context holds an arena, so a program that keeps making streams must share them.
+constexpr std::size_t kMostIdleContexts = 8;
 constexpr std::uintptr_t kPerThreadStream = 2;
 
 std::optional<Queue> queue_of(std::optional<Stream> stream) {
@@ -28,8 +28,8 @@ std::optional<Queue> queue_of(std::optional<Stream> stream) {
   return Queue{*stream, per_thread ? std::this_thread::get_id() : std::thread::id()};
 }
 
-/// Prefers the session whose work is already in order with the caller's, then one that has none.
-Idle take_session(Engine::State& state, const std::optional<Queue>& queue) {
+/// Prefers the context whose work is already in order with the caller's, then one that has none.
+Idle take_context(Engine::State& state, const std::optional<Queue>& queue) {
   const std::scoped_lock lock(state.mutex);
   auto found = std::ranges::find(state.idle.rbegin(), state.idle.rend(), queue, &Idle::queue);
   if (found == state.idle.rend()) {
@@ -37,7 +37,8 @@ Idle take_session(Engine::State& state, const std::optional<Queue>& queue) {
                          [](const Idle& idle) { return !idle.queue; });
   }
   if (found == state.idle.rend()) {
-    if (state.idle.size() < kMostIdleSessions) return {std::make_unique<Session>(state.router)};
+    if (state.idle.size() < kMostIdleContexts)
+      return {std::make_unique<ExecutionContext>(state.router)};
     --found;
   }
   Idle taken = std::move(*found);
@@ -45,19 +46,19 @@ Idle take_session(Engine::State& state, const std::optional<Queue>& queue) {
   return taken;
 }
 
-void return_session(Engine::State& state, Idle idle) {
-  if (!idle.session->is_pending()) idle.queue.reset();
+void return_context(Engine::State& state, Idle idle) {
+  if (!idle.context->is_pending()) idle.queue.reset();
   const std::scoped_lock lock(state.mutex);
   state.idle.push_back(std::move(idle));
 }
 
-std::vector<Idle> take_sessions(Engine::State& state, bool pending) {
+std::vector<Idle> take_contexts(Engine::State& state, bool pending) {
   const std::scoped_lock lock(state.mutex);
   std::vector<Idle> taken;
   for (Idle& idle : state.idle) {
     if (idle.queue.has_value() == pending) taken.push_back(std::move(idle));
   }
-  std::erase_if(state.idle, [](const Idle& idle) { return !idle.session; });
+  std::erase_if(state.idle, [](const Idle& idle) { return !idle.context; });
   return taken;
 }
 
@@ -96,8 +97,8 @@ void warm_up_extremes(const Engine& engine, const std::vector<Shape>& preferred)
 
 }  // namespace
 
-struct Context::State : Session {
-  using Session::Session;
+struct Context::State : ExecutionContext {
+  using ExecutionContext::ExecutionContext;
 };
 
 Context::Context(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -143,22 +144,22 @@ Device Engine::device() const { return state_->model->options().device; }
 
 TensorMap Engine::run(const TensorMap& inputs, const RunOptions& options) const {
   const std::optional<Queue> queue = queue_of(options.stream);
-  Idle idle = take_session(*state_, queue);
-  const ScopeExit give_back([&] { return_session(*state_, std::move(idle)); });
-  if (std::exchange(idle.queue, queue) != queue) idle.session->synchronize();
-  return idle.session->run(inputs, options);
+  Idle idle = take_context(*state_, queue);
+  const ScopeExit give_back([&] { return_context(*state_, std::move(idle)); });
+  if (std::exchange(idle.queue, queue) != queue) idle.context->synchronize();
+  return idle.context->run(inputs, options);
 }
 
 void Engine::synchronize() const {
   std::exception_ptr first;
-  for (Idle& idle : take_sessions(*state_, true)) {
+  for (Idle& idle : take_contexts(*state_, true)) {
     try {
-      idle.session->synchronize();
+      idle.context->synchronize();
     } catch (const Error& error) {
       if (first) write_log(LogLevel::warning, error.what());
       if (!first) first = std::current_exception();
     }
-    return_session(*state_, std::move(idle));
+    return_context(*state_, std::move(idle));
   }
   if (first) std::rethrow_exception(first);
 }
@@ -188,7 +189,7 @@ void Engine::save(const std::filesystem::path& path) const { state_->model->save
 MemoryUsage Engine::memory_usage() const { return state_->model->backend().memory_usage(); }
 
 void Engine::trim_memory() const {
-  take_sessions(*state_, false);
+  take_contexts(*state_, false);
   state_->model->backend().trim_memory();
 }
 

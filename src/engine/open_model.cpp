@@ -111,7 +111,7 @@ Network OpenModel::network(std::span<const Shape> row_shapes) const {
   // Whoever asked for a larger batch should hear if it has no effect.
   const LogLevel level = options().max_batch > 1 ? LogLevel::info : LogLevel::debug;
   if (fixed == 1) {
-    // Rebatching turns quantised weights into floats, and the CPU would no longer multiply
+    // Rebatching turns quantized weights into floats, and the CPU would no longer multiply
     // integers.
     const bool keeps_integers = !backend().wants_simplified_graph() && is_quantized(graph);
     if (!keeps_integers && Optimizations(options().disable).has(Optimization::rebatch)) {

@@ -6,16 +6,16 @@
 #include <thread>
 #include <vector>
 
-#include "engine/session.h"
+#include "engine/execution_context.h"
 
 namespace foveal {
 
 struct Engine::State {
-  /// The stream that an idle session has work queued on. CUDA's per-thread stream has one handle
+  /// The stream that an idle context has work queued on. CUDA's per-thread stream has one handle
   /// for all threads, so the thread tells those apart.
   using Queue = std::pair<Stream, std::thread::id>;
   struct Idle {
-    std::unique_ptr<Session> session;
+    std::unique_ptr<ExecutionContext> context;
     std::optional<Queue> queue;
   };
 

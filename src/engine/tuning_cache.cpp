@@ -39,12 +39,12 @@ std::string checksum(const std::string& key, std::string_view value) {
 /// Removes the entries that were used longest ago until the rest fit, and what killed writers left.
 /// Files that are not foveal's are neither counted nor touched.
 void trim(const fs::path& root, std::size_t limit) {
-  struct Entry {
+  struct CacheEntry {
     fs::file_time_type used;
     std::size_t bytes;
     fs::path path;
   };
-  std::vector<Entry> entries;
+  std::vector<CacheEntry> entries;
   std::size_t total = 0;
   std::error_code error;
   for (fs::recursive_directory_iterator it(root, error), end; !error && it != end;
@@ -58,12 +58,12 @@ void trim(const fs::path& root, std::size_t limit) {
       fs::remove(it->path(), gone);
     } else if (name.size() == kHashDigits &&
                name.find_first_not_of("0123456789abcdef") == name.npos) {
-      total +=
-          entries.emplace_back(Entry{used, std::size_t(round_up(size, kDiskBlock)), *it}).bytes;
+      total += entries.emplace_back(CacheEntry{used, std::size_t(round_up(size, kDiskBlock)), *it})
+                   .bytes;
     }
   }
-  std::ranges::sort(entries, {}, &Entry::used);
-  for (const Entry& entry : entries) {
+  std::ranges::sort(entries, {}, &CacheEntry::used);
+  for (const CacheEntry& entry : entries) {
     if (total <= limit) break;
     fs::remove(entry.path, error);
     total -= entry.bytes;

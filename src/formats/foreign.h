@@ -18,7 +18,7 @@ struct TensorRtPlan {
   std::string rebuild_command;
 };
 
-/// As much of a file as it takes to recognise it. Empty for a pipe, which can be read only once.
+/// As much of a file as it takes to recognize it. Empty for a pipe, which can be read only once.
 std::string read_start(const std::filesystem::path& path);
 
 /// A plan, bare or behind Ultralytics' header. Throws InvalidInput if that header is damaged.

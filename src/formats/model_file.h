@@ -32,7 +32,7 @@ struct ModelFile {
 /// The local file for a MODEL argument, downloaded first if it is an "hf:" name.
 std::filesystem::path locate_model(const std::string& model);
 
-/// Reads an ONNX or engine file, told by content. Anything else that it recognises gets an error
+/// Reads an ONNX or engine file, told by content. Anything else that it recognizes gets an error
 /// that says what to do. Errors name the file.
 ModelFile read_model_file(const std::filesystem::path& path);
 

@@ -42,7 +42,7 @@ void release_destroyed_graphs();
 /// The graph of what `launch` queues on the stream that it is given, for a library that cannot add
 /// nodes itself. Null where the GPU cannot capture without disturbing other threads.
 ///
-/// While a stream of the primary context captures, a device-wide synchronisation on any thread
+/// While a stream of the primary context captures, a device-wide synchronization on any thread
 /// fails, and fails the capture too. A green context's stream is exempt, so one of those is used.
 /// NVIDIA does not document the exemption; tests/python/test_graph_capture.py checks it.
 Handle<CUgraph> capture_privately(const Gpu& gpu, const std::function<void(CUstream)>& launch);

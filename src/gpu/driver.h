@@ -81,7 +81,7 @@ struct Driver {
   FOVEAL_IMPORT(cuGraphExecDestroy);
 };
 
-/// Loads and initialises the driver. Throws DeviceError, saying what is missing.
+/// Loads and initializes the driver. Throws DeviceError, saying what is missing.
 const Driver& driver();
 
 /// Throws DeviceError unless `result` is success.

@@ -131,10 +131,10 @@ void Kernel::append_sizes(std::vector<std::uint64_t>& words) const {
   for (const Scalar& scalar : scalars_) words.push_back(scalar.bits);
 }
 
-std::string Kernel::source(bool specialised) const {
+std::string Kernel::source(bool specialized) const {
   std::size_t word = 0;
   const auto number = [&](std::string_view type, std::int64_t literal) {
-    return specialised ? fmt::format("{}({}LL)", type, literal)
+    return specialized ? fmt::format("{}({}LL)", type, literal)
                        : fmt::format("{}(params.word[{}])", type, word++);
   };
   const auto numbers = [&](std::string_view type, const Shape& literals) {
@@ -172,7 +172,7 @@ std::string Kernel::source(bool specialised) const {
       R"(using index_t = {index};
 using uindex_t = unsigned {index};
 constexpr int kThreads = {threads};
-#include "backends/cuda/device/prelude.cuh"
+#include "gpu/prelude.cuh"
 {declarations}struct Args {{
 {members}  Fault fault;
   bool releases_early;

@@ -14,7 +14,7 @@ namespace foveal::cuda {
 ///
 /// The function takes `const Args& a`, a struct generated from the calls below: a view becomes a
 /// `Tensor<T, rank>` (device/prelude.cuh) and a value an int or a float. In a plan that is
-/// specialised to its shape the compiler sees all their sizes, strides and values as literals;
+/// specialized to its shape the compiler sees all their sizes, strides and values as literals;
 /// otherwise they arrive at launch, and one compiled kernel serves every shape. Constants, types
 /// and ranks are always compiled in, so they should depend on the node but not on the size of the
 /// image.
@@ -70,9 +70,9 @@ class Kernel {
   bool is_exact() const { return exact_; }
   bool is_empty() const { return blocks_[0] == 0 || blocks_[1] == 0 || blocks_[2] == 0; }
 
-  /// Equal for two kernels exactly when their unspecialised source is, and cheaper than it.
+  /// Equal for two kernels exactly when their unspecialized source is, and cheaper than it.
   std::string signature() const;
-  std::string source(bool specialised) const;
+  std::string source(bool specialized) const;
   /// The name of the __global__ function in source().
   std::string entry() const { return std::string(function_) + "_kernel"; }
   /// Appends the words that source() expects after the pointers.

@@ -21,7 +21,7 @@ DeviceMemory::DeviceMemory(const Gpu& gpu, const Options& options)
   CUmemoryPool pool = nullptr;
   FOVEAL_CU(cuMemPoolCreate, &pool, &properties);
   pool_ = gpu.own(pool, driver().cuMemPoolDestroy);
-  // By default a pool returns its free memory at every synchronisation.
+  // By default a pool returns its free memory at every synchronization.
   cuuint64_t kept = limit_.value_or(UINT64_MAX);
   FOVEAL_CU(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
 }

@@ -15,7 +15,7 @@ struct Target {
   std::size_t shared_bytes = std::size_t{227} << 10;
   Optimizations optimizations;
   /// Kernels are compiled for this one shape. Otherwise they should not depend on the image's size.
-  bool specialised = false;
+  bool specialized = false;
 };
 
 }  // namespace foveal::cuda

@@ -8,7 +8,7 @@
 
 namespace foveal {
 
-/// Follows a batch's rows through a specialised graph, by asking free_axis() about each node.
+/// Follows a batch's rows through a specialized graph, by asking free_axis() about each node.
 /// rebatch() asks the same questions to give a batch to a graph that has none.
 class BatchTracker {
  public:

@@ -46,7 +46,7 @@ class Editor {
   /// Puts a copy of a node, of any domain, in front of the one in hand, and returns its new
   /// outputs.
   std::vector<ValueId> add_copy(Node node);
-  /// In a specialised graph: gives `node` one output, with its type and shape, and puts it where
+  /// In a specialized graph: gives `node` one output, with its type and shape, and puts it where
   /// its inputs first exist, so that they need not live longer.
   ValueId add_early(Node node);
   /// Puts a node, with the outputs that it has, in front of the one in hand.

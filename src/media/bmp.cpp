@@ -13,9 +13,9 @@ namespace {
 
 enum Compression : std::uint8_t { kNone = 0, kRuns8 = 1, kRuns4 = 2, kMasks = 3, kAlphaMasks = 6 };
 
-class Reader {
+class BmpReader {
  public:
-  explicit Reader(std::string_view bytes) : bytes_(bytes) {
+  explicit BmpReader(std::string_view bytes) : bytes_(bytes) {
     constexpr std::size_t kFileHeader = 14;
     const std::size_t info_size = field(kFileHeader, 4);
     const bool os2 = info_size == 12;
@@ -134,7 +134,8 @@ class Reader {
 
 }  // namespace
 
-const Codec kBmp = {[](std::string_view bytes) { return Reader(bytes).header(); },
-                    [](std::string_view bytes, std::uint8_t* rgb) { Reader(bytes).decode(rgb); }};
+const Codec kBmp = {
+    [](std::string_view bytes) { return BmpReader(bytes).header(); },
+    [](std::string_view bytes, std::uint8_t* rgb) { BmpReader(bytes).decode(rgb); }};
 
 }  // namespace foveal::media

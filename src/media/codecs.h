@@ -42,7 +42,7 @@ extern const Codec kAvif;
 extern const Codec kGif;
 extern const Codec kJpeg2000;
 
-/// True for an upright, single-scan, 8-bit YCbCr JPEG with 8-bit quantisation tables, whose data is
+/// True for an upright, single-scan, 8-bit YCbCr JPEG with 8-bit quantization tables, whose data is
 /// intact.
 bool is_plain_jpeg(std::string_view bytes);
 
@@ -50,7 +50,7 @@ bool is_plain_jpeg(std::string_view bytes);
 std::string encode_jpeg(const Image& image, int quality = 92);
 std::string encode_png(const Image& image);
 
-/// An uninitialised host image in RGB, which its maker fills through pixels_of().
+/// An uninitialized host image in RGB, which its maker fills through pixels_of().
 Image new_image(std::int64_t width, std::int64_t height);
 
 inline std::uint8_t* pixels_of(const Image& image) { return const_cast<std::uint8_t*>(image.data); }

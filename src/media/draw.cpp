@@ -32,7 +32,7 @@ constexpr std::array<std::uint32_t, 16> kPalette = {
     0x2F6BFF, 0xFF4D4D, 0x18C964, 0xFFB020, 0xA855F7, 0x12C8E0, 0xFF5FB0, 0xB4E019,
     0xFF7A1A, 0x0E9F8E, 0x6D5BF5, 0xF5E133, 0xC81E5B, 0x7FB8FF, 0x9A6B3A, 0x7DF0C0};
 
-/// plutovg rasterises in 16-bit coordinates.
+/// plutovg rasterizes in 16-bit coordinates.
 constexpr int kLongestSide = 32767;
 
 template <class T>

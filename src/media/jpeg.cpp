@@ -30,18 +30,18 @@ using namespace std::string_view_literals;
 constexpr int kMostScans = 500;
 
 /// libjpeg fills in missing or damaged data and only warns. This reader fails instead.
-class Reader {
+class JpegReader {
  public:
-  explicit Reader(std::string_view bytes) : bytes_(bytes) {
+  explicit JpegReader(std::string_view bytes) : bytes_(bytes) {
     info_.err = jpeg_std_error(&errors_);
     info_.client_data = this;
     errors_.error_exit = stop;
     errors_.emit_message = warn;
     progress_.progress_monitor = count_scans;
   }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() { jpeg_destroy_decompress(&info_); }
+  JpegReader(const JpegReader&) = delete;
+  JpegReader& operator=(const JpegReader&) = delete;
+  ~JpegReader() { jpeg_destroy_decompress(&info_); }
 
   Header header() {
     guarded([&] {
@@ -143,7 +143,7 @@ class Reader {
     fail("JPEG is damaged: {}", reason.substr(reason.starts_with(kPrefix) ? kPrefix.size() : 0));
   }
 
-  static Reader& of(j_common_ptr info) { return *static_cast<Reader*>(info->client_data); }
+  static JpegReader& of(j_common_ptr info) { return *static_cast<JpegReader*>(info->client_data); }
 
   [[noreturn]] static void stop(j_common_ptr info) { std::longjmp(of(info).failure_, 1); }
 
@@ -170,14 +170,14 @@ class Reader {
 };
 
 Header header(std::string_view bytes) {
-  Reader reader(bytes);
+  JpegReader reader(bytes);
   Header header = reader.header();
   header.orientation = reader.orientation();
   return header;
 }
 
 void decode(std::string_view bytes, std::uint8_t* rgb) {
-  Reader reader(bytes);
+  JpegReader reader(bytes);
   reader.header();
   reader.decode(rgb);
 }
@@ -187,7 +187,7 @@ void decode(std::string_view bytes, std::uint8_t* rgb) {
 const Codec kJpeg = {header, decode};
 
 bool is_plain_jpeg(std::string_view bytes) {
-  Reader reader(bytes);
+  JpegReader reader(bytes);
   reader.header();
   if (!reader.is_single_huffman_scan() || !reader.is_ycbcr() || !reader.has_8_bit_tables() ||
       reader.orientation() != 1) {

@@ -116,7 +116,7 @@ class Lane {
     if (status == NVJPEG_STATUS_SUCCESS) return;
     if (status == NVJPEG_STATUS_ALLOCATOR_FAILURE) check(status, "nvjpegDecodeBatched");
 
-    // One bad file fails its whole batch, and leaves the state to be initialised again.
+    // One bad file fails its whole batch, and leaves the state to be initialized again.
     batch_ = 0;
     if (indices.size() == 1) {
       log(LogLevel::debug, "nvJPEG refused a file with status {}", static_cast<int>(status));

@@ -13,14 +13,14 @@
 namespace foveal::media {
 namespace {
 
-struct Source {
+struct PngSource {
   std::string_view rest;
   bool ran_out = false;
   std::array<char, 128> error{};
 };
 
 void read_bytes(png_structp png, png_bytep out, std::size_t count) {
-  auto& source = *static_cast<Source*>(png_get_io_ptr(png));
+  auto& source = *static_cast<PngSource*>(png_get_io_ptr(png));
   source.ran_out = count > source.rest.size();
   if (source.ran_out) png_error(png, "");
   std::memcpy(out, source.rest.data(), count);
@@ -28,7 +28,7 @@ void read_bytes(png_structp png, png_bytep out, std::size_t count) {
 }
 
 [[noreturn]] void stop(png_structp png, png_const_charp message) {
-  auto& error = static_cast<Source*>(png_get_error_ptr(png))->error;
+  auto& error = static_cast<PngSource*>(png_get_error_ptr(png))->error;
   std::strncpy(error.data(), message, error.size() - 1);
   png_longjmp(png, 1);
 }
@@ -71,7 +71,7 @@ Header header(std::string_view bytes) {
 }
 
 void decode(std::string_view bytes, std::uint8_t* rgb) {
-  Source source{bytes};
+  PngSource source{bytes};
   png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &source, stop,
                                            [](png_structp, png_const_charp) {});
   png_infop info = png_create_info_struct(png);

@@ -17,9 +17,9 @@ namespace foveal::media {
 namespace {
 
 /// The first page of a TIFF in memory.
-class Reader {
+class TiffReader {
  public:
-  explicit Reader(std::string_view bytes) : bytes_(bytes) {
+  explicit TiffReader(std::string_view bytes) : bytes_(bytes) {
     const std::unique_ptr<TIFFOpenOptions, decltype(&TIFFOpenOptionsFree)> options(
         TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
     if (!options) throw std::bad_alloc();
@@ -33,9 +33,9 @@ class Reader {
         nullptr, nullptr, options.get()));
     if (!tiff_) fail_reading();
   }
-  Reader(const Reader&) = delete;
-  Reader& operator=(const Reader&) = delete;
-  ~Reader() = default;
+  TiffReader(const TiffReader&) = delete;
+  TiffReader& operator=(const TiffReader&) = delete;
+  ~TiffReader() = default;
 
   Header header() {
     std::uint32_t width = 0;
@@ -58,7 +58,7 @@ class Reader {
     const Header size = header();
     const std::size_t count = size.width * size.height;
     const bool premultiplied = keep_alpha_apart();
-    // Left uninitialised, so that a header that lies costs no memory.
+    // Left uninitialized, so that a header that lies costs no memory.
     const auto packed = std::make_unique_for_overwrite<std::uint32_t[]>(count);  // NOLINT
     // Asking for the file's own orientation gives the rows as stored.
     if (TIFFReadRGBAImageOriented(tiff_.get(), size.width, size.height, packed.get(),
@@ -107,7 +107,7 @@ class Reader {
     fail("TIFF is damaged: {}", error_.data());
   }
 
-  static Reader& of(void* self) { return *static_cast<Reader*>(self); }
+  static TiffReader& of(void* self) { return *static_cast<TiffReader*>(self); }
 
   static int keep_error(TIFF* /*tiff*/, void* self, const char* /*module*/, const char* format,
                         va_list arguments) {
@@ -117,7 +117,7 @@ class Reader {
   }
 
   static tmsize_t read(thandle_t self, void* out, tmsize_t wanted) {
-    Reader& reader = of(self);
+    TiffReader& reader = of(self);
     const std::string_view part =
         reader.bytes_.substr(std::min(reader.position_, reader.bytes_.size()), wanted);
     std::memcpy(out, part.data(), part.size());
@@ -127,7 +127,7 @@ class Reader {
   }
 
   static toff_t seek(thandle_t self, toff_t offset, int whence) {
-    Reader& reader = of(self);
+    TiffReader& reader = of(self);
     if (whence == SEEK_CUR) offset += reader.position_;
     if (whence == SEEK_END) offset += reader.bytes_.size();
     return reader.position_ = offset;
@@ -142,7 +142,8 @@ class Reader {
 
 }  // namespace
 
-const Codec kTiff = {[](std::string_view bytes) { return Reader(bytes).header(); },
-                     [](std::string_view bytes, std::uint8_t* rgb) { Reader(bytes).decode(rgb); }};
+const Codec kTiff = {
+    [](std::string_view bytes) { return TiffReader(bytes).header(); },
+    [](std::string_view bytes, std::uint8_t* rgb) { TiffReader(bytes).decode(rgb); }};
 
 }  // namespace foveal::media

@@ -60,7 +60,7 @@ std::string_view tidied(std::string_view line) {
 }
 
 /// What a line of a list stands for.
-struct Entry {
+struct ListEntry {
   /// A file or folder that exists, or else nothing and a pattern's matches.
   std::string path;
   std::vector<std::string> matches;
@@ -69,7 +69,7 @@ struct Entry {
 };
 
 /// A name that exists is taken as it is, however odd.
-Entry resolve(std::string_view line, const fs::path& base, const std::stop_token& stop) {
+ListEntry resolve(std::string_view line, const fs::path& base, const std::stop_token& stop) {
   const std::string_view tidy = tidied(line);
   std::string slashed(tidy);
   std::ranges::replace(slashed, '\\', '/');
@@ -77,7 +77,7 @@ Entry resolve(std::string_view line, const fs::path& base, const std::stop_token
     if (base / name != kStandardInput && pipeline::exists(base / name)) return {base / name};
   }
   if (tidy.starts_with('#') || !is_pattern(tidy)) return {};
-  Entry entry{{}, matches(base, tidy, stop)};
+  ListEntry entry{{}, matches(base, tidy, stop)};
   if (!entry && slashed != tidy) entry.matches = matches(base, slashed, stop);
   return entry;
 }
@@ -187,8 +187,8 @@ class Lister {
     for (const std::string_view line : lines) {
       if (names == kEnoughNames || stop_.stop_requested()) break;
       if (tidied(line).starts_with('/')) continue;
-      const Entry beside = resolve(line, home, stop_);
-      const Entry here = resolve(line, {}, stop_);
+      const ListEntry beside = resolve(line, home, stop_);
+      const ListEntry here = resolve(line, {}, stop_);
       if (beside || here) ++names;
       lead += (beside ? 1 : 0) - (here ? 1 : 0);
       if (beside && here && !fs::equivalent(beside.path, here.path, ignored)) in_both = line;
@@ -204,7 +204,7 @@ class Lister {
 
   void entry(std::string_view line, const fs::path& base) {
     if (stop_.stop_requested()) return;
-    const Entry entry = resolve(line, base, stop_);
+    const ListEntry entry = resolve(line, base, stop_);
     if (!entry.path.empty()) return path(entry.path);
     const std::string tidy(tidied(line));
     if (entry) return pattern(tidy, entry.matches);

@@ -44,7 +44,7 @@ struct Preprocessing {
   double scale = 1;
   std::array<double, 3> mean{};
   std::array<double, 3> deviation{1, 1, 1};
-  /// The padding's pixel. Without one, the padding is 0 after normalising.
+  /// The padding's pixel. Without one, the padding is 0 after normalizing.
   std::optional<std::array<double, 3>> fill;
   /// Replaces a fit that follows the picture, for a model that takes only one size.
   Fit fixed_fit = Fit::top_left;
@@ -54,7 +54,7 @@ struct Preprocessing {
   /// Lines that read() turns into this again.
   std::string to_toml() const;
 
-  /// A network that takes bytes normalises them itself, so it gets the pixels as they are.
+  /// A network that takes bytes normalizes them itself, so it gets the pixels as they are.
   vision::Preprocess op(vision::Layout layout, DType dtype) const;
 
   /// The canvas that a picture asks for under shortest_side or original, no larger than `limit`.

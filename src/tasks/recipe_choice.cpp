@@ -228,7 +228,7 @@ Recipe choose_recipe(const Graph& graph, const Head& head) {
   return builtin_recipe(names[0]);
 }
 
-std::optional<Recipe> recognise_recipe(const Model& model) {
+std::optional<Recipe> recognize_recipe(const Model& model) {
   try {
     const Head head = head_of(model, {.multiple = 32});
     Recipe recipe = choose_recipe(model.graph(), head);

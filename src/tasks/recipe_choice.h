@@ -13,6 +13,6 @@ namespace foveal {
 Recipe choose_recipe(const Graph& graph, const Head& head);
 
 /// The same, but nothing for a model that is not clearly a detector.
-std::optional<Recipe> recognise_recipe(const Model& model);
+std::optional<Recipe> recognize_recipe(const Model& model);
 
 }  // namespace foveal

@@ -53,7 +53,7 @@ PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
     : model_(std::move(model)), input_(require_image_input(model_->graph())) {
   const std::optional<Recipe> known = !recipe.empty()             ? load_recipe(recipe)
                                       : !model_->recipe().empty() ? parse_recipe(model_->recipe())
-                                                                  : recognise_recipe(*model_);
+                                                                  : recognize_recipe(*model_);
   recipe_ = known.value_or(Recipe{.input = {.scale = 1.0 / 255}});
   if (input_.channels == 1) recipe_.input.colours = vision::Colours::grey;
   if (follows_picture(recipe_.input.fit) && (input_.size.width > 0 || input_.size.height > 0)) {

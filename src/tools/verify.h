@@ -35,7 +35,7 @@ class Verifier {
   explicit Verifier(Engine engine);
 
   const Engine& engine() const { return engine_; }
-  /// The engine computes a quantised model in float, so the reference does too.
+  /// The engine computes a quantized model in float, so the reference does too.
   bool is_dequantized() const { return is_dequantized_; }
   /// The largest relative error that agrees.
   double tolerance() const;

@@ -31,7 +31,7 @@ RowScale scale_of(const Decoding& rule, const Scores& scores, int row) {
   return scale;
 }
 
-// Loops of this fixed length are what -O2 vectorises.
+// Loops of this fixed length are what -O2 vectorizes.
 constexpr int kLanes = 8;
 
 /// Once either is NaN the result is.

@@ -60,9 +60,9 @@ void infer(const Node& node, std::span<const Value* const> inputs, std::span<Val
 }
 
 /// The head's tensors as floats, each converted once however many fields it holds.
-class Head {
+class HostHead {
  public:
-  Head(const Detect& op, std::span<const Tensor* const> inputs)
+  HostHead(const Detect& op, std::span<const Tensor* const> inputs)
       : op_(op),
         images_(inputs[Detect::kTable]->shape()[0]),
         rows_(op.rows_in(inputs[Detect::kBoxes]->shape(), images_)) {
@@ -114,7 +114,7 @@ class Head {
 
 void run(const Node& node, std::span<const Tensor* const> inputs, std::span<const Tensor> outputs) {
   const Detect op = Detect::from_node(node);
-  const Head head(op, inputs);
+  const HostHead head(op, inputs);
   const Size canvas = canvas_size(inputs[Detect::kCanvas]->shape());
   auto* out = static_cast<std::byte*>(outputs[0].data());
   for (std::int64_t image = 0; image < outputs[0].shape()[0]; ++image) {

@@ -27,7 +27,7 @@ Tensor value_table(const Preprocess& op) {
   std::vector<float> values;
   for (int channel = 0; channel < 3; ++channel) {
     for (int pixel = 0; pixel < kLevels; ++pixel) {
-      values.push_back(normalise(pixel, op.gain[channel], op.bias[channel]));
+      values.push_back(normalize(pixel, op.gain[channel], op.bias[channel]));
     }
     values.push_back(op.fill[channel]);
   }

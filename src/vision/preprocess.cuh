@@ -146,11 +146,11 @@ FOVEAL_DEVICE Out output_value(const Args& a, const Pixel& pixel, bool red_first
     const int byte = kColours == kGrey  ? luma(red, pixel.at[1], blue)
                      : kColours == kBgr ? blue
                                         : red;
-    value = inside ? normalise(byte, a.gain0, a.bias0) : a.fill0;
+    value = inside ? normalize(byte, a.gain0, a.bias0) : a.fill0;
   } else if (channel == 1) {
-    value = inside ? normalise(pixel.at[1], a.gain1, a.bias1) : a.fill1;
+    value = inside ? normalize(pixel.at[1], a.gain1, a.bias1) : a.fill1;
   } else {
-    value = inside ? normalise(kColours == kBgr ? red : blue, a.gain2, a.bias2) : a.fill2;
+    value = inside ? normalize(kColours == kBgr ? red : blue, a.gain2, a.bias2) : a.fill2;
   }
   return static_cast<Out>(is_same<Out, u8> ? to_byte(value) : value);
 }

@@ -12,7 +12,7 @@
 namespace foveal::vision {
 namespace {
 
-// Lines are padded to this and walked in steps of it, which is what lets -O2 vectorise them.
+// Lines are padded to this and walked in steps of it, which is what lets -O2 vectorize them.
 constexpr std::size_t kChunk = 16;
 
 std::size_t padded_line(const ImageRow& row) {

@@ -157,7 +157,7 @@ FOVEAL_SHARED Pixel warp_pixel(const ImageRow& row, int x, int y) {
            static_cast<int>(rintf(sum[2]))}};
 }
 
-FOVEAL_SHARED float normalise(int pixel, float gain, float bias) {
+FOVEAL_SHARED float normalize(int pixel, float gain, float bias) {
   return static_cast<float>(pixel) * gain + bias;
 }
 

@@ -66,7 +66,7 @@ const std::map<std::string, std::string>& host_headers() {
     for (const char* name : {"device/machine.h", "device/language.cuh", "device/math.cuh"}) {
       files[name] = read_file(root / name);
     }
-    files["backends/cuda/device/intrinsics.cuh"] = read_file(root / "device/intrinsics.cuh");
+    files["gpu/intrinsics.cuh"] = read_file(root / "device/intrinsics.cuh");
     return files;
   }();
   return headers;

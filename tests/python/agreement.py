@@ -31,7 +31,7 @@ def reference(model, feeds):
     return dict(zip(names, session.run(names, dict(feeds)), strict=True))
 
 
-def dequantised(model):
+def dequantized(model):
     """Takes activations as they are, with a scale of 1, and convolves them as floats."""
     graph = model.graph
     constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}

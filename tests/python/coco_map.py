@@ -15,7 +15,7 @@ EXPECTED_MAP50 = {
 
 
 def least_map50(model, device):
-    """Dynamically quantised models are noisy on the CPU, where they run in integers."""
+    """Dynamically quantized models are noisy on the CPU, where they run in integers."""
     return EXPECTED_MAP50[model] - (0.025 if "int8" in model and device == "cpu" else 0.01)
 
 

@@ -67,7 +67,7 @@ def session(model):
 
 
 def infer(model, picture):
-    """The outputs for one HWC picture that is normalised already."""
+    """The outputs for one HWC picture that is normalized already."""
     runner = session(model)
     feed = np.float32(picture).transpose(2, 0, 1)[None]
     return runner.run(None, {runner.get_inputs()[0].name: feed})
@@ -78,7 +78,7 @@ def unit(vectors):
 
 
 def boxmot_crop(bgr, box, size, pad=False):
-    """The normalised RGB crop of `size` (width, height). A bad box gives a black one."""
+    """The normalized RGB crop of `size` (width, height). A bad box gives a black one."""
     x1, y1, x2, y2 = np.nan_to_num(np.float32(box)).clip(-1e6, 1e6).round().astype(int)
     crop = bgr[max(y1, 0) : max(y2, 0), max(x1, 0) : max(x2, 0)]
     if crop.size == 0 or not np.isfinite(box).all():

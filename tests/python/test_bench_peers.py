@@ -18,7 +18,7 @@ def test_yolov8_with_an_ultralytics_files_weights(corpus):
     )
     want = reference(path, {"images": images})["output0"][0]
     got = yolov8.load_ultralytics(path)[0](torch.from_numpy(images))[0].numpy()
-    # The file also quantises its activations, which moves the rest more than the confident cells.
+    # The file also quantizes its activations, which moves the rest more than the confident cells.
     confident = want[4:].max(axis=0) > 0.5
     assert confident.sum() > 20
     assert_agrees(got[:4, confident], want[:4, confident], "fp16")

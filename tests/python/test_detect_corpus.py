@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from agreement import assert_same_detections, dequantised
+from agreement import assert_same_detections, dequantized
 from coco_map import EXPECTED_MAP50, as_rows, least_map50, map50
 from detector_models import detector
 
@@ -40,7 +40,7 @@ def test_the_gpu_finds_what_onnx_runtime_finds(corpus, photos, cuda, tmp_path, n
     """If this fails after a kernel's rounding changed, `foveal verify` tells a tie from a fault."""
     model, images = corpus / f"models/detect/{name}.onnx", list(photos.values())
     threshold = 0.65 if name == "fastestdet" else 0.25
-    onnx.save(dequantised(onnx.load(model)), tmp_path / "reference.onnx")
+    onnx.save(dequantized(onnx.load(model)), tmp_path / "reference.onnx")
     wanted = detector(tmp_path / "reference.onnx", "cpu", conf=threshold)(images)
     found = detector(model, cuda, precision, conf=threshold, strict=True)(images)
     assert sum(len(result.scores) for result in wanted) > 2 * len(images)

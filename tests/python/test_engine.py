@@ -63,7 +63,7 @@ def test_a_wrong_input_is_named(tmp_path, device, inputs, message):
         ({"shapes": {"x": PROFILE["x"][::-1]}}, "must rise from min to opt to max"),
         ({"max_batch": 0}, "must be from 1"),
         ({"keep_fp32": ["nope"]}, 'no layer "nope"'),
-        ({"disable": ["nope"]}, 'unknown optimisation "nope"'),
+        ({"disable": ["nope"]}, 'unknown optimization "nope"'),
     ],
 )
 def test_a_wrong_option_is_refused_at_once(tmp_path, options, message):

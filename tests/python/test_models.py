@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import onnx
 import pytest
-from agreement import assert_agrees, assert_same_detections, dequantised, reference
+from agreement import assert_agrees, assert_same_detections, dequantized, reference
 from corpus_photos import IMAGENET, SCENES, load_photo
 from operator_cases import Builder, floats, reals, run, weights
 
@@ -115,7 +115,7 @@ def on_gpu(path, device, precision):
 def test_corpus_model(name, precision, cuda, corpus):
     photos, size, scaling, decode = CORPUS[name]
     path = corpus / "models" / f"{name}.onnx"
-    model = dequantised(onnx.load(path))
+    model = dequantized(onnx.load(path))
     engine = on_gpu(path, cuda, precision)
     for photo in photos:
         pixels = load_photo(corpus, photo, *size, **scaling)

@@ -35,7 +35,7 @@ def test_nvjpeg_needs_a_gpu(detect, tmp_path):
 
 
 def with_16_bit_tables(data):
-    """The same JPEG, with each quantisation step written in two bytes."""
+    """The same JPEG, with each quantization step written in two bytes."""
     parts = data.split(b"\xff\xdb\x00\x43")
     for index, part in enumerate(parts[1:], 1):
         steps = np.frombuffer(part[1:65], np.uint8).astype(">u2")

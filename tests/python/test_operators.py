@@ -218,7 +218,7 @@ def test_agrees_with_onnx_runtime(operator, device, precision, tmp_path):
 @pytest.mark.parametrize(
     "operator", [each for each in POOLS + SAMPLING + ROWS + INDEXING if each.marks]
 )
-def test_kernels_specialised_to_a_shape_agree(operator, cuda, tmp_path):
+def test_kernels_specialized_to_a_shape_agree(operator, cuda, tmp_path):
     check(operator, cuda, "fp16", tmp_path, effort="normal")
 
 

@@ -129,10 +129,10 @@ def test_yolov7_with_nms_in_its_graph(tmp_path, device):
     assert_found(found(white(128, 64)), [20, 8, 60, 48, 0.5, 7])
 
 
-def canvas_reporter(path, normalises):
+def canvas_reporter(path, normalizes):
     """Finds one box that covers the whole canvas, if the picture is bright, with label 3."""
     model = Builder((3, "height", "width"))
-    pixels = model.Sub("images", np.float32(0)) if normalises else "images"
+    pixels = model.Sub("images", np.float32(0)) if normalizes else "images"
     bright = model.Greater(
         model.ReduceMax(pixels, axes=[1, 2], keepdims=0), np.float32([0.9, 999, 999])
     )
@@ -152,13 +152,13 @@ def canvas_reporter(path, normalises):
     ],
 )
 def test_faster_rcnn_follows_the_picture(tmp_path, device, size, canvas, ratio):
-    model = canvas_reporter(tmp_path / "m.onnx", normalises=False)
+    model = canvas_reporter(tmp_path / "m.onnx", normalizes=False)
     check(model, device, "faster-rcnn", [0, 0, *np.divide(canvas, ratio), 0.95, 2], size=size)
 
 
 def test_faster_rcnn_is_scaled_to_fit_its_profile(tmp_path, device):
     shapes = {"images": [(3, 1, 1), (3, 96, 96), (3, 96, 170)]}
-    found = detector(canvas_reporter(tmp_path / "m.onnx", normalises=False), device, shapes=shapes)
+    found = detector(canvas_reporter(tmp_path / "m.onnx", normalizes=False), device, shapes=shapes)
     portrait, nothing, wide = found([white(480, 640), white() * 0, white(1920, 1080)])
     assert_found(portrait, [0, 0, 96 * 640 / 96, 640, 0.95, 2])
     assert_found(nothing)
@@ -166,7 +166,7 @@ def test_faster_rcnn_is_scaled_to_fit_its_profile(tmp_path, device):
 
 
 def test_torchvision_gets_the_picture_as_it_is(tmp_path, device):
-    model = canvas_reporter(tmp_path / "m.onnx", normalises=True)
+    model = canvas_reporter(tmp_path / "m.onnx", normalizes=True)
     check(model, device, "torchvision", [0, 0, 75, 130, 0.95, 3], size=(75, 130))
 
 

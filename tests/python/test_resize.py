@@ -78,7 +78,7 @@ def test_photo_sizes_are_exact(tmp_path, device, name):
 
 
 @pytest.mark.emulated
-def test_letterbox_pads_and_normalises(tmp_path, device):
+def test_letterbox_pads_and_normalizes(tmp_path, device):
     recipe = "fit = 'letterbox'\ncolours = 'bgr'\nfill = [10, 20, 30]\n"
     recipe += "scale = 0.5\nmean = [-1, -2, -3]\nstd = [2, 4, 8]"
     pixels = noise(50, 23)

@@ -103,7 +103,7 @@ def error_of(path, device, feeds, **options):
 
 @pytest.mark.parametrize("effort", [pytest.param("quick", marks=pytest.mark.emulated), "normal"])
 @pytest.mark.parametrize("scales", [1, 24])
-def test_quantised_weights_are_not_rounded_again(tmp_path, cuda, capfd, scales, effort):
+def test_quantized_weights_are_not_rounded_again(tmp_path, cuda, capfd, scales, effort):
     random = np.random.default_rng(0)
     levels = random.integers(-127, 128, (24, 16, 3, 3))
     # Filters that sum to zero on a bright, even image leave only the rounding of their weights.

@@ -99,7 +99,7 @@ def test_a_detector_is_judged_by_its_detections(cli, corpus, device, name):
     result = verify(cli, device, corpus / f"models/detect/{name}.onnx", corpus / PHOTO)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "detections: the same" in result.stdout
-    assert ("dequantised" in result.stdout) == (device == "cuda" and "int8" in name)
+    assert ("dequantized" in result.stdout) == (device == "cuda" and "int8" in name)
 
 
 @pytest.mark.emulated

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <set>
 
-#include "backends/cpu/stage.h"
+#include "backends/cpu/partition.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/limits.h"
@@ -38,13 +38,13 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
  public:
   explicit CpuProgram(Graph graph) : graph_(std::move(graph)) {
     remove_dead_nodes(graph_);
-    stages_ = cut_into_stages(graph_);
+    partitions_ = cut_into_partitions(graph_);
     std::map<ValueId, std::size_t> last_reader;
-    for (std::size_t index = 0; index < stages_.size(); ++index) {
-      for (const ValueId id : stages_[index]->inputs()) last_reader[id] = index;
+    for (std::size_t index = 0; index < partitions_.size(); ++index) {
+      for (const ValueId id : partitions_[index]->inputs()) last_reader[id] = index;
     }
     for (const ValueId id : graph_.outputs) last_reader.erase(id);
-    last_reads_.resize(stages_.size());
+    last_reads_.resize(partitions_.size());
     for (const auto& [id, index] : last_reader) last_reads_[index].push_back(id);
   }
 
@@ -53,7 +53,7 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
     for (const Shape& shape : input_shapes) inputs.push_back({.shape = shape});
     refuse_oversized(inputs);
     try {
-      for (const auto& stage : stages_) stage->prepare();
+      for (const auto& partition : partitions_) partition->prepare();
     } catch (const InvalidInput&) {
       explain_failure(input_shapes);
       throw;
@@ -62,7 +62,7 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
 
   PlanReport describe(std::span<const Shape> /*input_shapes*/) override {
     PlanReport report;
-    for (const auto& stage : stages_) report.steps.push_back(stage->describe());
+    for (const auto& partition : partitions_) report.steps.push_back(partition->describe());
     for (const Value& value : graph_.values) {
       if (value.constant) report.weight_bytes += value.constant->bytes();
     }
@@ -71,7 +71,7 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
 
   std::unique_ptr<Executor> create_executor() override;
 
-  /// Adds each stage's time to `milliseconds`, if that is given.
+  /// Adds each partition's time to `milliseconds`, if that is given.
   std::vector<Tensor> run(const RunRequest& request,
                           std::vector<std::vector<double>>* milliseconds = nullptr) const {
     if (request.inputs.size() != graph_.inputs.size()) {
@@ -88,9 +88,9 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
       if (may_be_sizes) known.constant = input;
     }
     refuse_oversized(inputs);
-    for (std::size_t index = 0; index < stages_.size(); ++index) {
+    for (std::size_t index = 0; index < partitions_.size(); ++index) {
       const auto start = std::chrono::steady_clock::now();
-      run_stage(*stages_[index], request, live);
+      run_partition(*partitions_[index], request, live);
       for (const ValueId id : last_reads_[index]) live.erase(id);
       if (milliseconds != nullptr) {
         const std::chrono::duration<double, std::milli> time =
@@ -128,14 +128,14 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
     checked_.insert(std::move(key));
   }
 
-  void run_stage(const Stage& stage, const RunRequest& request,
-                 std::map<ValueId, Tensor>& live) const {
+  void run_partition(const Partition& partition, const RunRequest& request,
+                     std::map<ValueId, Tensor>& live) const {
     std::vector<const Tensor*> inputs;
-    for (const ValueId id : stage.inputs()) inputs.push_back(&live.at(id));
+    for (const ValueId id : partition.inputs()) inputs.push_back(&live.at(id));
     try {
-      std::vector<Tensor> outputs = stage.run(inputs);
+      std::vector<Tensor> outputs = partition.run(inputs);
       for (std::size_t i = 0; i < outputs.size(); ++i) {
-        live[stage.outputs()[i]] = std::move(outputs[i]);
+        live[partition.outputs()[i]] = std::move(outputs[i]);
       }
     } catch (const InvalidInput&) {
       std::vector<Shape> shapes;
@@ -173,8 +173,8 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
   }
 
   Graph graph_;
-  std::vector<std::unique_ptr<Stage>> stages_;
-  /// For each stage, the values that nothing needs after it.
+  std::vector<std::unique_ptr<Partition>> partitions_;
+  /// For each partition, the values that nothing needs after it.
   std::vector<std::vector<ValueId>> last_reads_;
   mutable std::mutex mutex_;
   mutable std::set<std::vector<Shape>> checked_;

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "backends/cpu/cpu_backend.h"
-#include "backends/cpu/stage.h"
+#include "backends/cpu/partition.h"
 #include "core/error.h"
 #include "core/hash.h"
 #include "graph/onnx_io.h"

@@ -16,7 +16,7 @@ using interpolation::Mapping;
 using interpolation::Mode;
 using interpolation::Rounding;
 
-struct Tap {
+struct ResizeTap {
   std::int64_t position;
   double weight;
 };
@@ -39,8 +39,8 @@ double cubic_weight(double distance, double slope) {
 }
 
 /// What each of `out` positions reads from `in`. One that is outside a cropped input has no taps.
-std::vector<std::vector<Tap>> taps_of(const Node& node, const Mapping& mapping, std::int64_t in,
-                                      std::int64_t out) {
+std::vector<std::vector<ResizeTap>> taps_of(const Node& node, const Mapping& mapping,
+                                            std::int64_t in, std::int64_t out) {
   const Mode mode = interpolation::mode_of(node);
   const bool crops = interpolation::transform_of(node) == "tf_crop_and_resize";
   const bool excludes_outside = node.get_int("exclude_outside", 0) != 0;
@@ -49,9 +49,9 @@ std::vector<std::vector<Tap>> taps_of(const Node& node, const Mapping& mapping, 
   const std::int64_t radius = std::llround(std::ceil((mode == Mode::cubic ? 2 : 1) / squeeze));
   const auto inside = [&](std::int64_t at) { return std::clamp<std::int64_t>(at, 0, in - 1); };
 
-  std::vector<std::vector<Tap>> all(out);
+  std::vector<std::vector<ResizeTap>> all(out);
   for (std::int64_t position = 0; position < out; ++position) {
-    std::vector<Tap>& taps = all[position];
+    std::vector<ResizeTap>& taps = all[position];
     const double source =
         mapping.exact ? source_in<double>(mapping, position) : source_in<float>(mapping, position);
     if (crops && !(source >= 0 && source <= static_cast<double>(in - 1))) continue;
@@ -69,21 +69,21 @@ std::vector<std::vector<Tap>> taps_of(const Node& node, const Mapping& mapping, 
       taps.push_back({inside(at), weight});
       total += weight;
     }
-    for (Tap& tap : taps) tap.weight /= total;
+    for (ResizeTap& tap : taps) tap.weight /= total;
   }
   return all;
 }
 
 /// Nearest only moves elements, so for it T is any type of their size.
 template <class T>
-void resample(const Tensor& x, std::size_t axis, const std::vector<std::vector<Tap>>& all,
+void resample(const Tensor& x, std::size_t axis, const std::vector<std::vector<ResizeTap>>& all,
               const Tensor& outside, const Tensor& y) {
   const std::int64_t inner = element_count(std::span(x.shape()).subspan(axis + 1));
   const T fill = *static_cast<const T*>(outside.data());
   const auto* from = static_cast<const T*>(x.data());
   auto* to = static_cast<T*>(y.data());
   for (const T* end = to + y.size(); to < end; from += x.shape()[axis] * inner) {
-    for (const std::vector<Tap>& taps : all) {
+    for (const std::vector<ResizeTap>& taps : all) {
       if (taps.size() == 1) {
         std::copy_n(from + taps[0].position * inner, inner, to);
       } else {

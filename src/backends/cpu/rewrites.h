@@ -10,7 +10,7 @@ namespace foveal::cpu {
 /// Products of two uint8 are exact everywhere, so 128 is added to int8 operands and zero points.
 void make_products_unsigned(Graph& graph);
 
-/// The same for DequantizeLinear, which an optimised session fuses into such products.
+/// The same for DequantizeLinear, which an optimized session fuses into such products.
 void make_dequantized_unsigned(Graph& graph);
 
 /// QLinearAdd rounds differently on an x86 processor without AVX2's fused multiply-add, and later

@@ -16,7 +16,7 @@ namespace foveal::cpu {
 struct SessionOptions {
   /// The caller's thread is one of them.
   std::size_t threads = 1;
-  /// For a network that runs many times: optimises its graph and keeps its memory between runs.
+  /// For a network that runs many times: optimizes its graph and keeps its memory between runs.
   bool long_lived = false;
   /// Lets it plan memory once. It would keep a plan for every shape that it meets.
   bool fixed_shapes = false;

@@ -68,7 +68,7 @@ ValueId make_twin(Editor& editor, ValueId id) {
   const Node* source = editor.producer(id);
   if (source == nullptr || source->op != "QuantizeLinear")
     return moved(editor, id, kOffset, DType::u8);
-  // It quantises to uint8 just as well, and then still fuses with what comes before it.
+  // It quantizes to uint8 just as well, and then still fuses with what comes before it.
   Node twin = *source;
   twin.inputs.resize(3, kNoValue);
   twin.inputs[2] = unsigned_zero_point(editor, twin.inputs[2], twin.inputs[1]);

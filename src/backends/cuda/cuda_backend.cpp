@@ -33,7 +33,7 @@ class CudaBackend final : public Backend {
 
   std::shared_ptr<Program> compile(Graph graph, std::shared_ptr<TuningStore> store) override {
     return std::make_shared<CudaProgram>(
-        std::move(graph), std::make_shared<Toolbox>(options_, memory_, std::move(store)));
+        std::move(graph), std::make_shared<ProgramResources>(options_, memory_, std::move(store)));
   }
 
   bool is_capturing(Stream stream) const override {
@@ -75,7 +75,8 @@ std::shared_ptr<Backend> make_backend(const Options& options) {
 
 PlanReport describe_offline(const Graph& graph, std::span<const Shape> input_shapes,
                             const Options& options) {
-  return CudaProgram(graph, std::make_shared<Toolbox>(options, Target{})).describe(input_shapes);
+  return CudaProgram(graph, std::make_shared<ProgramResources>(options, Target{}))
+      .describe(input_shapes);
 }
 
 Tensor copy_to(const Tensor& tensor, Device device) {

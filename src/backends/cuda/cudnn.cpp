@@ -88,7 +88,7 @@ class Descriptor {
   }
 
   Descriptor& finalize() {
-    check_cudnn(cudnn().cudnnBackendFinalize(raw()), "finalising a descriptor");
+    check_cudnn(cudnn().cudnnBackendFinalize(raw()), "finalizing a descriptor");
     return *this;
   }
 

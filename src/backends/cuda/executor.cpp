@@ -32,8 +32,8 @@ class CudaExecutor final : public Executor {
  public:
   explicit CudaExecutor(std::shared_ptr<CudaProgram> program)
       : program_(std::move(program)),
-        device_(Device::cuda(program_->tools()->gpu().index())),
-        queue_(program_->tools()) {}
+        device_(Device::cuda(program_->resources()->gpu().index())),
+        queue_(program_->resources()) {}
 
   CudaExecutor(const CudaExecutor&) = delete;
   CudaExecutor& operator=(const CudaExecutor&) = delete;
@@ -43,8 +43,8 @@ class CudaExecutor final : public Executor {
   Stream stream() const override { return queue_.stream(); }
 
   std::vector<Tensor> run(const RunRequest& request) override {
-    const Queue::Session session(queue_);
-    Run run = queue_.capture() ? record(request) : launch(request);
+    const Queue::Scope scope(queue_);
+    RunTensors run = queue_.capture() ? record(request) : launch(request);
     bool on_host = false;
     for (std::size_t index = 0; index < run.results.size(); ++index) {
       const Tensor& written = run.slots[request.inputs.size() + index];
@@ -56,12 +56,12 @@ class CudaExecutor final : public Executor {
   }
 
   Tensor allocate(DType dtype, Shape shape) override {
-    const Queue::Session session(queue_);
+    const Queue::Scope scope(queue_);
     return device_tensor(dtype, std::move(shape));
   }
 
   void copy(const Tensor& from, const Tensor& to) override {
-    const Queue::Session session(queue_);
+    const Queue::Scope scope(queue_);
     transfer(from, to);
     if (from.device().is_cuda() && !to.device().is_cuda()) queue_.wait();
   }
@@ -72,7 +72,7 @@ class CudaExecutor final : public Executor {
       std::memset(tensor.data(), 0, tensor.bytes());
       return;
     }
-    const Queue::Session session(queue_);
+    const Queue::Scope scope(queue_);
     FOVEAL_CU(cuMemsetD8Async, address_of(tensor.data()), 0, tensor.bytes(), queue_.stream());
   }
 
@@ -82,9 +82,9 @@ class CudaExecutor final : public Executor {
   /// A step's time is how much longer the plan takes up to it than up to the step before, so it
   /// meets the caches and the launch overlap that it does in a real run.
   PlanReport profile(const RunRequest& request, int repeats) override {
-    const Queue::Session session(queue_);
+    const Queue::Scope scope(queue_);
     Instance& instance = instance_for(request.inputs);
-    const Run run = bind(*instance.plan, request);
+    const RunTensors run = bind(*instance.plan, request);
     update_table(instance, run);
     const std::span<const Step> steps = instance.plan->steps;
     PlanReport report = describe(*instance.plan);
@@ -110,7 +110,7 @@ class CudaExecutor final : public Executor {
     std::unique_ptr<Replay> replay;
   };
 
-  struct Run {
+  struct RunTensors {
     /// The device memory behind each input, then each output.
     std::vector<Tensor> slots;
     std::vector<Tensor> results;
@@ -129,33 +129,33 @@ class CudaExecutor final : public Executor {
     std::size_t bytes = 0;
   };
 
-  Run launch(const RunRequest& request) {
+  RunTensors launch(const RunRequest& request) {
     Instance& instance = instance_for(request.inputs);
-    Run run = bind(*instance.plan, request);
+    RunTensors run = bind(*instance.plan, request);
     update_table(instance, run);
     instance.replay->launch();
-    if (instance.plan->tail) run_tail(instance, request, run);
+    if (instance.plan->eager_segment) run_eager_segment(instance, request, run);
     return run;
   }
 
   /// Adds the run to the caller's graph, with an arena and a pointer table of the graph's own. Its
   /// replays can then overlap the engine's other runs, and outlive the engine.
-  Run record(const RunRequest& request) {
+  RunTensors record(const RunRequest& request) {
     release_destroyed_graphs();
     std::vector<Shape> shapes;
     for (const Tensor& input : request.inputs) shapes.push_back(input.shape());
     const std::shared_ptr<const Plan> plan = program_->plan_for(shapes);
     if (!plan->cpu_fallbacks.empty()) refuse_capture("the CPU runs " + plan->cpu_fallbacks[0]);
-    if (plan->tail) {
+    if (plan->eager_segment) {
       refuse_capture(fmt::format("{} depends on the data for its sizes or its control flow",
-                                 plan->graph->nodes[plan->tail->nodes[0]].label()));
+                                 plan->graph->nodes[plan->eager_segment->nodes[0]].label()));
     }
-    Run run = bind(*plan, request);
+    RunTensors run = bind(*plan, request);
     if (captured_.capture != queue_.capture() || captured_.bytes < plan->arena_bytes) {
       captured_ = {queue_.capture(), queue_.allocate(plan->arena_bytes).get(), plan->arena_bytes};
     }
     const std::vector<CUdeviceptr> pointers = run.pointers();
-    const std::shared_ptr<void> table = queue_.tools().memory().upload(
+    const std::shared_ptr<void> table = queue_.resources().memory().upload(
         Tensor::wrap(pointers.data(), DType::u64, {std::ssize(pointers)}));
     captured_.capture->retain(table);
     captured_.capture->retain(plan);
@@ -210,10 +210,10 @@ class CudaExecutor final : public Executor {
     queue_.drain();
     for (Instance& instance : instances_) instance.replay.reset();
     // Room to spare once sizes have shown that they vary, since growing means new graphs.
-    if (arena_ && !queue_.tools().options().memory_limit) bytes += bytes / 8;
+    if (arena_ && !queue_.resources().options().memory_limit) bytes += bytes / 8;
     arena_.reset();
     arena_bytes_ = 0;
-    arena_ = queue_.tools().memory().allocate(bytes, queue_.stream());
+    arena_ = queue_.resources().memory().allocate(bytes, queue_.stream());
     arena_bytes_ = bytes;
   }
 
@@ -252,7 +252,7 @@ class CudaExecutor final : public Executor {
 
   /// Makes result `index`, and the device memory that kernels write for it.
   void add_result(const RunRequest& request, std::size_t index, DType dtype, const Shape& shape,
-                  Run& run) {
+                  RunTensors& run) {
     Tensor& result = run.results[index];
     if (request.allocate_output) {
       result = request.allocate_output(index, dtype, shape);
@@ -267,9 +267,9 @@ class CudaExecutor final : public Executor {
         is_direct(result) ? result : device_tensor(dtype, shape);
   }
 
-  Run bind(const Plan& plan, const RunRequest& request) {
-    Run run{std::vector<Tensor>(request.inputs.size() + plan.outputs.size()),
-            std::vector<Tensor>(plan.outputs.size())};
+  RunTensors bind(const Plan& plan, const RunRequest& request) {
+    RunTensors run{std::vector<Tensor>(request.inputs.size() + plan.outputs.size()),
+                   std::vector<Tensor>(plan.outputs.size())};
     for (std::size_t index = 0; index < request.inputs.size(); ++index) {
       const Tensor& input = request.inputs[index];
       const Value& declared = (*plan.graph)[plan.graph->inputs.at(index)];
@@ -287,16 +287,16 @@ class CudaExecutor final : public Executor {
     return run;
   }
 
-  void update_table(Instance& instance, const Run& run) {
+  void update_table(Instance& instance, const RunTensors& run) {
     if (std::ranges::equal(instance.pointers, run.slots, {}, {}, pointer_of)) return;
     std::vector<CUdeviceptr> pointers = run.pointers();
     queue_.upload(pointers.data(), instance.table.get(), pointers.size() * sizeof(CUdeviceptr));
     instance.pointers = std::move(pointers);
   }
 
-  void run_tail(const Instance& instance, const RunRequest& request, Run& run) {
+  void run_eager_segment(const Instance& instance, const RunRequest& request, RunTensors& run) {
     const Plan& plan = *instance.plan;
-    std::vector<View> inputs = plan.tail_inputs;
+    std::vector<View> inputs = plan.eager_inputs;
     for (View& view : inputs) {
       const Buffer& planned = *view.buffer;
       if (planned.kind == Buffer::Kind::external) {
@@ -307,7 +307,7 @@ class CudaExecutor final : public Executor {
       }
     }
     if (!eager_) eager_ = make_eager_runner(queue_);
-    const std::vector<View> outputs = eager_->run(plan.tail, inputs);
+    const std::vector<View> outputs = eager_->run(plan.eager_segment, inputs);
 
     auto next = outputs.begin();
     for (std::size_t index = 0; index < plan.outputs.size(); ++index) {
@@ -321,8 +321,8 @@ class CudaExecutor final : public Executor {
       const View to = View::over(borrowed_buffer(slot.data(), slot.bytes()), slot.dtype(),
                                  slot.shape(), row_major(view.rank()));
       if (to.count() == 0) continue;
-      queue_.launch(elementwise_kernel(copy, to, queue_.tools().target()),
-                    queue_.tools().step_number(value.name));
+      queue_.launch(elementwise_kernel(copy, to, queue_.resources().target()),
+                    queue_.resources().step_number(value.name));
     }
   }
 

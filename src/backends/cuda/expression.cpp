@@ -201,7 +201,7 @@ Kernel elementwise_kernel(Expression expression, const View& result, const Targe
 
   // Which axes merge depends on sizes, and a kernel for any size must not.
   for (View& view : views) {
-    while (!target.specialised && view.rank() < 4) {
+    while (!target.specialized && view.rank() < 4) {
       view.shape.insert(view.shape.begin(), 1);
       view.strides.insert(view.strides.begin(), 0);
     }
@@ -210,14 +210,14 @@ Kernel elementwise_kernel(Expression expression, const View& result, const Targe
   const View& y = views[0];
   const int last = static_cast<int>(y.rank()) - 1;
   int lanes = widest_pack(y, last);
-  if (!target.specialised && (lanes < 8 || y.dtype != DType::f16)) lanes = 1;
+  if (!target.specialized && (lanes < 8 || y.dtype != DType::f16)) lanes = 1;
 
   // Where the input's fastest axis is not the result's, a thread reads packs along the one and
   // writes packs along the other.
   int run = 0;
   std::int64_t abreast = 1;
   const View* source = largest_operand(expression, y.shape);
-  if (target.specialised && source != nullptr && source->strides[last] != 1) {
+  if (target.specialized && source != nullptr && source->strides[last] != 1) {
     const auto fastest =
         static_cast<int>(std::ranges::find(source->strides, 1) - source->strides.begin());
     if (fastest < last && widest_pack(*source, fastest) >= 4) {

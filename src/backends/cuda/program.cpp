@@ -15,14 +15,14 @@ constexpr std::size_t kMaxPlans = 48;
 
 }  // namespace
 
-CudaProgram::CudaProgram(Graph graph, std::shared_ptr<Toolbox> tools)
-    : graph_(std::move(graph)), tools_(std::move(tools)) {
-  rewrite_for_gpu(graph_, tools_->options());
+CudaProgram::CudaProgram(Graph graph, std::shared_ptr<ProgramResources> resources)
+    : graph_(std::move(graph)), resources_(std::move(resources)) {
+  rewrite_for_gpu(graph_, resources_->options());
 }
 
-Plan CudaProgram::lower_for(std::span<const Shape> input_shapes, bool specialised) const {
+Plan CudaProgram::lower_for(std::span<const Shape> input_shapes, bool specialized) const {
   Graph graph = specialize(graph_, input_shapes, cpu::evaluate);
-  return lower(std::move(graph), *tools_, specialised);
+  return lower(std::move(graph), *resources_, specialized);
 }
 
 std::optional<CudaProgram::Entry> CudaProgram::find(std::span<const Shape> input_shapes) {
@@ -35,17 +35,17 @@ std::optional<CudaProgram::Entry> CudaProgram::find(std::span<const Shape> input
 }
 
 std::shared_ptr<const Plan> CudaProgram::build(std::span<const Shape> input_shapes, bool prepared) {
-  const bool specialised = prepared && tunes();
-  auto plan = std::make_shared<Plan>(lower_for(input_shapes, specialised));
-  if (tools_->options().strict && !plan->cpu_fallbacks.empty()) {
+  const bool specialized = prepared && tunes();
+  auto plan = std::make_shared<Plan>(lower_for(input_shapes, specialized));
+  if (resources_->options().strict && !plan->cpu_fallbacks.empty()) {
     fail<Unsupported>("strict mode leaves nothing on the CPU: {}",
                       fmt::join(plan->cpu_fallbacks, "; "));
   }
-  specialised ? tune(*plan, tools_) : choose_first(*plan);
-  schedule(*plan, tools_->target().optimizations);
+  specialized ? tune(*plan, resources_) : choose_first(*plan);
+  schedule(*plan, resources_->target().optimizations);
   std::vector<Step*> steps;
   for (Step& step : plan->steps) steps.push_back(&step);
-  load_steps(steps, *tools_, specialised, false);
+  load_steps(steps, *resources_, specialized, false);
 
   const std::scoped_lock lock(entries_mutex_);
   const auto same = std::ranges::find_if(
@@ -61,7 +61,7 @@ std::shared_ptr<const Plan> CudaProgram::build(std::span<const Shape> input_shap
                                     [](const Entry& entry) { return !entry.prepared; });
     entries_.erase(std::prev(quick == std::prev(entries_.rend()) ? entries_.end() : quick.base()));
   }
-  if (specialised) ++generation_;
+  if (specialized) ++generation_;
   return plan;
 }
 
@@ -91,7 +91,7 @@ PlanReport CudaProgram::describe(std::span<const Shape> input_shapes) {
   if (const std::optional<Entry> entry = find(input_shapes)) return cuda::describe(*entry->plan);
   Plan plan = lower_for(input_shapes, tunes());
   choose_first(plan);
-  schedule(plan, tools_->target().optimizations);
+  schedule(plan, resources_->target().optimizations);
   return cuda::describe(plan);
 }
 

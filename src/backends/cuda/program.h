@@ -13,14 +13,14 @@ namespace foveal::cuda {
 /// A graph and its plans, one for each set of input shapes that it has met lately.
 class CudaProgram final : public Program, public std::enable_shared_from_this<CudaProgram> {
  public:
-  CudaProgram(Graph graph, std::shared_ptr<Toolbox> tools);
+  CudaProgram(Graph graph, std::shared_ptr<ProgramResources> resources);
 
   void prepare(std::span<const Shape> input_shapes) override;
   PlanReport describe(std::span<const Shape> input_shapes) override;
   std::unique_ptr<Executor> create_executor() override;
 
   const Graph& graph() const { return graph_; }
-  const std::shared_ptr<Toolbox>& tools() const { return tools_; }
+  const std::shared_ptr<ProgramResources>& resources() const { return resources_; }
 
   /// Loaded and ready to bind: the prepared plan if there is one, else a quick one.
   std::shared_ptr<const Plan> plan_for(std::span<const Shape> input_shapes);
@@ -36,11 +36,11 @@ class CudaProgram final : public Program, public std::enable_shared_from_this<Cu
 
   std::optional<Entry> find(std::span<const Shape> input_shapes);
   std::shared_ptr<const Plan> build(std::span<const Shape> input_shapes, bool prepared);
-  Plan lower_for(std::span<const Shape> input_shapes, bool specialised) const;
-  bool tunes() const { return tools_->options().effort != Effort::quick; }
+  Plan lower_for(std::span<const Shape> input_shapes, bool specialized) const;
+  bool tunes() const { return resources_->options().effort != Effort::quick; }
 
   Graph graph_;
-  std::shared_ptr<Toolbox> tools_;
+  std::shared_ptr<ProgramResources> resources_;
   std::atomic<unsigned> generation_ = 0;
   /// Timing is only fair to one build at a time.
   std::mutex prepare_mutex_;

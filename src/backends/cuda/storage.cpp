@@ -79,7 +79,7 @@ struct Roles {
   std::vector<bool> feature;
   std::vector<bool> coordinate;
   /// Read by a cancelling layer.
-  std::vector<bool> delicate;
+  std::vector<bool> sensitive;
 };
 
 Roles find_roles(const Graph& graph, const std::vector<bool>& cancels) {
@@ -94,12 +94,12 @@ Roles find_roles(const Graph& graph, const std::vector<bool>& cancels) {
     // Attention masks are added to a softmax's input as -3.4e38.
     const bool feature = heavy || (makes(roles.feature) && !node->is("Softmax"));
     const bool coordinate = !heavy && makes(roles.coordinate);
-    const bool delicate = cancels[graph.nodes.rend() - node - 1] ||
-                          (op_info(*node).only_moves() && makes(roles.delicate));
+    const bool sensitive = cancels[graph.nodes.rend() - node - 1] ||
+                           (op_info(*node).only_moves() && makes(roles.sensitive));
     for (std::size_t input = 0; input < node->inputs.size(); ++input) {
       const ValueId id = node->inputs[input];
       if (id == kNoValue) continue;
-      if (delicate) roles.delicate[id] = true;
+      if (sensitive) roles.sensitive[id] = true;
       if (coordinate || takes_coordinates(*node, input)) {
         roles.coordinate[id] = true;
       } else if (feature) {
@@ -156,7 +156,7 @@ Storage choose_storage(const Graph& graph, const Options& options) {
       huge[id] = may_be_huge(node, huge);
       sums[id] = convolves(node);
       const bool narrow = (roles.feature[id] || ends_layer) && !roles.coordinate[id] &&
-                          !roles.delicate[id] && !huge[id];
+                          !roles.sensitive[id] && !huge[id];
       if (precision == Precision::fp16 && storage.types[id] == DType::f32 && !kept[id] &&
           (narrow || lossless)) {
         storage.types[id] = DType::f16;

@@ -5,8 +5,8 @@
 namespace foveal {
 namespace {
 
-/// Rewrites one quantised operator as DequantizeLinear, the float operator and QuantizeLinear. A
-/// quantised operand is three inputs in a row: integers, scale and zero point.
+/// Rewrites one quantized operator as DequantizeLinear, the float operator and QuantizeLinear. A
+/// quantized operand is three inputs in a row: integers, scale and zero point.
 class Expansion {
  public:
   Expansion(Editor& editor, const Node& node) : editor_(editor), node_(node) {}

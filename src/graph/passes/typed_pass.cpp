@@ -23,7 +23,7 @@ bool has_work(const TypedPass& pass, const Graph& graph) {
   });
 }
 
-/// The result of a quantising operator that libonnx has no schema for. It has the type of its zero
+/// The result of a quantizing operator that libonnx has no schema for. It has the type of its zero
 /// point, which is the last 8-bit input, or else that of its operands.
 std::optional<DType> quantized_type(const Node& node, Operands inputs) {
   const bool quantizes = node.op.starts_with("QLinear") || node.op == "QuantizeLinear" ||

@@ -61,7 +61,7 @@ class StaticQuantization {
     return Grid{*scale, *zero_point};
   }
 
-  /// Quantisers delete a ReLU or Clip whose work the saturation does, so the clamp has to stay.
+  /// Quantizers delete a ReLU or Clip whose work the saturation does, so the clamp has to stay.
   void quantize(Editor& editor, const Node& node) {
     const Graph& graph = editor.graph();
     const std::optional<Grid> grid = grid_of(editor, node);

@@ -8,7 +8,7 @@
 
 namespace foveal::results {
 
-/// Recognises the results of earlier runs, in any output folder, among the files that a walk finds.
+/// Recognizes the results of earlier runs, in any output folder, among the files that a walk finds.
 class OtherRuns {
  public:
   /// `arguments` are this run's inputs. `own_folder` is its output folder, if it has one.

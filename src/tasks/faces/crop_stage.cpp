@@ -22,7 +22,7 @@ bool only_relabels(const Node& node) {
 }
 
 /// Models converted from MXNet subtract the mean and scale the pixels themselves.
-bool normalises_itself(const Graph& graph) {
+bool normalizes_itself(const Graph& graph) {
   const Uses uses(graph);
   const auto next = [&](ValueId id) -> const Node* {
     for (int index = uses.only_consumer(id); index >= 0;) {
@@ -56,7 +56,7 @@ std::string_view default_recipe(Stage stage, const Graph& graph) {
     case Stage::mask:
       return "classifier";
     default:
-      return normalises_itself(graph) ? "arcface-raw" : "arcface";
+      return normalizes_itself(graph) ? "arcface-raw" : "arcface";
   }
 }
 

@@ -61,7 +61,7 @@ TEST(Optimizations, NamesMatchTheirSwitches) {
   const Optimizations enabled({"early-launch"});
   EXPECT_FALSE(enabled.has(Optimization::early_launch));
   EXPECT_TRUE(enabled.has(Optimization::overlap));
-  EXPECT_THAT([] { Optimizations({"nothing"}); }, Fails("unknown optimisation"));
+  EXPECT_THAT([] { Optimizations({"nothing"}); }, Fails("unknown optimization"));
 }
 
 TEST(Parallel, RethrowsAFailure) {

@@ -22,10 +22,10 @@ const Target kRtx5090{120, 170, 99 * kKibibyte};
 /// A plan's kernels, by their source. Of a choice it takes each family's likeliest candidate.
 class Kernels {
  public:
-  Kernels(const Network& network, const Target& target, bool specialised)
-      : sm_(target.sm), specialised_(specialised) {
-    Toolbox tools({}, target);
-    for (const Step& step : network.lowered(tools, specialised).steps) add(step);
+  Kernels(const Network& network, const Target& target, bool specialized)
+      : sm_(target.sm), specialized_(specialized) {
+    ProgramResources resources({}, target);
+    for (const Step& step : network.lowered(resources, specialized).steps) add(step);
   }
 
   std::size_t count_with(std::string_view text) const {
@@ -60,12 +60,12 @@ class Kernels {
   }
 
   void add(const Kernel& kernel) {
-    const std::string source = kernel.source(specialised_);
+    const std::string source = kernel.source(specialized_);
     by_source_.try_emplace(source, kernel.entry(), source, sm_, kernel.is_exact());
   }
 
   int sm_;
-  bool specialised_;
+  bool specialized_;
   std::map<std::string, Compilation> by_source_;
 };
 
@@ -74,7 +74,7 @@ class Nvrtc : public testing::TestWithParam<Target> {};
 TEST_P(Nvrtc, CompilesEveryKernelOfTheSmallNetworks) {
   const Target& target = GetParam();
   const Kernels tuned({"convolutional", {1, 3, 128, 128}}, target, true);
-  for (const char* family : {"patch(a)", "split(a)", "stem(a)", "FOVEAL_FOLLOWER"}) {
+  for (const char* family : {"patch(a)", "split(a)", "stem(a)", "FOVEAL_BACK_TO_BACK"}) {
     EXPECT_GT(tuned.count_with(family), 0) << family;
   }
   EXPECT_EQ(tuned.count_with("wgmma.mma_async") > 0, target.sm == 90);

@@ -141,7 +141,7 @@ TEST(Plan, CorpusModelsStayOnTheGpuAndNoLiveBuffersOverlap) {
     SCOPED_TRACE(network.name);
     const Plan plan = network.planned({});
     EXPECT_THAT(plan.cpu_fallbacks, testing::IsEmpty());
-    EXPECT_EQ(plan.tail, nullptr);
+    EXPECT_EQ(plan.eager_segment, nullptr);
     expect_no_hazard(plan);
   }
 }

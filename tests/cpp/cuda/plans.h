@@ -121,19 +121,19 @@ struct Network {
   }
 
   /// With its choices still open.
-  cuda::Plan lowered(cuda::Toolbox& tools, bool specialised) const {
-    Graph graph = simplified(tools.target().optimizations);
+  cuda::Plan lowered(cuda::ProgramResources& resources, bool specialized) const {
+    Graph graph = simplified(resources.target().optimizations);
     if (graph[graph.inputs[0]].shape->at(0) == 1 && shape[0] > 1) graph = rebatched(graph).value();
-    cuda::rewrite_for_gpu(graph, tools.options());
-    return cuda::lower(specialize(graph, {&shape, 1}, cpu::evaluate), tools, specialised);
+    cuda::rewrite_for_gpu(graph, resources.options());
+    return cuda::lower(specialize(graph, {&shape, 1}, cpu::evaluate), resources, specialized);
   }
 
   /// For an H100, with each choice settled on its first candidate.
-  cuda::Plan planned(const Options& options, bool specialised = false) const {
-    cuda::Toolbox tools(options, cuda::Target{});
-    cuda::Plan plan = lowered(tools, specialised);
+  cuda::Plan planned(const Options& options, bool specialized = false) const {
+    cuda::ProgramResources resources(options, cuda::Target{});
+    cuda::Plan plan = lowered(resources, specialized);
     cuda::choose_first(plan);
-    cuda::schedule(plan, tools.target().optimizations);
+    cuda::schedule(plan, resources.target().optimizations);
     return plan;
   }
 

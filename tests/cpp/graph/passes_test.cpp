@@ -92,7 +92,7 @@ TEST(Simplify, DropsAndMergesWhatIsRedundant) {
       1e-5);
 }
 
-TEST(Simplify, ComputesQuantisedOperatorsInFloat) {
+TEST(Simplify, ComputesQuantizedOperatorsInFloat) {
   const std::string scales =
       "<float s={0.008}, uint8 mid={128}, uint8 low={0}, float ws={0.01}, uint8 wz={50},"
       " float[2] each={0.01,0.02}, uint8[2] zs={50,50}, float so={0.02}, int32[2] b={900,-900}>";

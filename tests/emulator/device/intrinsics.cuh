@@ -1,4 +1,4 @@
-// Takes the place of backends/cuda/device/intrinsics.cuh, which documents each function.
+// Takes the place of gpu/intrinsics.cuh, which documents each function.
 #pragma once
 
 #define FOVEAL_DEVICE inline

@@ -36,7 +36,7 @@ struct KernelImage {
   const char* name;
   void (*run)(Machine* machine, const void* params);
   unsigned params_bytes;
-  /// The module's zero-initialised storage, which holds the kernel's __shared__ variables.
+  /// The module's zero-initialized storage, which holds the kernel's __shared__ variables.
   unsigned char* shared_begin;
   unsigned char* shared_end;
 };

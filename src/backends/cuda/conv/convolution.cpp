@@ -125,7 +125,7 @@ void run_convolution(Lowering& op, Convolution conv) {
   const auto products = pairs / conv.groups * conv.taps();
   choice.flops = 2.0 * static_cast<double>(products);
   if (choice.candidates.empty()) choice.candidates.push_back(general_candidate(op, conv));
-  if (op.target().specialised) {
+  if (op.target().specialized) {
     choice.key = tuning_key(conv, op.precision());
     choice.reference = general_candidate(op, conv);
     std::ranges::move(cudnn_candidates(op, conv), std::back_inserter(choice.candidates));
@@ -137,21 +137,22 @@ void run_convolution(Lowering& op, Convolution conv) {
 std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const Choice& second) {
   if (!first.convolution || !second.convolution) return std::nullopt;
   Convolution pair = *first.convolution;
-  const Convolution& follower = *second.convolution;
+  const Convolution& second_conv = *second.convolution;
   const auto takes_halves = [&](const Convolution& conv) {
     return suits_tensor_cores(op, conv) && conv.x.dtype == DType::f16 && has_aligned_pixels(conv.x);
   };
-  const auto reads_leader = [&](const Expression::Term& term) {
+  const auto reads_first_conv = [&](const Expression::Term& term) {
     return term.view.buffer == pair.y.buffer;
   };
-  if (std::ranges::any_of(follower.epilogue.terms, reads_leader)) return std::nullopt;
-  if (!takes_halves(pair) || !takes_halves(follower) || pair.outputs() % 8 != 0 ||
-      !follower.is_pointwise() || !follower.more_inputs.empty() || !follower.x.same_as(pair.y)) {
+  if (std::ranges::any_of(second_conv.epilogue.terms, reads_first_conv)) return std::nullopt;
+  if (!takes_halves(pair) || !takes_halves(second_conv) || pair.outputs() % 8 != 0 ||
+      !second_conv.is_pointwise() || !second_conv.more_inputs.empty() ||
+      !second_conv.x.same_as(pair.y)) {
     return std::nullopt;
   }
-  pair.follower = second.convolution;
+  pair.second_conv = second.convolution;
   Choice choice{.key = first.key + " then " + second.key,
-                .result = follower.y,
+                .result = second_conv.y,
                 .candidates = patch_candidates(op, pair),
                 .reference = first.reference,
                 .shortlist = kShortlist,
@@ -170,7 +171,7 @@ bool has_aligned_pixels(const View& view) {
 Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
                           int lanes) {
   const Order last = channels_last(4);
-  const Convolution& stored = conv.follower ? *conv.follower : conv;
+  const Convolution& stored = conv.second_conv ? *conv.second_conv : conv;
   // No word is longer than 16 bytes.
   const int word = std::min(lanes, static_cast<int>(16 / size_of(stored.y.dtype)));
   View whole_packs = stored.y;
@@ -194,7 +195,7 @@ Kernel convolution_kernel(std::string_view file, std::string_view function, cons
       .value("pad_left", conv.pads_before[1])
       .awaits_inputs_itself();
   attach_epilogue(kernel, stored, lanes, {});
-  if (conv.follower) attach_epilogue(kernel, conv, lanes, "leader");
+  if (conv.second_conv) attach_epilogue(kernel, conv, lanes, "first_conv");
   return kernel;
 }
 

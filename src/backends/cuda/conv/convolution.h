@@ -44,7 +44,7 @@ struct Convolution {
   /// Tensor cores take each weight as the sum of this many halves.
   int weight_parts = 1;
   /// A 1x1 convolution of y that runs in the same kernel, so that y itself is never stored.
-  std::shared_ptr<const Convolution> follower;
+  std::shared_ptr<const Convolution> second_conv;
 
   std::int64_t inputs() const;
   std::int64_t outputs() const { return y.shape[1]; }
@@ -66,7 +66,7 @@ void run_convolution(Lowering& op, Convolution conv);
 /// The ways to run both in one kernel, given that nothing but `second` reads the result of `first`.
 std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const Choice& second);
 
-// The families of candidates, each likeliest first. Unless the target is specialised they return at
+// The families of candidates, each likeliest first. Unless the target is specialized they return at
 // most one, which does not depend on the size of the image.
 
 /// Any convolution, in fp32 arithmetic.
@@ -100,7 +100,8 @@ View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype);
 View padded_bias(Lowering& op, const Convolution& conv, std::int64_t count);
 
 /// A kernel with what conv/store.cuh needs: `x` and `y` with their channels last, the window's
-/// constants, and the epilogue for packs of `lanes`. With a follower, `y` and the epilogue are its.
+/// constants, and the epilogue for packs of `lanes`. With a second convolution, `y` and the
+/// epilogue are its.
 Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,
                           int lanes);
 

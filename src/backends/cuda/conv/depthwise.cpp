@@ -35,7 +35,7 @@ std::vector<Tiling> sliding_tilings(const Convolution& conv, const Target& targe
 }
 
 std::vector<Tiling> tilings_for(const Convolution& conv, const Target& target) {
-  if (!target.specialised) return {{4, 2, 2}};
+  if (!target.specialized) return {{4, 2, 2}};
   // Few results want many threads, and many results want each input loaded seldom.
   if (conv.y.count() < 4096L * target.multiprocessors)
     return {{4, 1, 1}, {2, 1, 1}, {2, 1, 2}, {4, 1, 2}, {2, 2, 2}};

@@ -61,12 +61,13 @@ FOVEAL_DEVICE void depthwise(const Args& a) {
   // Small windows wait in registers for the input; large ones are loaded as they are needed.
   constexpr bool kHeld = kTaps * kLanes <= 100;
   float held[kHeld ? kTaps : 1][kLanes];
-  float sums[kRunY * kRunX][kLanes];
+  float accumulators[kRunY * kRunX][kLanes];
 #pragma unroll
   for (int tap = 0; tap < (kHeld ? kTaps : 0); ++tap)
     a.w.load_pack(tap * kOutputs + channel, held[tap]);
 #pragma unroll
-  for (int result = 0; result < kRunY * kRunX; ++result) a.bias.load_pack(channel, sums[result]);
+  for (int result = 0; result < kRunY * kRunX; ++result)
+    a.bias.load_pack(channel, accumulators[result]);
   await_inputs(a.releases_early);
   if (image >= a.y.size[0]) return;
 
@@ -86,7 +87,7 @@ FOVEAL_DEVICE void depthwise(const Args& a) {
         for (int item = 0; item < kRunX * kLanes; ++item) {
           const float input =
               inputs.at(item / kLanes * kStrideX + tap_x * kDilationX, item % kLanes);
-          sums[run_y * kRunX + item / kLanes][item % kLanes] +=
+          accumulators[run_y * kRunX + item / kLanes][item % kLanes] +=
               input * held[kHeld ? tap : 0][item % kLanes];
         }
       }
@@ -97,12 +98,12 @@ FOVEAL_DEVICE void depthwise(const Args& a) {
 #pragma unroll
   for (int result = 0; result < kRunY * kRunX; ++result) {
     pixels[result] = Pixel::at(a, image, top + result / kRunX, left + result % kRunX);
-    activate(a, pixels[result], channel, sums[result]);
+    activate(a, pixels[result], channel, accumulators[result]);
   }
   Writer writer;
 #pragma unroll
   for (int result = 0; result < kRunY * kRunX; ++result)
-    writer.store(a, pixels[result], channel, sums[result]);
+    writer.store(a, pixels[result], channel, accumulators[result]);
   writer.finish(a);
 }
 
@@ -130,8 +131,8 @@ FOVEAL_DEVICE void sliding(const Args& a) {
     }
   };
   load_lines(0);
-  // Row `round - age` is in sums[age].
-  float sums[kPending][kRunX][kLanes] = {};
+  // Row `round - age` is in accumulators[age].
+  float accumulators[kPending][kRunX][kLanes] = {};
   Writer writer;
 #pragma unroll 1
   for (int round = 0; round < kRounds; ++round) {
@@ -150,14 +151,14 @@ FOVEAL_DEVICE void sliding(const Args& a) {
       for (int item = 0; item < kRunX * kLanes; ++item) {
         const int column = item / kLanes;
         const int lane = item % kLanes;
-        float sum = age == 0 ? bias[lane] : sums[age > 0 ? age - 1 : 0][column][lane];
+        float sum = age == 0 ? bias[lane] : accumulators[age > 0 ? age - 1 : 0][column][lane];
 #pragma unroll
         for (int tap = 0; tap < kStrideY * kWindowX; ++tap) {
           if (age * kStrideY * kWindowX + tap >= kTaps) break;
           sum += inputs[tap / kWindowX][column * kStrideX + tap % kWindowX][lane] *
                  weights[age * kStrideY * kWindowX + tap][lane];
         }
-        sums[age][column][lane] = sum;
+        accumulators[age][column][lane] = sum;
       }
     }
 
@@ -166,11 +167,11 @@ FOVEAL_DEVICE void sliding(const Args& a) {
 #pragma unroll
     for (int column = 0; column < kRunX; ++column) {
       pixels[column] = Pixel::at(a, image, top + round - (kPending - 1), left + column);
-      activate(a, pixels[column], channel, sums[kPending - 1][column]);
+      activate(a, pixels[column], channel, accumulators[kPending - 1][column]);
     }
 #pragma unroll
     for (int column = 0; column < kRunX; ++column)
-      writer.store(a, pixels[column], channel, sums[kPending - 1][column]);
+      writer.store(a, pixels[column], channel, accumulators[kPending - 1][column]);
   }
   writer.finish(a);
 }

@@ -74,7 +74,7 @@ FOVEAL_DEVICE void tiled(const Args& a) {
   for (int row = 0; row < 4; ++row)
     at[row] = pixels.unravel(index_t(blockIdx.x) * 64 + row * 16 + down);
 
-  float sums[4][4] = {};
+  float accumulators[4][4] = {};
   for_each_tap(a, [&](const int (&tap)[3]) {
     index_t sources[4];
 #pragma unroll
@@ -98,7 +98,7 @@ FOVEAL_DEVICE void tiled(const Args& a) {
       for (int step = 0; step < 16; ++step) {
 #pragma unroll
         for (int item = 0; item < 16; ++item) {
-          sums[item / 4][item % 4] +=
+          accumulators[item / 4][item % 4] +=
               inputs[step][item / 4 * 16 + down] * weights[step][item % 4 * 16 + across];
         }
       }
@@ -112,6 +112,6 @@ FOVEAL_DEVICE void tiled(const Args& a) {
     const int output = first_output + item % 4 * 16 + across;
     result[4] = group * a.group_outputs + output;
     if (result[0] < a.y.size[0] && output < a.group_outputs)
-      finish(a, result, sums[item / 4][item % 4]);
+      finish(a, result, accumulators[item / 4][item % 4]);
   }
 }

@@ -10,26 +10,28 @@ namespace {
 
 /// wgmma for 64 rows and `width` columns. Its left factor is in registers or in shared memory.
 std::string warpgroup_product(int width, bool from_registers) {
-  const int sums = width / 2;
+  const int accumulators = width / 2;
   std::string registers;
   std::string operands;
-  for (int sum = 0; sum < sums; ++sum) {
+  for (int sum = 0; sum < accumulators; ++sum) {
     registers += fmt::format("{}%{}", sum > 0 ? ", " : "", sum);
-    operands += fmt::format(R"({}"+f"(sums[{}][{}]))", sum > 0 ? ", " : "", sum / 4, sum % 4);
+    operands +=
+        fmt::format(R"({}"+f"(accumulators[{}][{}]))", sum > 0 ? ", " : "", sum / 4, sum % 4);
   }
-  const std::string left =
-      from_registers ? fmt::format("{{%{}, %{}, %{}, %{}}}", sums + 1, sums + 2, sums + 3, sums + 4)
-                     : fmt::format("%{}", sums + 1);
+  const std::string left = from_registers
+                               ? fmt::format("{{%{}, %{}, %{}, %{}}}", accumulators + 1,
+                                             accumulators + 2, accumulators + 3, accumulators + 4)
+                               : fmt::format("%{}", accumulators + 1);
   return fmt::format(R"(#define FOVEAL_WARPGROUPS
 #include "backends/cuda/device/hopper.cuh"
-FOVEAL_DEVICE void multiply_async(float (&sums)[{}][4], {}, u64 right) {{
+FOVEAL_DEVICE void multiply_async(float (&accumulators)[{}][4], {}, u64 right) {{
   asm volatile("{{ .reg .pred add; setp.eq.b32 add, 0, 0;"
                "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, {}, %{}, add, 1, 1, {}; }}"
                : {} : "l"(right), {});
 }}
 )",
                      width / 8, from_registers ? "const u32 (&left)[4]" : "u64 left", width,
-                     registers, left, sums, from_registers ? "0" : "0, 0", operands,
+                     registers, left, accumulators, from_registers ? "0" : "0, 0", operands,
                      from_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))"
                                     : R"("l"(left))");
 }
@@ -57,16 +59,16 @@ std::optional<Convolution> as_line(Convolution conv) {
     layer.epilogue.map_views(flatten);
   };
   flatten_layer(conv);
-  if (conv.follower) {
-    Convolution follower = *conv.follower;
-    flatten_layer(follower);
-    conv.follower = std::make_shared<const Convolution>(std::move(follower));
+  if (conv.second_conv) {
+    Convolution second_conv = *conv.second_conv;
+    flatten_layer(second_conv);
+    conv.second_conv = std::make_shared<const Convolution>(std::move(second_conv));
   }
   return possible ? std::optional(std::move(conv)) : std::nullopt;
 }
 
-/// [slice][16 channels][part][tap][2][column][8], as shared memory holds them. A follower's inputs
-/// come in the order of its leader's columns.
+/// [slice][16 channels][part][tap][2][column][8], as shared memory holds them. A second
+/// convolution's inputs come in the order of the first convolution's columns.
 View weights_for(Lowering& op, const Convolution& conv, int width, int slices, int depth,
                  bool follows) {
   const std::int64_t steps = depth / 16;
@@ -112,16 +114,18 @@ void add_parts(Kernel& kernel, const Convolution& conv) {
                         calls));
 }
 
-void add_follower(Lowering& op, Kernel& kernel, const Convolution& conv, const PatchShape& shape) {
-  const int width = shape.follower_width;
-  const int slices = shape.follower_slices;
-  kernel.reads("follower_w", weights_for(op, *conv.follower, width, slices, shape.width, true))
-      .reads("follower_bias", padded_bias(op, *conv.follower, std::int64_t{slices} * width))
-      .constant("kLeaderOutputs", conv.outputs())
-      .constant("kFollowerWidth", width)
-      .constant("kFollowerParts", conv.follower->weight_parts)
-      .constant("kFollowerSlices", slices)
-      .code("#define FOVEAL_FOLLOWER\n");
+void add_second_conv(Lowering& op, Kernel& kernel, const Convolution& conv,
+                     const PatchShape& shape) {
+  const int width = shape.second_conv_width;
+  const int slices = shape.second_conv_slices;
+  kernel
+      .reads("second_conv_w", weights_for(op, *conv.second_conv, width, slices, shape.width, true))
+      .reads("second_conv_bias", padded_bias(op, *conv.second_conv, std::int64_t{slices} * width))
+      .constant("kFirstConvOutputs", conv.outputs())
+      .constant("kSecondConvWidth", width)
+      .constant("kSecondConvParts", conv.second_conv->weight_parts)
+      .constant("kSecondConvSlices", slices)
+      .code("#define FOVEAL_BACK_TO_BACK\n");
 }
 
 Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape, bool warpgroups) {
@@ -148,7 +152,7 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
       .constant("kLength", shape.tile() + layout.halo)
       .constant("kPlaneBytes", shape.plane_bytes)
       .constant("kFetchesEarly", shape.fetches_early ? 1 : 0)
-      .constant("kFollowerBytes", shape.follower_bytes)
+      .constant("kSecondConvBytes", shape.second_conv_bytes)
       .value("pitch", layout.pitch)
       .value("lines", layout.lines)
       .value("strips", layout.strips)
@@ -158,9 +162,9 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
       .grid(shape.blocks(op.target()))
       .shared(shape.claimed_bytes(op.target()));
   add_parts(kernel, conv);
-  if (conv.follower) add_follower(op, kernel, conv, shape);
+  if (conv.second_conv) add_second_conv(op, kernel, conv, shape);
   if (warpgroups) kernel.code(warpgroup_product(shape.width, false));
-  if (warpgroups && conv.follower) kernel.code(warpgroup_product(shape.follower_width, true));
+  if (warpgroups && conv.second_conv) kernel.code(warpgroup_product(shape.second_conv_width, true));
   return kernel;
 }
 
@@ -169,7 +173,7 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
 std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv) {
   const Target& target = op.target();
   // Whether pixels lie in a line can depend on the batch, which a kernel for any size must not.
-  const std::optional<Convolution> line = target.specialised ? as_line(conv) : std::nullopt;
+  const std::optional<Convolution> line = target.specialized ? as_line(conv) : std::nullopt;
   const Convolution& problem = line ? *line : conv;
   const bool warpgroups = target.sm == 90 && target.optimizations.has(Optimization::hopper);
   std::vector<Candidate> candidates;

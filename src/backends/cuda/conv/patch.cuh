@@ -14,8 +14,8 @@
 #pragma once
 
 #include "backends/cuda/conv/store.cuh"
-#ifdef FOVEAL_FOLLOWER
-#include "backends/cuda/conv/follower.cuh"
+#ifdef FOVEAL_BACK_TO_BACK
+#include "backends/cuda/conv/back_to_back.cuh"
 #endif
 
 constexpr int kTeamThreads = kThreads / kTeams;
@@ -30,8 +30,8 @@ constexpr int kChunkWeightBytes = kChunk / 16 * kWeightTaps * kStepBytes;
 constexpr int kPatchBytes = (kPhasesY * kAcross * kPlaneBytes + 127) / 128 * 128;
 constexpr int kStageBytes = kPatchBytes + (kResident ? 0 : kChunkWeightBytes);
 constexpr int kBiasBytes = (kWidth * 4 + 127) / 128 * 128;
-constexpr int kFollowerAt = kBiasBytes + (kResident ? kChunks * kChunkWeightBytes : 0);
-constexpr int kRingsAt = kFollowerAt + kFollowerBytes;
+constexpr int kSecondConvAt = kBiasBytes + (kResident ? kChunks * kChunkWeightBytes : 0);
+constexpr int kRingsAt = kSecondConvAt + kSecondConvBytes;
 
 struct Position {
   int image;
@@ -153,10 +153,10 @@ FOVEAL_DEVICE constexpr int tap_offset(int tap) {
          (y / kStrideY * kPitch + x / kStrideX) * 16;
 }
 
-using Sums = float[kRows][kWidth / 8][4];
+using Accumulators = float[kRows][kWidth / 8][4];
 
 /// `rows` is the warpgroup's first position in the patch. On Hopper it only starts the products.
-FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
+FOVEAL_DEVICE void multiply_chunk(Accumulators& accumulators, u32 rows, u32 weights) {
 #ifdef FOVEAL_WARPGROUPS
   const u64 left = matrix_descriptor(rows, kPlaneBytes);
   const u64 right = matrix_descriptor(weights, kWidth * 16);
@@ -167,7 +167,7 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
     for (int row = 0; row < kRows; ++row) {
       const int offset =
           step / kWeightTaps * 2 * kPlaneBytes + tap_offset(step % kTaps) + row * 64 * 16;
-      multiply_async(sums[row], left + offset / 16, right + step * kStepBytes / 16);
+      multiply_async(accumulators[row], left + offset / 16, right + step * kStepBytes / 16);
     }
   }
   commit_products();
@@ -186,7 +186,7 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
       }
 #pragma unroll
       for (int part = 0; part < kWeightParts; ++part) {
-        multiply_step(sums, matrices,
+        multiply_step(accumulators, matrices,
                       weights + (step * kWeightTaps + part * kTaps + tap) * kStepBytes);
       }
     }
@@ -198,7 +198,7 @@ FOVEAL_DEVICE void multiply_chunk(Sums& sums, u32 rows, u32 weights) {
 // mma.sync is done when it returns, and ldmatrix reads through the generic proxy.
 template <int kPending>
 FOVEAL_DEVICE void await_products() {}
-FOVEAL_DEVICE void pin(Sums&) {}
+FOVEAL_DEVICE void pin(Accumulators&) {}
 FOVEAL_DEVICE void fence_async_proxy() {}
 #endif
 
@@ -235,8 +235,8 @@ FOVEAL_DEVICE void patch(const Args& a) {
 #pragma unroll 1
     for (int stage = 0; stage < kAhead; ++stage) loader.load_weights(stage, stage % kChunks);
   }
-#ifdef FOVEAL_FOLLOWER
-  load_follower(a, kFollowerAt);
+#ifdef FOVEAL_BACK_TO_BACK
+  load_second_conv(a, kSecondConvAt);
 #endif
   commit_copies();
   loader.locate(a);
@@ -252,7 +252,7 @@ FOVEAL_DEVICE void patch(const Args& a) {
   int stage = 0;
 #pragma unroll 1
   for (int tile = first_tile; tile < a.tiles; tile += gridDim.x / kSlices * kTeams) {
-    Sums sums;
+    Accumulators accumulators;
     Pixel pixels[2];
     Fetched<kWidth / 8> fetched[kRows];
 #pragma unroll
@@ -261,9 +261,9 @@ FOVEAL_DEVICE void patch(const Args& a) {
         find_pixels(a, tile * kTile + first_row + row * 64, pixels);
         fetched[row].load(a, pixels, slice * kWidth);
       }
-      start_from_bias(sums[row], reinterpret_cast<const float*>(dynamic_shared()));
+      start_from_bias(accumulators[row], reinterpret_cast<const float*>(dynamic_shared()));
     }
-    pin(sums);
+    pin(accumulators);
 #pragma unroll 1
     for (int chunk = 0; chunk < kChunks; ++chunk) {
       await_copies<kAhead - 1>();
@@ -272,25 +272,25 @@ FOVEAL_DEVICE void patch(const Args& a) {
       kTeams > 1 ? sync_some(team + 1, kTeamThreads) : __syncthreads();
       const u32 patch = ring + stage * kStageBytes;
       multiply_chunk(
-          sums, patch + first_row * 16,
+          accumulators, patch + first_row * 16,
           kResident ? shared + kBiasBytes + chunk * kChunkWeightBytes : patch + kPatchBytes);
       kAhead < kStages ? loader.load_next(a, true) : commit_copies();
       await_products<kLag>();
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
     await_products<0>();
-    pin(sums);
+    pin(accumulators);
 
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
       find_pixels(a, tile * kTile + first_row + row * 64, pixels);
-#ifdef FOVEAL_FOLLOWER
-      run_follower(a, kFollowerAt, pixels, sums[row], writer);
+#ifdef FOVEAL_BACK_TO_BACK
+      run_second_conv(a, kSecondConvAt, pixels, accumulators[row], writer);
 #else
       if constexpr (kFetchesEarly) {
-        writer.store_rows(a, pixels, slice * kWidth, sums[row], fetched[row]);
+        writer.store_rows(a, pixels, slice * kWidth, accumulators[row], fetched[row]);
       } else {
-        writer.store_rows(a, pixels, slice * kWidth, sums[row]);
+        writer.store_rows(a, pixels, slice * kWidth, accumulators[row]);
       }
 #endif
     }

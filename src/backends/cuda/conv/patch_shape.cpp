@@ -46,7 +46,7 @@ PatchLayout lay_out(const Convolution& conv, std::int64_t strip_width, bool line
 
 std::vector<PatchLayout> layouts_for(const Convolution& conv, const Target& target, bool linear) {
   if (conv.taps() == 1) return {lay_out(conv, 0, linear)};
-  if (!target.specialised) return {lay_out(conv, kNominalStrip, false)};
+  if (!target.specialized) return {lay_out(conv, kNominalStrip, false)};
   std::vector<PatchLayout> layouts{lay_out(conv, 0, false)};
   std::set<std::int64_t> widths;
   for (const std::int64_t wanted : {10, 20, 40}) {
@@ -67,18 +67,19 @@ std::set<int> even_parts(std::int64_t count, int most) {
   return sizes;
 }
 
-/// Shares out a follower's outputs, and returns the registers that a thread needs for both layers'
-/// sums.
-int fit_follower(PatchShape& shape, const Convolution& conv) {
-  const int sums = shape.rows * shape.width / 2;
-  if (!conv.follower) return sums;
-  const std::int64_t outputs = conv.follower->outputs();
-  shape.follower_slices = static_cast<int>(ceil_div(outputs, 96));
-  shape.follower_width = static_cast<int>(round_up(ceil_div(outputs, shape.follower_slices), 16));
-  const std::int64_t columns = std::int64_t{shape.follower_slices} * shape.follower_width;
-  shape.follower_bytes =
-      round_up(columns * 4, 128) + columns * shape.width * conv.follower->weight_parts * 2;
-  return std::max(sums, sums - shape.width / 4 + shape.follower_width / 2);
+/// Shares out a second convolution's outputs, and returns the registers that a thread needs for
+/// both layers' accumulators.
+int fit_second_conv(PatchShape& shape, const Convolution& conv) {
+  const int accumulators = shape.rows * shape.width / 2;
+  if (!conv.second_conv) return accumulators;
+  const std::int64_t outputs = conv.second_conv->outputs();
+  shape.second_conv_slices = static_cast<int>(ceil_div(outputs, 96));
+  shape.second_conv_width =
+      static_cast<int>(round_up(ceil_div(outputs, shape.second_conv_slices), 16));
+  const std::int64_t columns = std::int64_t{shape.second_conv_slices} * shape.second_conv_width;
+  shape.second_conv_bytes =
+      round_up(columns * 4, 128) + columns * shape.width * conv.second_conv->weight_parts * 2;
+  return std::max(accumulators, accumulators - shape.width / 4 + shape.second_conv_width / 2);
 }
 
 /// Completes `shape`, or returns false if it does not fit.
@@ -90,7 +91,7 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const int across = shape.chunk / 8 * layout.phases_x;
   const std::int64_t pieces =
       ceil_div(layout.phases_y * length * across, std::int64_t{shape.groups} * 128);
-  const std::int64_t registers = fit_follower(shape, conv) + pieces + (warpgroups ? 40 : 56);
+  const std::int64_t registers = fit_second_conv(shape, conv) + pieces + (warpgroups ? 40 : 56);
   const int sm_threads = shape.threads() * shape.blocks_per_sm;
   const std::int64_t spare_registers = std::min(65536 / sm_threads, 240) - registers;
   if (pieces > 32 || sm_threads > 1024 || spare_registers < 0 ||
@@ -98,7 +99,7 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
       (!conv.more_inputs.empty() && conv.inputs() % shape.chunk != 0)) {
     return false;
   }
-  const bool streams = !conv.follower && conv.epilogue.streamed_operand(1, 8) >= 0;
+  const bool streams = !conv.second_conv && conv.epilogue.streamed_operand(1, 8) >= 0;
   shape.fetches_early = streams && spare_registers >= shape.rows * (shape.width / 4 + 4);
 
   // Skewed so that the 8 pieces that are stored together fall in different banks.
@@ -108,20 +109,20 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const std::int64_t chunk_weights = conv.weight_taps() * shape.chunk * shape.width * 2;
   const std::int64_t stage_bytes = patch_bytes + (shape.resident ? 0 : chunk_weights);
   const std::int64_t fixed_bytes = round_up(std::int64_t{shape.width} * 4, 128) +
-                                   shape.follower_bytes +
+                                   shape.second_conv_bytes +
                                    (shape.resident ? shape.chunks * chunk_weights : 0);
   // Each resident block also costs 1 KiB, and the first one's is not in the limit.
   const auto budget =
       static_cast<std::int64_t>(target.shared_bytes + 1024) / shape.blocks_per_sm - 1024;
   const std::int64_t room = (budget - fixed_bytes) / shape.teams / stage_bytes;
 
-  const std::int64_t positions = target.specialised ? layout.positions : kNominalPositions;
+  const std::int64_t positions = target.specialized ? layout.positions : kNominalPositions;
   const std::int64_t tiles = ceil_div(positions, shape.tile());
   const std::int64_t workers =
       std::max(target.multiprocessors * shape.blocks_per_sm / shape.slices, 1) *
       std::int64_t{shape.teams};
   const std::int64_t rounds = ceil_div(tiles, workers);
-  if (target.specialised && rounds == 1 && room >= shape.chunks && shape.chunks <= 16) {
+  if (target.specialized && rounds == 1 && room >= shape.chunks && shape.chunks <= 16) {
     if (!shape.resident || shape.teams > 1) return false;  // Another shape is its equal.
     shape.stages = shape.ahead = shape.chunks;
     shape.lag = warpgroups ? 1 : 0;
@@ -138,14 +139,14 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const double steps =
       real(conv.weight_taps() * shape.chunks * shape.chunk / 16 * shape.rows * shape.groups);
   const double loaded = real(shape.chunks * stage_bytes);
-  const int followed = shape.follower_slices * shape.follower_width;
+  const int followed = shape.second_conv_slices * shape.second_conv_width;
   const double tensor =
       real(shape.rows * shape.groups * shape.width * followed) / (warpgroups ? 32 : 16) +
       steps * (warpgroups ? std::max(shape.width / 2.0, 16 + shape.width / 4.0)
                           : std::max(shape.width * 0.85, 16 + real(shape.width) / shape.rows)) +
       loaded / 256;
   const double memory =
-      (loaded + real(shape.tile() * (conv.follower ? followed : shape.width) * 2)) / 32;
+      (loaded + real(shape.tile() * (conv.second_conv ? followed : shape.width) * 2)) / 32;
   const double issue =
       shape.groups * (real(pieces) * (layout.linear ? 6 : 20) +
                       shape.rows * ((shape.width + followed) * 2.5 + 60) + 40.0 * shape.chunks) +
@@ -174,8 +175,8 @@ std::vector<PatchShape> search(const Convolution& conv, const Target& target, bo
     int blocks_per_sm;
   };
   std::set<int> widths = even_parts(conv.outputs(), warpgroups ? 256 : 128);
-  // A follower needs all of a pixel's channels in one place.
-  if (conv.follower) std::erase_if(widths, [&](int width) { return width < conv.outputs(); });
+  // A second convolution needs all of a pixel's channels in one place.
+  if (conv.second_conv) std::erase_if(widths, [&](int width) { return width < conv.outputs(); });
   const std::set<int> chunks = even_parts(conv.inputs(), 128);
   std::vector<PatchShape> shapes;
   for (const PatchLayout& layout : layouts_for(conv, target, linear)) {
@@ -197,7 +198,7 @@ std::vector<PatchShape> search(const Convolution& conv, const Target& target, bo
 
   // The model is rough, so a shape counts as slower for each trait that it shares with one taken.
   std::vector<PatchShape> ranked;
-  const std::size_t wanted = target.specialised ? kMostShapes : 1;
+  const std::size_t wanted = target.specialized ? kMostShapes : 1;
   while (!shapes.empty() && ranked.size() < wanted) {
     const PatchShape best =
         ranked.emplace_back(*std::ranges::min_element(shapes, {}, &PatchShape::cycles));
@@ -226,7 +227,7 @@ std::int64_t PatchShape::blocks(const Target& target) const {
 }
 
 std::int64_t PatchShape::claimed_bytes(const Target& target) const {
-  if (!target.specialised || tiles() * slices <= blocks(target) * teams) return shared_bytes;
+  if (!target.specialized || tiles() * slices <= blocks(target) * teams) return shared_bytes;
   // Blocks that start early go to the multiprocessors that are free first, as many as fit. Each has
   // a fixed share of the work, so one too many on a multiprocessor would double the kernel's time.
   const auto too_many = static_cast<std::int64_t>(target.shared_bytes + 1024) / (blocks_per_sm + 1);
@@ -241,7 +242,7 @@ std::string PatchShape::name() const {
 
 std::vector<PatchShape> rank_patch_shapes(const Convolution& conv, const Target& target,
                                           bool linear, bool warpgroups) {
-  if (target.specialised) return search(conv, target, linear, warpgroups);
+  if (target.specialized) return search(conv, target, linear, warpgroups);
   // The eager segment asks on every run, and the answer does not depend on the image's size.
   thread_local std::map<Shape, std::vector<PatchShape>> known;
   const auto [entry, is_new] = known.try_emplace(

@@ -46,10 +46,10 @@ struct PatchShape {
   int lag = 0;
   /// The epilogue's streamed operand waits in registers.
   bool fetches_early = false;
-  /// A follower's output channels, in slices of this width.
-  int follower_width = 0;
-  int follower_slices = 0;
-  std::int64_t follower_bytes = 0;
+  /// A second convolution's output channels, in slices of this width.
+  int second_conv_width = 0;
+  int second_conv_slices = 0;
+  std::int64_t second_conv_bytes = 0;
   std::int64_t plane_bytes = 0;
   std::int64_t shared_bytes = 0;
   double cycles = 0;

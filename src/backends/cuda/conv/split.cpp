@@ -77,7 +77,7 @@ View weights_for(Lowering& op, const Convolution& conv, std::int64_t padded_outp
 }  // namespace
 
 std::vector<Candidate> split_candidates(Lowering& op, const Convolution& conv) {
-  if (!op.target().specialised || conv.inputs() % 8 != 0) return {};
+  if (!op.target().specialized || conv.inputs() % 8 != 0) return {};
   std::vector<Candidate> candidates;
   for (const SplitShape& shape : rank_shapes(conv, op.target())) {
     const std::int64_t padded = round_up(conv.outputs(), shape.width);

@@ -75,7 +75,7 @@ FOVEAL_DEVICE void split(const Args& a) {
       }
     }
   }
-  float sums[kRows][kBlocks][4] = {};
+  float accumulators[kRows][kBlocks][4] = {};
 #pragma unroll
   for (int step = 0; step < kUnitsEach * 2; ++step) {
     const int word = step % 2 * 2;
@@ -88,7 +88,7 @@ FOVEAL_DEVICE void split(const Args& a) {
 #pragma unroll
       for (int block = 0; block < kBlocks; ++block) {
         const Eight& columns = weights[step / 2][block];
-        multiply_16x8x16(sums[row][block], matrix, columns.at[word], columns.at[word + 1]);
+        multiply_16x8x16(accumulators[row][block], matrix, columns.at[word], columns.at[word + 1]);
       }
     }
   }
@@ -99,7 +99,7 @@ FOVEAL_DEVICE void split(const Args& a) {
   for (int row = 0; row < kRows * 2; ++row) {
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
-      const float* pair = sums[row / 2][block] + row % 2 * 2;
+      const float* pair = accumulators[row / 2][block] + row % 2 * 2;
       partial[((warp * kRows * 2 + row) * 8 + lane / 4) * (kRowPitch / 2) + block * 4 + lane % 4] =
           {pair[0], pair[1]};
     }

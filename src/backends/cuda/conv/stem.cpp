@@ -78,7 +78,7 @@ std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
                 cells * 16);
     candidates.push_back(
         {fmt::format("{}x{} b{}", warps, rows * 16, blocks_per_sm), {std::move(kernel)}});
-    if (!op.target().specialised) break;
+    if (!op.target().specialized) break;
   }
   return candidates;
 }

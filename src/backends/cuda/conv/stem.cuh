@@ -83,10 +83,10 @@ FOVEAL_DEVICE void stem(const Args& a) {
     // The next tile's loads fly while this one is multiplied and stored.
     fetch(a, Tile::at(a, index + gridDim.x), samples);
 
-    float sums[kRows][kWidth / 8][4];
+    float accumulators[kRows][kWidth / 8][4];
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      start_from_bias(sums[row], reinterpret_cast<const float*>(dynamic_shared()));
+      start_from_bias(accumulators[row], reinterpret_cast<const float*>(dynamic_shared()));
     }
     const u32 corner =
         shared_address(cells) + (warp * kStrideY * kCellsX + lane % 16 + lane / 16) * 16;
@@ -100,7 +100,7 @@ FOVEAL_DEVICE void stem(const Args& a) {
       }
 #pragma unroll
       for (int part = 0; part < kWeightParts; ++part) {
-        multiply_step(sums, matrices, weights + (step * kWeightParts + part) * kWidth * 32);
+        multiply_step(accumulators, matrices, weights + (step * kWeightParts + part) * kWidth * 32);
       }
     }
     __syncthreads();
@@ -111,7 +111,7 @@ FOVEAL_DEVICE void stem(const Args& a) {
       const int x = tile.left + row * 16 + lane / 4;
       const Pixel pixels[2] = {Pixel::at(a, tile.image, tile.top + warp, x),
                                Pixel::at(a, tile.image, tile.top + warp, x + 8)};
-      writer.store_rows(a, pixels, blockIdx.y * kWidth, sums[row]);
+      writer.store_rows(a, pixels, blockIdx.y * kWidth, accumulators[row]);
     }
   }
   writer.finish(a);

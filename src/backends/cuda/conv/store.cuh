@@ -40,9 +40,9 @@ FOVEAL_DEVICE void activate(const Args& a, const Pixel& pixel, int channel,
   }
 }
 
-/// Part of a warp's 16 rows of tensor-core sums, whose columns are in channel_of_column()'s order:
-/// kCount neighbouring channels of row `lane / 4 + 8 * row`, which this thread holds from `block`
-/// on.
+/// Part of a warp's 16 rows of tensor-core accumulators, whose columns are in channel_of_column()'s
+/// order: kCount neighbouring channels of row `lane / 4 + 8 * row`, which this thread holds from
+/// `block` on.
 template <int kCount>
 struct Run {
   static constexpr int kLanes = kCount;
@@ -55,18 +55,18 @@ struct Run {
   }
 
   template <int kBlocks>
-  FOVEAL_DEVICE void get(const float (&sums)[kBlocks][4], float (&values)[kLanes]) const {
+  FOVEAL_DEVICE void get(const float (&accumulators)[kBlocks][4], float (&values)[kLanes]) const {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
-      values[lane] = sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2];
+      values[lane] = accumulators[(block + lane / 2) % kBlocks][row * 2 + lane % 2];
     }
   }
 
   template <int kBlocks>
-  FOVEAL_DEVICE void put(float (&sums)[kBlocks][4], const float (&values)[kLanes]) const {
+  FOVEAL_DEVICE void put(float (&accumulators)[kBlocks][4], const float (&values)[kLanes]) const {
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
-      sums[(block + lane / 2) % kBlocks][row * 2 + lane % 2] = values[lane];
+      accumulators[(block + lane / 2) % kBlocks][row * 2 + lane % 2] = values[lane];
     }
   }
 };
@@ -85,7 +85,8 @@ FOVEAL_DEVICE void for_each_run(int first, Visit visit) {
   }
 }
 
-/// The epilogue's streamed operand for a thread's runs, loaded while their sums are being made.
+/// The epilogue's streamed operand for a thread's runs, loaded while their accumulators are being
+/// made.
 template <int kBlocks>
 struct Fetched {
   Pack<half, 8> wide[kBlocks / 4 + 1][2];
@@ -142,23 +143,24 @@ struct Writer {
     if ((poison & 0x7fff7fff) != 0) a.fault.raise(Fault::overflow);
   }
 
-  /// Applies the epilogue to a warp's 16 rows of sums and stores them. `pixels` are this thread's.
+  /// Applies the epilogue to a warp's 16 rows of accumulators and stores them. `pixels` are this
+  /// thread's.
   template <int kBlocks>
   FOVEAL_DEVICE void store_rows(const Args& a, const Pixel (&pixels)[2], int first_channel,
-                                float (&sums)[kBlocks][4]) {
+                                float (&accumulators)[kBlocks][4]) {
     // A batch of loads, then of stores: the compiler may not move a load above a store.
     constexpr int kBatch = 8;
 #pragma unroll
     for (int first = 0; first < kBlocks; first += kBatch) {
       for_each_run<kBlocks, kBatch>(first, [&](auto run) {
         float values[decltype(run)::kLanes];
-        run.get(sums, values);
+        run.get(accumulators, values);
         activate(a, pixels[run.row], first_channel + run.channel(), values);
-        run.put(sums, values);
+        run.put(accumulators, values);
       });
       for_each_run<kBlocks, kBatch>(first, [&](auto run) {
         float values[decltype(run)::kLanes];
-        run.get(sums, values);
+        run.get(accumulators, values);
         store(a, pixels[run.row], first_channel + run.channel(), values);
       });
     }
@@ -166,21 +168,22 @@ struct Writer {
 
   template <int kBlocks>
   FOVEAL_DEVICE void store_rows(const Args& a, const Pixel (&pixels)[2], int first_channel,
-                                float (&sums)[kBlocks][4], Fetched<kBlocks>& fetched) {
+                                float (&accumulators)[kBlocks][4], Fetched<kBlocks>& fetched) {
     for_each_run<kBlocks>(0, [&](auto run) {
       constexpr int kLanes = decltype(run)::kLanes;
       const int channel = first_channel + run.channel();
       float values[kLanes];
-      run.get(sums, values);
+      run.get(accumulators, values);
       evaluate(a, pixels[run.row].index(channel, kOutputs - kLanes), values, fetched.of(run));
       store(a, pixels[run.row], channel, values);
     });
   }
 };
 
-/// Starts a warp's 16 rows of sums from `bias`, which holds the tile's channels in their own order.
+/// Starts a warp's 16 rows of accumulators from `bias`, which holds the tile's channels in their
+/// own order.
 template <int kBlocks>
-FOVEAL_DEVICE void start_from_bias(float (&sums)[kBlocks][4], const float* bias) {
+FOVEAL_DEVICE void start_from_bias(float (&accumulators)[kBlocks][4], const float* bias) {
 #pragma unroll
   for (int block = 0; block < kBlocks; block += 2) {
     const int base = block / 4 * 32;
@@ -189,7 +192,7 @@ FOVEAL_DEVICE void start_from_bias(float (&sums)[kBlocks][4], const float* bias)
         bias + base + threadIdx.x % 4 * lanes + block % 4 * 2);
 #pragma unroll
     for (int item = 0; item < 8; ++item)
-      sums[block + item / 4][item % 4] = four.at[item / 4 * 2 + item % 2];
+      accumulators[block + item / 4][item % 4] = four.at[item / 4 * 2 + item % 2];
   }
 }
 
@@ -209,8 +212,8 @@ FOVEAL_DEVICE void copy_block_async(u32 to, const void* from, int thread) {
 /// Multiplies kRows blocks of 16 rows by one step of weights: 16 channels of kBlocks * 8 columns,
 /// laid out as [2][columns][8].
 template <int kRows, int kBlocks>
-FOVEAL_DEVICE void multiply_step(float (&sums)[kRows][kBlocks][4], const u32 (&rows)[kRows][4],
-                                 u32 weights) {
+FOVEAL_DEVICE void multiply_step(float (&accumulators)[kRows][kBlocks][4],
+                                 const u32 (&rows)[kRows][4], u32 weights) {
   const u32 lane = threadIdx.x % 32;
   weights += (lane / 8 % 2 * kBlocks * 8 + lane / 16 * 8 + lane % 8) * 16;
 #pragma unroll
@@ -219,8 +222,8 @@ FOVEAL_DEVICE void multiply_step(float (&sums)[kRows][kBlocks][4], const u32 (&r
     load_matrices(columns, weights + block * 128);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      multiply_16x8x16(sums[row][block], rows[row], columns[0], columns[1]);
-      multiply_16x8x16(sums[row][block + 1], rows[row], columns[2], columns[3]);
+      multiply_16x8x16(accumulators[row][block], rows[row], columns[0], columns[1]);
+      multiply_16x8x16(accumulators[row][block + 1], rows[row], columns[2], columns[3]);
     }
   }
 }

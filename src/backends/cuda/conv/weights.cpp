@@ -13,7 +13,7 @@
 namespace foveal::cuda {
 namespace {
 
-/// With no more input channels than these, a layer that multiplies twice still waits for memory.
+/// With no more input channels than these, a layer that multiplies twice is still memory-bound.
 constexpr std::int64_t kNarrowPointwise = 64;
 constexpr std::int64_t kNarrowWindow = 15;
 /// Of fp16. A second half could add nothing to a smaller weight.

@@ -27,12 +27,13 @@ FOVEAL_DEVICE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from moving uses of the sums across the instructions above.
+/// Keeps the compiler from moving uses of the accumulators across the instructions above.
 template <int kRows, int kBlocks>
-FOVEAL_DEVICE void pin(float (&sums)[kRows][kBlocks][4]) {
+FOVEAL_DEVICE void pin(float (&accumulators)[kRows][kBlocks][4]) {
 #pragma unroll
   for (int item = 0; item < kRows * kBlocks * 4; ++item) {
-    asm volatile("" : "+f"(sums[item / 4 / kBlocks][item / 4 % kBlocks][item % 4])::"memory");
+    asm volatile(""
+                 : "+f"(accumulators[item / 4 / kBlocks][item / 4 % kBlocks][item % 4])::"memory");
   }
 }
 

@@ -55,7 +55,7 @@ View Workspace::upload(Packed packed) {
     std::erase_if(uploaded_,
                   [](const auto& entry) { return entry.second.buffer.use_count() == 1; });
   }
-  return uploaded_[std::move(key)] = queue_.tools().constant(std::move(packed));
+  return uploaded_[std::move(key)] = queue_.resources().constant(std::move(packed));
 }
 
 View Workspace::view_of(const Datum& datum) {
@@ -71,7 +71,7 @@ Frame::Frame(Workspace& workspace, const Graph& graph, Storage storage)
       storage_(std::move(storage)),
       views_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
-    step_numbers_.push_back(queue().tools().step_number(node.name));
+    step_numbers_.push_back(queue().resources().step_number(node.name));
   }
   for (const Value& value : graph.values) fixed_.push_back(value.constant.has_value());
 }
@@ -128,9 +128,9 @@ Tensor Frame::start_download(const View& view) {
     dense = workspace_.allocate(view.dtype, view.shape, order);
     Expression copy;
     copy.add_operand(view);
-    queue().launch(elementwise_kernel(copy, dense, queue().tools().target()), 0);
+    queue().launch(elementwise_kernel(copy, dense, queue().resources().target()), 0);
   } else if (view.buffer->kind == Buffer::Kind::constant) {
-    queue().tools().make_resident(*view.buffer);
+    queue().resources().make_resident(*view.buffer);
   }
   queue().download(address_in(dense), tensor.data(), tensor.bytes());
   return tensor;

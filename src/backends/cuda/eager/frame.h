@@ -24,7 +24,8 @@ struct Datum {
   static Datum of(const Tensor& tensor) { return {tensor.dtype(), tensor.shape(), tensor, {}}; }
 };
 
-/// Where one tail's tensors come from: the queue's recycled blocks, and the program's weights.
+/// Where one eager segment's tensors come from: the queue's recycled blocks, and the program's
+/// weights.
 class Workspace {
  public:
   Workspace(Queue& queue, const Graph& graph);

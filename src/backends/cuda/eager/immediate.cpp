@@ -23,7 +23,7 @@ class Immediate final : public Lowering {
   Immediate(Frame& frame, int node) : frame_(frame), index_(node) {}
 
   const Node& node() const override { return frame_.graph().nodes[index_]; }
-  const Target& target() const override { return frame_.queue().tools().target(); }
+  const Target& target() const override { return frame_.queue().resources().target(); }
   Precision precision() const override { return frame_.storage().precisions[index_]; }
 
   const Value& input_value(std::size_t index) const override {
@@ -166,7 +166,7 @@ void allocate_empty_outputs(Frame& frame, Lowering& op) {
 }
 
 void fall_back(Frame& frame, const Node& node, std::string_view reason) {
-  if (frame.queue().tools().options().strict) {
+  if (frame.queue().resources().options().strict) {
     fail<Unsupported>("{} would run on the CPU, which strict forbids: {}", node.label(), reason);
   }
   if (frame.workspace().is_first_fallback(node)) {

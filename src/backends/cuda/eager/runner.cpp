@@ -1,4 +1,4 @@
-// Runs a tail's steps, and the subgraphs of its If and Loop nodes.
+// Runs an eager segment's steps, and the subgraphs of its If and Loop nodes.
 #include <algorithm>
 #include <list>
 #include <map>
@@ -18,14 +18,14 @@ namespace {
 
 using Data = std::vector<Datum>;
 
-/// A tail or a subgraph, ready to run.
+/// An eager segment or a subgraph, ready to run.
 class Interpreter {
  public:
-  Interpreter(Workspace& workspace, const Tail& tail)
-      : frame_(workspace, *tail.graph, tail.storage),
-        steps_(schedule(tail, workspace.queue().tools().options())),
-        inputs_(tail.inputs),
-        outputs_(tail.outputs) {}
+  Interpreter(Workspace& workspace, const EagerSegment& eager_segment)
+      : frame_(workspace, *eager_segment.graph, eager_segment.storage),
+        steps_(schedule(eager_segment, workspace.queue().resources().options())),
+        inputs_(eager_segment.inputs),
+        outputs_(eager_segment.outputs) {}
 
   Data run(Data inputs) {
     if (inputs.size() != inputs_.size()) {
@@ -67,7 +67,7 @@ class Interpreter {
     std::unique_ptr<Interpreter>& callee = subgraphs_[&graph];
     if (!callee) {
       callee = std::make_unique<Interpreter>(frame_.workspace(),
-                                             whole_of(graph, frame_.queue().tools().options()));
+                                             whole_of(graph, frame_.queue().resources().options()));
     }
     for (const ValueId id : node.captures) arguments.push_back(frame_.get(id));
     return callee->run(std::move(arguments));
@@ -138,12 +138,13 @@ class Runner final : public EagerRunner {
  public:
   explicit Runner(Queue& queue) : queue_(queue) {}
 
-  std::vector<View> run(const std::shared_ptr<const Tail>& tail,
+  std::vector<View> run(const std::shared_ptr<const EagerSegment>& eager_segment,
                         std::span<const View> inputs) override {
-    Prepared& prepared = prepare(tail);
+    Prepared& prepared = prepare(eager_segment);
     Data arguments;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const DType dtype = (*tail->graph)[tail->inputs[i]].dtype.value_or(inputs[i].dtype);
+      const DType dtype =
+          (*eager_segment->graph)[eager_segment->inputs[i]].dtype.value_or(inputs[i].dtype);
       arguments.push_back({dtype, inputs[i].shape, {}, inputs[i]});
     }
     std::vector<View> outputs;
@@ -157,17 +158,19 @@ class Runner final : public EagerRunner {
   static constexpr std::size_t kMostTails = 16;
 
   struct Prepared {
-    std::weak_ptr<const Tail> tail;
+    std::weak_ptr<const EagerSegment> eager_segment;
     Workspace workspace;
     Interpreter interpreter;
 
-    Prepared(Queue& queue, const std::shared_ptr<const Tail>& source)
-        : tail(source), workspace(queue, *source->graph), interpreter(workspace, *source) {}
+    Prepared(Queue& queue, const std::shared_ptr<const EagerSegment>& source)
+        : eager_segment(source),
+          workspace(queue, *source->graph),
+          interpreter(workspace, *source) {}
   };
 
-  Prepared& prepare(const std::shared_ptr<const Tail>& tail) {
-    const auto found =
-        std::ranges::find(prepared_, tail, [](auto& known) { return known.tail.lock(); });
+  Prepared& prepare(const std::shared_ptr<const EagerSegment>& eager_segment) {
+    const auto found = std::ranges::find(prepared_, eager_segment,
+                                         [](auto& known) { return known.eager_segment.lock(); });
     if (found != prepared_.end()) {
       prepared_.splice(prepared_.begin(), prepared_, found);
     } else {
@@ -175,7 +178,7 @@ class Runner final : public EagerRunner {
         queue_.wait();
         prepared_.pop_back();
       }
-      prepared_.emplace_front(queue_, tail);
+      prepared_.emplace_front(queue_, eager_segment);
     }
     return prepared_.front();
   }

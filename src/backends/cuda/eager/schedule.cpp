@@ -55,8 +55,8 @@ void mark_last_uses(const Graph& graph, std::span<const ValueId> results,
 
 }  // namespace
 
-std::vector<EagerStep> schedule(const Tail& tail, const Options& options) {
-  const Graph& graph = *tail.graph;
+std::vector<EagerStep> schedule(const EagerSegment& eager_segment, const Options& options) {
+  const Graph& graph = *eager_segment.graph;
   // An epilogue must have its anchor's shape, which is not known yet.
   std::vector<std::string> disabled = options.disable;
   disabled.emplace_back("fuse-epilogue");
@@ -67,7 +67,7 @@ std::vector<EagerStep> schedule(const Tail& tail, const Options& options) {
 
   std::vector<EagerStep> steps;
   for (Group& group : fuse(
-           graph, Uses(graph), tail.nodes, Optimizations(disabled),
+           graph, Uses(graph), eager_segment.nodes, Optimizations(disabled),
            [](int /*node*/) { return false; }, same_shape)) {
     EagerStep& step = steps.emplace_back();
     step.nodes = group.anchor >= 0 ? std::vector{group.anchor} : std::move(group.chain);
@@ -75,24 +75,25 @@ std::vector<EagerStep> schedule(const Tail& tail, const Options& options) {
   }
   assign_rounds(graph, steps);
   std::ranges::stable_sort(steps, {}, &EagerStep::round);
-  mark_last_uses(graph, tail.outputs, steps);
+  mark_last_uses(graph, eager_segment.outputs, steps);
   return steps;
 }
 
-Tail whole_of(const Graph& subgraph, const Options& options) {
-  Tail tail{.graph = std::make_shared<Graph>(subgraph),
-            .storage = choose_storage(subgraph, options),
-            .nodes = std::vector<int>(subgraph.nodes.size()),
-            .inputs = subgraph.inputs,
-            .outputs = subgraph.outputs};
-  std::iota(tail.nodes.begin(), tail.nodes.end(), 0);
-  tail.inputs.insert(tail.inputs.end(), subgraph.captures.begin(), subgraph.captures.end());
-  return tail;
+EagerSegment whole_of(const Graph& subgraph, const Options& options) {
+  EagerSegment eager_segment{.graph = std::make_shared<Graph>(subgraph),
+                             .storage = choose_storage(subgraph, options),
+                             .nodes = std::vector<int>(subgraph.nodes.size()),
+                             .inputs = subgraph.inputs,
+                             .outputs = subgraph.outputs};
+  std::iota(eager_segment.nodes.begin(), eager_segment.nodes.end(), 0);
+  eager_segment.inputs.insert(eager_segment.inputs.end(), subgraph.captures.begin(),
+                              subgraph.captures.end());
+  return eager_segment;
 }
 
-void describe(const Tail& tail, PlanReport& report) {
-  const Graph& graph = *tail.graph;
-  for (const EagerStep& step : schedule(tail, {})) {
+void describe(const EagerSegment& eager_segment, PlanReport& report) {
+  const Graph& graph = *eager_segment.graph;
+  for (const EagerStep& step : schedule(eager_segment, {})) {
     const Node& node = graph.nodes[step.nodes[0]];
     StepReport entry{.name = node.name, .implementation = "sized at run time", .segment = "eager"};
     for (const int member : step.nodes) {

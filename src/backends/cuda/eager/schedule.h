@@ -20,9 +20,10 @@ struct EagerStep {
 
 /// Fuses and orders the nodes. All that can run before a wait does, so that the host waits as
 /// seldom as the graph allows.
-std::vector<EagerStep> schedule(const Tail& tail, const Options& options);
+std::vector<EagerStep> schedule(const EagerSegment& eager_segment, const Options& options);
 
-/// A branch or a body as a tail. Its inputs are the subgraph's own, and then its captures.
-Tail whole_of(const Graph& subgraph, const Options& options);
+/// A branch or a body as an eager segment. Its inputs are the subgraph's own, and then its
+/// captures.
+EagerSegment whole_of(const Graph& subgraph, const Options& options);
 
 }  // namespace foveal::cuda

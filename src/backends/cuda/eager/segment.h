@@ -10,9 +10,9 @@
 
 namespace foveal::cuda {
 
-/// The nodes of a specialised graph that cannot be planned ahead: those whose sizes depend on the
+/// The nodes of a specialized graph that cannot be planned ahead: those whose sizes depend on the
 /// data, If and Loop, and all that follows from them. They run after everything else.
-struct Tail {
+struct EagerSegment {
   std::shared_ptr<const Graph> graph;
   Storage storage;
   /// Indices into graph->nodes, in order.
@@ -23,21 +23,23 @@ struct Tail {
   std::vector<ValueId> outputs;
 };
 
-/// Runs tails, one node at a time, on one queue. It lives as long as its context and sees the tails
-/// of many input shapes. The queue is idle when it is destroyed.
+/// Runs eager segments, one node at a time, on one queue. It lives as long as its context and sees
+/// the eager segments of many input shapes. The queue is idle when it is destroyed.
 class EagerRunner {
  public:
   virtual ~EagerRunner() = default;
 
-  /// Inside a Queue::Session. `inputs` are resident views that match `tail->inputs`. Returns
-  /// resident or constant views, of any strides and float type, that match `tail->outputs`.
-  virtual std::vector<View> run(const std::shared_ptr<const Tail>& tail,
+  /// Inside a Queue::Scope. `inputs` are resident views that match `eager_segment->inputs`. Returns
+  /// resident or constant views, of any strides and float type, that match
+  /// `eager_segment->outputs`.
+  virtual std::vector<View> run(const std::shared_ptr<const EagerSegment>& eager_segment,
                                 std::span<const View> inputs) = 0;
 };
 
 std::unique_ptr<EagerRunner> make_eager_runner(Queue& queue);
 
-/// Adds the tail's steps, and the nodes that are known to fall back to the CPU, to `report`.
-void describe(const Tail& tail, PlanReport& report);
+/// Adds the eager segment's steps, and the nodes that are known to fall back to the CPU, to
+/// `report`.
+void describe(const EagerSegment& eager_segment, PlanReport& report);
 
 }  // namespace foveal::cuda

@@ -1,4 +1,4 @@
-// For the DynamicQuantizeLinear nodes that remain after quantised layers have become float ones.
+// For the DynamicQuantizeLinear nodes that remain after quantized layers have become float ones.
 #include <algorithm>
 #include <vector>
 

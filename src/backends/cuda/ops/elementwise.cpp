@@ -129,13 +129,13 @@ void lower_batch_norm(Lowering& op) {
   write(op, e);
 }
 
-std::int64_t quantisation_axis(const Lowering& op) {
-  if (op.node().get_int("block_size", 0) != 0) fail<Unsupported>("it is quantised in blocks");
+std::int64_t quantization_axis(const Lowering& op) {
+  if (op.node().get_int("block_size", 0) != 0) fail<Unsupported>("it is quantized in blocks");
   return op.node().get_int("axis", 1);
 }
 
 void lower_dequantize(Lowering& op) {
-  const std::int64_t axis = quantisation_axis(op);
+  const std::int64_t axis = quantization_axis(op);
   Expression e;
   const int x = e.add_call("Cast", {add_input(e, op, 0)}, DType::i64);
   const int steps = e.add_call("Sub", {x, add_per_axis(e, op, 2, axis, DType::i64)}, DType::i64);
@@ -145,7 +145,7 @@ void lower_dequantize(Lowering& op) {
 }
 
 void lower_quantize(Lowering& op) {
-  const std::int64_t axis = quantisation_axis(op);
+  const std::int64_t axis = quantization_axis(op);
   const DType type = output_type(op);
   const double levels = 1U << (8 * std::min<std::size_t>(size_of(type), 2));
   const double lowest = type == DType::i8 || type == DType::i16 ? -levels / 2 : 0;

@@ -29,8 +29,9 @@ struct alignas(16) SharedTile {
 FOVEAL_DEVICE void multiply_halves(const Args& a) {
   auto* tiles = reinterpret_cast<SharedTile*>(dynamic_shared());
   const auto corner = tile_corner(a);
-  Stage<decltype(a.a), kTile, kAAlongDepth != 0, kALanes> left(a.a, corner, corner[kRowAxis]);
-  Stage<decltype(a.b), kTile, kBAlongDepth != 0, kBLanes> right(a.b, corner, corner[kLastAxis]);
+  SharedStage<decltype(a.a), kTile, kAAlongDepth != 0, kALanes> left(a.a, corner, corner[kRowAxis]);
+  SharedStage<decltype(a.b), kTile, kBAlongDepth != 0, kBLanes> right(a.b, corner,
+                                                                      corner[kLastAxis]);
   const int lane = static_cast<int>(threadIdx.x % 32);
   const int warp_row = static_cast<int>(threadIdx.x / 64) * 16;
   const int warp_column = static_cast<int>(threadIdx.x / 32 % 2) * 32;

@@ -10,8 +10,8 @@ FOVEAL_DEVICE void multiply_plain(const A& a) {
   using Value = typename decltype(a.y)::value;
   __shared__ Value tiles[2][kDepth][kTile + 1];
   const auto corner = tile_corner(a);
-  Stage<decltype(a.a), kDepth, kAAlongDepth != 0, 1> left(a.a, corner, corner[kRowAxis]);
-  Stage<decltype(a.b), kDepth, kBAlongDepth != 0, 1> right(a.b, corner, corner[kLastAxis]);
+  SharedStage<decltype(a.a), kDepth, kAAlongDepth != 0, 1> left(a.a, corner, corner[kRowAxis]);
+  SharedStage<decltype(a.b), kDepth, kBAlongDepth != 0, 1> right(a.b, corner, corner[kLastAxis]);
   const auto into = [&](int tile, bool along_depth) {
     return [&, tile, along_depth](int outer, int inner, const auto& part) {
       tiles[tile][along_depth ? inner : outer][along_depth ? outer : inner] =

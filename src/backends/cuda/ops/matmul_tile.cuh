@@ -24,11 +24,11 @@ FOVEAL_DEVICE Index<kRank> tile_corner(const Args& a) {
 /// Carries 64 rows by kDepth of one factor through registers, so that the next part is on its way
 /// while this one is multiplied. Threads and packs run along K if kAlongDepth, else along the rows.
 template <class Factor, int kDepth, bool kAlongDepth, int kLanes>
-class Stage {
+class SharedStage {
  public:
   using Part = Pack<typename Factor::stored, kLanes>;
 
-  FOVEAL_DEVICE Stage(const Factor& factor, Index<kRank> corner, int first_row)
+  FOVEAL_DEVICE SharedStage(const Factor& factor, Index<kRank> corner, int first_row)
       : factor_(factor), first_row_(first_row) {
     corner[kRowAxis] = corner[kLastAxis] = 0;
     start_ = factor.offset(corner);

@@ -9,14 +9,14 @@ enum { kMax, kAverage, kNorm, kLocalResponse };
 
 constexpr int kRank = decltype(Args::x)::rank;
 
-struct Tap {
+struct WindowTap {
   Index<kRank> place;
   bool inside = true;
   bool inside_padding = true;
 };
 
-FOVEAL_DEVICE Tap tap_of(const Args& a, const Index<kRank>& out, int number) {
-  Tap tap{out};
+FOVEAL_DEVICE WindowTap tap_of(const Args& a, const Index<kRank>& out, int number) {
+  WindowTap tap{out};
 #pragma unroll
   for (int axis = kRank - 1; axis >= 0; --axis) {
     if (!slides(axis)) continue;
@@ -33,7 +33,8 @@ FOVEAL_DEVICE Tap tap_of(const Args& a, const Index<kRank>& out, int number) {
 
 /// `found` is the tap that holds the maximum.
 template <class Value>
-FOVEAL_DEVICE void accumulate(const Tap& tap, int number, Value value, Value& total, int& found) {
+FOVEAL_DEVICE void accumulate(const WindowTap& tap, int number, Value value, Value& total,
+                              int& found) {
   if constexpr (kKind == kMax && kHasIndices) {
     if (tap.inside && (found < 0 || value > total || value != value)) {
       total = value;
@@ -65,7 +66,7 @@ FOVEAL_DEVICE void pool(const A& a) {
   int counted = 0;
 #pragma unroll kUnroll
   for (int number = 0; number < kTaps; ++number) {
-    const Tap tap = tap_of(a, out, number);
+    const WindowTap tap = tap_of(a, out, number);
     Value values[kLanes];
     a.x.load_pack(a.x.offset(tap.place), values);
     counted += kCountsPadding ? tap.inside_padding : tap.inside;
@@ -89,7 +90,7 @@ FOVEAL_DEVICE void pool(const A& a) {
   a.y.store_pack(a.y.offset(out), total);
 
   if constexpr (kHasIndices) {
-    const Tap tap = tap_of(a, out, larger(found[0], 0));
+    const WindowTap tap = tap_of(a, out, larger(found[0], 0));
     i64 flat = 0;
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) flat += i64{tap.place[axis]} * index_stride(a, axis);

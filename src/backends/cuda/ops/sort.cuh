@@ -20,21 +20,21 @@ FOVEAL_DEVICE auto ordered_bits(T value) {
 
 /// Larger is better, and a tie goes to the lower index. All zeros is padding, worse than any.
 template <int kWords>
-struct Entry {
+struct SortEntry {
   u64 word[kWords];
 
-  static FOVEAL_DEVICE Entry of(u32 rank, u32 index) { return {{u64{rank} << 32 | ~index}}; }
-  static FOVEAL_DEVICE Entry of(u64 rank, u32 index) { return {{rank, ~index}}; }
+  static FOVEAL_DEVICE SortEntry of(u32 rank, u32 index) { return {{u64{rank} << 32 | ~index}}; }
+  static FOVEAL_DEVICE SortEntry of(u64 rank, u32 index) { return {{rank, ~index}}; }
 
   FOVEAL_DEVICE int index() const { return static_cast<int>(~static_cast<u32>(word[kWords - 1])); }
   FOVEAL_DEVICE bool is_padding() const { return static_cast<u32>(word[kWords - 1]) == 0; }
-  FOVEAL_DEVICE bool beats(const Entry& other) const {
+  FOVEAL_DEVICE bool beats(const SortEntry& other) const {
     if (kWords == 2 && word[0] != other.word[0]) return word[0] > other.word[0];
     return word[kWords - 1] > other.word[kWords - 1];
   }
 };
 
-using Sorted = Entry<kRankWords>;
+using Sorted = SortEntry<kRankWords>;
 
 template <class Runs>
 FOVEAL_DEVICE Sorted* run_at(const Runs& runs, int row, int run) {

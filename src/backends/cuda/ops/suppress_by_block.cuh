@@ -5,7 +5,7 @@
 #include "vision/suppress.cuh"
 
 struct ClassProblem {
-  struct Item {
+  struct ScoredBox {
     foveal::vision::Contender contender;
     int index;
   };
@@ -21,7 +21,7 @@ struct ClassProblem {
     }
   }
 
-  FOVEAL_DEVICE Item load(foveal::vision::Key key) const {
+  FOVEAL_DEVICE ScoredBox load(foveal::vision::Key key) const {
     const int index = foveal::vision::index_in(key);
     return {{box_of(a, problem, index), 0}, index};
   }
@@ -30,7 +30,7 @@ struct ClassProblem {
     return foveal::vision::overlap(first, second) > a.most_overlap;
   }
 
-  FOVEAL_DEVICE void keep(int slot, const Item& item) const {
+  FOVEAL_DEVICE void keep(int slot, const ScoredBox& item) const {
     a.kept.set({problem, slot}, item.index);
   }
 };

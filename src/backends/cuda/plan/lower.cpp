@@ -47,11 +47,11 @@ std::vector<bool> captured_nodes(const Exceptions& exceptions) {
 class Recorder final : public Lowering {
  public:
   Recorder(std::shared_ptr<const Graph> graph, const Uses& uses, const Storage& storage,
-           Toolbox& tools, const Target& target, Exceptions& exceptions)
+           ProgramResources& resources, const Target& target, Exceptions& exceptions)
       : graph_(*graph),
         uses_(uses),
         storage_(storage),
-        tools_(tools),
+        resources_(resources),
         target_(target),
         exceptions_(exceptions),
         placement_(graph_, uses, storage, captured_nodes(exceptions),
@@ -120,7 +120,7 @@ class Recorder final : public Lowering {
     return View::over(std::make_shared<Buffer>(), dtype, std::move(shape), order);
   }
 
-  View upload(Packed constant) override { return tools_.constant(std::move(constant)); }
+  View upload(Packed constant) override { return resources_.constant(std::move(constant)); }
 
   void launch(Kernel kernel) override {
     if (!kernel.is_empty()) add_step().kernel = std::move(kernel);
@@ -130,12 +130,12 @@ class Recorder final : public Lowering {
     Step& step = add_step();
     step.flops = choice.flops;
     step.choice = std::move(choice);
-    const bool follows =
-        leader_ && leader_->step + 2 == plan_.steps.size() && leader_->reader == group_.anchor;
+    const bool follows = first_conv_ && first_conv_->step + 2 == plan_.steps.size() &&
+                         first_conv_->reader == group_.anchor;
     if (follows && pair_last_steps()) {
-      leader_.reset();
+      first_conv_.reset();
     } else if (target_.optimizations.has(Optimization::pair_convs)) {
-      leader_ = Leader{plan_.steps.size() - 1, uses_.only_consumer(output_id(0))};
+      first_conv_ = FirstConv{plan_.steps.size() - 1, uses_.only_consumer(output_id(0))};
     }
   }
 
@@ -144,7 +144,7 @@ class Recorder final : public Lowering {
 
  private:
   /// A convolution that the next may join.
-  struct Leader {
+  struct FirstConv {
     std::size_t step;
     /// The only node that reads its result, or -1.
     int reader;
@@ -240,7 +240,7 @@ class Recorder final : public Lowering {
   }
 
   void record_outputs() {
-    Tail tail{.graph = plan_.graph, .storage = storage_};
+    EagerSegment eager_segment{.graph = plan_.graph, .storage = storage_};
     const auto is_late = [&](ValueId id) {
       return uses_.producer(id) >= 0 && exceptions_.eager[uses_.producer(id)];
     };
@@ -248,7 +248,7 @@ class Recorder final : public Lowering {
       const ValueId id = graph_.outputs[index];
       std::optional<View>& place = plan_.outputs.emplace_back();
       if (is_late(id)) {
-        tail.outputs.push_back(id);
+        eager_segment.outputs.push_back(id);
         continue;
       }
       step_name_ = graph_[id].name;
@@ -260,24 +260,25 @@ class Recorder final : public Lowering {
     std::vector<bool> listed(graph_.values.size());
     for (int index = 0; index < static_cast<int>(graph_.nodes.size()); ++index) {
       if (!exceptions_.eager[index]) continue;
-      tail.nodes.push_back(index);
+      eager_segment.nodes.push_back(index);
       for (const auto* ids : {&graph_.nodes[index].inputs, &graph_.nodes[index].captures}) {
         for (const ValueId id : *ids) {
           if (id == kNoValue || graph_.constant(id) != nullptr || is_late(id) || listed[id])
             continue;
           listed[id] = true;
-          tail.inputs.push_back(id);
-          plan_.tail_inputs.push_back(view_of(id));
+          eager_segment.inputs.push_back(id);
+          plan_.eager_inputs.push_back(view_of(id));
         }
       }
     }
-    if (!tail.nodes.empty()) plan_.tail = std::make_shared<const Tail>(std::move(tail));
+    if (!eager_segment.nodes.empty())
+      plan_.eager_segment = std::make_shared<const EagerSegment>(std::move(eager_segment));
   }
 
   const Graph& graph_;
   const Uses& uses_;
   const Storage& storage_;
-  Toolbox& tools_;
+  ProgramResources& resources_;
   const Target& target_;
   Exceptions& exceptions_;
   Placement placement_;
@@ -288,17 +289,18 @@ class Recorder final : public Lowering {
   std::optional<Expression> epilogue_;
   std::string step_name_;
   std::string step_ops_;
-  std::optional<Leader> leader_;
+  std::optional<FirstConv> first_conv_;
 };
 
-Plan record_plan(Graph source, Toolbox& tools, const Target& target) {
+Plan record_plan(Graph source, ProgramResources& resources, const Target& target) {
   const auto graph = std::make_shared<const Graph>(std::move(source));
   const Uses uses(*graph);
-  const Storage storage = choose_storage(*graph, tools.options());
+  const Storage storage = choose_storage(*graph, resources.options());
   Exceptions exceptions{.eager = std::vector<bool>(graph->nodes.size())};
   while (true) {
     spread_eager(*graph, uses, exceptions.eager);
-    std::optional<Plan> plan = Recorder(graph, uses, storage, tools, target, exceptions).record();
+    std::optional<Plan> plan =
+        Recorder(graph, uses, storage, resources, target, exceptions).record();
     if (plan) return std::move(*plan);
   }
 }
@@ -311,15 +313,15 @@ std::size_t likely_arena_bytes(Plan plan, const Target& target) {
 
 }  // namespace
 
-Plan lower(Graph graph, Toolbox& tools, bool specialised) {
-  Target target = tools.target();
-  target.specialised = specialised;
-  if (specialised) rewrite_for_shapes(graph, tools.options(), target);
-  std::optional<Graph> split = split_large_batches(graph, tools.options(), target);
-  Plan whole = record_plan(std::move(graph), tools, target);
+Plan lower(Graph graph, ProgramResources& resources, bool specialized) {
+  Target target = resources.target();
+  target.specialized = specialized;
+  if (specialized) rewrite_for_shapes(graph, resources.options(), target);
+  std::optional<Graph> split = split_large_batches(graph, resources.options(), target);
+  Plan whole = record_plan(std::move(graph), resources, target);
   if (!split) return whole;
   // Parts cost a few percent of the time, so they must save a quarter of the memory.
-  Plan in_parts = record_plan(std::move(*split), tools, target);
+  Plan in_parts = record_plan(std::move(*split), resources, target);
   const bool saves =
       likely_arena_bytes(in_parts, target) <= likely_arena_bytes(whole, target) / 4 * 3;
   return saves ? std::move(in_parts) : std::move(whole);

@@ -97,7 +97,7 @@ PlanReport describe(const Plan& plan) {
       }
     }
   }
-  if (plan.tail) describe(*plan.tail, report);
+  if (plan.eager_segment) describe(*plan.eager_segment, report);
   return report;
 }
 

@@ -8,7 +8,7 @@
 
 #include "backends/cuda/choice.h"
 #include "backends/cuda/eager/segment.h"
-#include "backends/cuda/runtime/toolbox.h"
+#include "backends/cuda/runtime/resources.h"
 
 namespace foveal::cuda {
 
@@ -27,9 +27,10 @@ struct HostCall {
   std::vector<std::optional<View>> outputs;
 };
 
-/// When a kernel lets those after it start. Sooner hides their launch and the loading of their
-/// weights, but their blocks then crowd onto whichever multiprocessors have room first.
-enum class Handover : std::uint8_t {
+/// Programmatic dependent launch: when a kernel lets those after it start. Sooner hides their
+/// launch and the loading of their weights, but their blocks then crowd onto whichever
+/// multiprocessors have room first.
+enum class LaunchTrigger : std::uint8_t {
   at_start,
   at_end,  ///< Once its blocks have ended, but before its writes are flushed.
   plain,
@@ -52,7 +53,7 @@ struct Step {
 
   /// It is one of foveal's own operators, which may take its input for pointers.
   bool is_native = false;
-  Handover handover = Handover::at_start;
+  LaunchTrigger trigger = LaunchTrigger::at_start;
   /// The earlier steps that it must wait for, none implied by another.
   std::vector<int> after;
   std::shared_ptr<const Function> function;
@@ -69,19 +70,19 @@ struct Plan {
   std::vector<Step> steps;
   std::size_t arena_bytes = 0;
   /// The pointer table holds the graph's inputs, then its outputs. These are the outputs' views,
-  /// absent for those that the tail makes.
+  /// absent for those that the eager segment makes.
   std::vector<std::optional<View>> outputs;
   /// Null if every size is known ahead.
-  std::shared_ptr<const Tail> tail;
-  std::vector<View> tail_inputs;
+  std::shared_ptr<const EagerSegment> eager_segment;
+  std::vector<View> eager_inputs;
   std::vector<std::string> cpu_fallbacks;
-  /// Its kernels are specialised and were chosen by timing.
+  /// Its kernels are specialized and were chosen by timing.
   bool tuned = false;
 };
 
-/// Rewrites a specialised graph for its sizes, and lowers it to steps with their choices still
+/// Rewrites a specialized graph for its sizes, and lowers it to steps with their choices still
 /// open. Touches no GPU.
-Plan lower(Graph graph, Toolbox& tools, bool specialised);
+Plan lower(Graph graph, ProgramResources& resources, bool specialized);
 
 const Choice& choice_of(const Step& step);
 /// The steps that stand for a choice's candidate. `cudnn` is its plan, if it uses one.
@@ -93,10 +94,11 @@ void settle(Plan& plan, const std::function<std::vector<Step>(const Step&)>& ans
 /// Settles each choice on its first candidate.
 void choose_first(Plan& plan);
 /// Settles each choice on the fastest candidate, from the tuning store or by timing them.
-void tune(Plan& plan, const std::shared_ptr<Toolbox>& tools);
+void tune(Plan& plan, const std::shared_ptr<ProgramResources>& resources);
 
-/// Sets each loaded step's handover, from the tuning store or by timing it with its first reader.
-void tune_handovers(Plan& plan, const std::shared_ptr<Toolbox>& tools);
+/// Sets each loaded step's launch trigger, from the tuning store or by timing it with its first
+/// reader.
+void tune_launch_triggers(Plan& plan, const std::shared_ptr<ProgramResources>& resources);
 
 /// Finds each step's dependencies, and places the arena's buffers so that no two that can be live
 /// together, on any branch, overlap.

@@ -19,17 +19,18 @@ Handle<CUgraph> create_graph(const Gpu& gpu) {
 
 }  // namespace
 
-void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, bool trial) {
+void load_steps(std::span<Step* const> steps, ProgramResources& resources, bool specialized,
+                bool trial) {
   std::mutex mutex;
   std::size_t done = 0;
   parallel_for(steps.size(), [&](std::size_t index) {
     Step& step = *steps[index];
-    step.number = tools.step_number(step.name);
-    if (step.kernel) step.function = tools.function(*step.kernel, specialised, trial);
+    step.number = resources.step_number(step.name);
+    if (step.kernel) step.function = resources.function(*step.kernel, specialized, trial);
     for (const View& view : step.reads()) {
-      if (view.buffer->kind == Buffer::Kind::constant) tools.make_resident(*view.buffer);
+      if (view.buffer->kind == Buffer::Kind::constant) resources.make_resident(*view.buffer);
     }
-    if (const auto& progress = tools.options().progress; progress && specialised) {
+    if (const auto& progress = resources.options().progress; progress && specialized) {
       const std::scoped_lock lock(mutex);
       progress(trial ? "compiling candidates" : "loading kernels", ++done, steps.size());
     }
@@ -38,8 +39,8 @@ void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, 
 
 Replay::Replay(Queue& queue, std::span<const Step> steps, const Binding& binding)
     : queue_(queue), steps_(steps), binding_(binding), cudnn_graphs_(steps.size()) {
-  const Gpu& gpu = queue.tools().gpu();
-  const bool graphs = queue.tools().target().optimizations.has(Optimization::cuda_graph);
+  const Gpu& gpu = queue.resources().gpu();
+  const bool graphs = queue.resources().target().optimizations.has(Optimization::cuda_graph);
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const std::optional<CudnnCall>& call = steps[index].cudnn;
     if (call && !cudnn_) cudnn_ = borrow_cudnn(gpu);
@@ -61,7 +62,7 @@ Replay::Replay(Queue& queue, std::span<const Step> steps, const Binding& binding
 }
 
 Handle<CUgraph> Replay::graph_of(const CudnnCall& call) const {
-  const Gpu& gpu = queue_.tools().gpu();
+  const Gpu& gpu = queue_.resources().gpu();
   Handle<CUgraph> graph = create_graph(gpu);
   if (call.plan->populate(*cudnn_, *call.problem, binding_.arena,
                           address_in(call.workspace, binding_.arena), graph.get())) {
@@ -89,7 +90,7 @@ std::vector<CUgraphNode> Replay::add_nodes(const Segment& segment, CUgraph graph
       if (other < static_cast<int>(segment.begin)) continue;
       after.push_back(nodes[other]);
       followed[other] = true;
-      early &= steps_[other].kernel && steps_[other].handover != Handover::plain;
+      early &= steps_[other].kernel && steps_[other].trigger != LaunchTrigger::plain;
     }
     if (after.empty()) {
       after = roots;
@@ -118,7 +119,7 @@ LaunchSite Replay::site_of(const Step& step, bool early) const {
           .table = binding_.table,
           .step = step.number,
           .early = early,
-          .releases_early = step.handover == Handover::at_start};
+          .releases_early = step.trigger == LaunchTrigger::at_start};
 }
 
 void Replay::launch_cudnn(const CudnnCall& call, CUstream stream) const {
@@ -167,7 +168,7 @@ void Replay::launch() {
     if (!segment.is_graph) {
       for (std::size_t index = segment.begin; index < segment.end; ++index) {
         launch_step(steps_[index], index > segment.begin && steps_[index - 1].kernel &&
-                                       steps_[index - 1].handover != Handover::plain);
+                                       steps_[index - 1].trigger != LaunchTrigger::plain);
       }
     } else if (const std::optional<Capture>& capture = queue_.capture()) {
       capture->set_leaves(add_nodes(segment, capture->graph(), capture->leaves()));
@@ -179,7 +180,7 @@ void Replay::launch() {
 
 double Replay::time(int repeats) {
   std::vector<Handle<CUevent>> marks(repeats + 1);
-  for (Handle<CUevent>& mark : marks) mark = queue_.tools().gpu().create_event(true);
+  for (Handle<CUevent>& mark : marks) mark = queue_.resources().gpu().create_event(true);
   // The first launch warms up, and keeps the GPU busy while the host queues the next.
   for (const Handle<CUevent>& mark : marks) {
     launch();

@@ -11,11 +11,12 @@
 namespace foveal::cuda {
 
 /// Loads each step's kernel and uploads its constants, in parallel. A `trial` stores no kernel.
-void load_steps(std::span<Step* const> steps, Toolbox& tools, bool specialised, bool trial);
+void load_steps(std::span<Step* const> steps, ProgramResources& resources, bool specialized,
+                bool trial);
 
 /// Loaded steps bound to an arena and a pointer table, and built into CUDA graphs node by node. A
 /// step that a graph cannot hold runs between two of them. In a caller's capture, the nodes go into
-/// the caller's graph instead. Used inside a Queue::Session; the steps outlive it.
+/// the caller's graph instead. Used inside a Queue::Scope; the steps outlive it.
 class Replay {
  public:
   struct Binding {

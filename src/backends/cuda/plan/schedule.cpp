@@ -63,11 +63,12 @@ std::vector<Lifetime> find_accesses(const Plan& plan) {
     note(step, plan.steps[step].reads(), false);
     note(step, plan.steps[step].writes(), true);
   }
-  note(plan.steps.size(), plan.tail_inputs, false);
+  note(plan.steps.size(), plan.eager_inputs, false);
   return lifetimes;
 }
 
-/// For each step, the earlier ones that it shares data with. The tail counts as a last step.
+/// For each step, the earlier ones that it shares data with. The eager segment counts as a last
+/// step.
 std::vector<StepSet> find_needs(const Plan& plan, const std::vector<Lifetime>& lifetimes) {
   std::vector<StepSet> needs(plan.steps.size() + 1, StepSet(plan.steps.size()));
   for (const Lifetime& lifetime : lifetimes) {
@@ -103,7 +104,7 @@ std::vector<StepSet> order_steps(Plan& plan, const std::vector<StepSet>& needs, 
   return before;
 }
 
-struct Block {
+struct ArenaBlock {
   const Lifetime* lifetime;
   StepSet users;
   /// The steps that are complete before any of its users starts.
@@ -112,21 +113,21 @@ struct Block {
   Buffer& buffer() const { return *lifetime->buffer; }
   std::size_t end() const { return buffer().offset + buffer().bytes; }
   /// It comes first in the order of the steps.
-  bool ends_before(const Block& other) const {
+  bool ends_before(const ArenaBlock& other) const {
     return lifetime->accesses.back().step < other.lifetime->accesses.front().step;
   }
   /// The data's own order keeps the two apart, on every branch.
-  bool is_apart_from(const Block& other) const {
+  bool is_apart_from(const ArenaBlock& other) const {
     return preceded_by.includes(other.users) || other.preceded_by.includes(users);
   }
 };
 
-std::vector<Block> find_blocks(const std::vector<Lifetime>& lifetimes,
-                               const std::vector<StepSet>& before) {
-  std::vector<Block> blocks;
+std::vector<ArenaBlock> find_blocks(const std::vector<Lifetime>& lifetimes,
+                                    const std::vector<StepSet>& before) {
+  std::vector<ArenaBlock> blocks;
   for (const Lifetime& lifetime : lifetimes) {
     if (lifetime.buffer->kind != Buffer::Kind::arena) continue;
-    Block block{&lifetime, StepSet(before.size() - 1), before[lifetime.accesses[0].step]};
+    ArenaBlock block{&lifetime, StepSet(before.size() - 1), before[lifetime.accesses[0].step]};
     for (const Access& access : lifetime.accesses) {
       block.users.add(access.step);
       block.preceded_by.keep_only(before[access.step]);
@@ -138,15 +139,15 @@ std::vector<Block> find_blocks(const std::vector<Lifetime>& lifetimes,
 
 /// Puts each block in the lowest gap that its rivals leave, and returns the arena's size. One of
 /// under `small` bytes costs no overlap of branches, if there is room for that within `budget`.
-std::size_t place(const std::vector<Block>& blocks, std::size_t small, std::size_t budget,
+std::size_t place(const std::vector<ArenaBlock>& blocks, std::size_t small, std::size_t budget,
                   bool reuse) {
-  std::vector<const Block*> by_offset;
+  std::vector<const ArenaBlock*> by_offset;
   std::size_t arena_bytes = 0;
-  for (const Block& block : blocks) {
+  for (const ArenaBlock& block : blocks) {
     std::size_t& offset = block.buffer().offset;
     const auto find_gap = [&](const auto& can_share) {
       offset = 0;
-      for (const Block* rival : by_offset) {
+      for (const ArenaBlock* rival : by_offset) {
         if (rival->buffer().offset >= block.end()) break;
         if (reuse && can_share(*rival)) continue;
         offset = std::max<std::size_t>(
@@ -155,11 +156,12 @@ std::size_t place(const std::vector<Block>& blocks, std::size_t small, std::size
       return block.end() <= budget;
     };
     if (block.buffer().bytes >= small ||
-        !find_gap([&](const Block& rival) { return block.is_apart_from(rival); })) {
-      find_gap(
-          [&](const Block& rival) { return block.ends_before(rival) || rival.ends_before(block); });
+        !find_gap([&](const ArenaBlock& rival) { return block.is_apart_from(rival); })) {
+      find_gap([&](const ArenaBlock& rival) {
+        return block.ends_before(rival) || rival.ends_before(block);
+      });
     }
-    const auto offset_of = [](const Block* placed) { return placed->buffer().offset; };
+    const auto offset_of = [](const ArenaBlock* placed) { return placed->buffer().offset; };
     by_offset.insert(std::ranges::upper_bound(by_offset, offset, {}, offset_of), &block);
     arena_bytes = std::max(arena_bytes, block.end());
   }
@@ -168,11 +170,11 @@ std::size_t place(const std::vector<Block>& blocks, std::size_t small, std::size
 
 /// Sorts the blocks into the order that packs them best, and returns the least arena for them. No
 /// one order is best for all networks.
-std::size_t sort_for_packing(std::vector<Block>& blocks, bool reuse) {
-  std::vector<Block> best;
+std::size_t sort_for_packing(std::vector<ArenaBlock>& blocks, bool reuse) {
+  std::vector<ArenaBlock> best;
   std::size_t least = SIZE_MAX;
   for (const double power : {0.0, 0.5, 1.0, 2.0}) {
-    std::ranges::stable_sort(blocks, std::greater{}, [power](const Block& block) {
+    std::ranges::stable_sort(blocks, std::greater{}, [power](const ArenaBlock& block) {
       const std::vector<Access>& accesses = block.lifetime->accesses;
       return static_cast<double>(block.buffer().bytes) *
              std::pow(accesses.back().step - accesses.front().step + 1, power);
@@ -188,9 +190,9 @@ std::size_t sort_for_packing(std::vector<Block>& blocks, bool reuse) {
 }
 
 /// A block's users wait for those of every earlier block in its memory.
-void add_needs_of_reuse(const std::vector<Block>& blocks, std::vector<StepSet>& needs) {
-  for (const Block& late : blocks) {
-    for (const Block& early : blocks) {
+void add_needs_of_reuse(const std::vector<ArenaBlock>& blocks, std::vector<StepSet>& needs) {
+  for (const ArenaBlock& late : blocks) {
+    for (const ArenaBlock& early : blocks) {
       if (!early.ends_before(late) || early.end() <= late.buffer().offset ||
           late.end() <= early.buffer().offset)
         continue;
@@ -206,7 +208,7 @@ void schedule(Plan& plan, const Optimizations& enabled) {
   const bool reuse = enabled.has(Optimization::reuse_memory);
   const std::vector<Lifetime> lifetimes = find_accesses(plan);
   std::vector<StepSet> needs = find_needs(plan, lifetimes);
-  std::vector<Block> blocks = find_blocks(lifetimes, order_steps(plan, needs, overlap));
+  std::vector<ArenaBlock> blocks = find_blocks(lifetimes, order_steps(plan, needs, overlap));
 
   const std::size_t budget = std::max(sort_for_packing(blocks, reuse), kSmallArenaBytes);
   // It ends, since with no small block the places are those that set the budget.

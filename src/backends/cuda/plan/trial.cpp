@@ -34,7 +34,7 @@ class TestBed {
   Replay::Binding binding() const { return {.table = table_.get(), .serial = true}; }
 
   void launch(const Kernel& kernel) {
-    queue_.launch(kernel, *queue_.tools().function(kernel, false, true),
+    queue_.launch(kernel, *queue_.resources().function(kernel, false, true),
                   {.stream = queue_.stream(), .table = table_.get()});
   }
 
@@ -117,7 +117,7 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
   const View expected = bed.allocate(result.shape, result.order());
   Expression copy;
   copy.add_operand(result);
-  bed.launch(elementwise_kernel(copy, expected, queue.tools().target()));
+  bed.launch(elementwise_kernel(copy, expected, queue.resources().target()));
 
   for (Trial& trial : trials) {
     const Step& first = trial.steps.front();
@@ -159,14 +159,14 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
   queue.wait_for_fault();
 }
 
-std::array<double, 3> time_handovers(Queue& queue, const Step& first, const Step& second) {
+std::array<double, 3> time_launch_triggers(Queue& queue, const Step& first, const Step& second) {
   std::vector<Step> steps{first, second};
-  steps[1].handover = Handover::plain;
+  steps[1].trigger = LaunchTrigger::plain;
   TestBed bed(queue, steps, {});
   bed.clear();
   std::array<double, 3> times{};
   for (std::size_t index = 0; index < times.size(); ++index) {
-    steps[0].handover = static_cast<Handover>(index);
+    steps[0].trigger = static_cast<LaunchTrigger>(index);
     times.at(index) = time_in_a_chain(queue, steps, bed.binding());
   }
   queue.wait_for_fault();

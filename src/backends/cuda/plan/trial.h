@@ -17,11 +17,11 @@ struct Trial {
 };
 
 /// Runs each trial on noise, checks its result against `reference`'s, and times it as it will
-/// really run: in a CUDA graph, between other kernels. Inside a Queue::Session.
+/// really run: in a CUDA graph, between other kernels. Inside a Queue::Scope.
 void run_trials(Queue& queue, const View& result, const std::vector<Step>& reference,
                 std::vector<Trial>& trials);
 
-/// The milliseconds that two loaded kernels take in a row, for each Handover of the first.
-std::array<double, 3> time_handovers(Queue& queue, const Step& first, const Step& second);
+/// The milliseconds that two loaded kernels take in a row, for each LaunchTrigger of the first.
+std::array<double, 3> time_launch_triggers(Queue& queue, const Step& first, const Step& second);
 
 }  // namespace foveal::cuda

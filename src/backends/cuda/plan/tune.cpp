@@ -18,10 +18,10 @@ namespace {
 constexpr double kCudnnHandicapMs = 0.0005;
 
 /// The steps that share a tuning key, and their common answer.
-struct Question {
+struct TuningProblem {
   const Step* step = nullptr;
   std::string store_key;
-  /// It is timed even if it has one candidate, to be compared with other questions.
+  /// It is timed even if it has one candidate, to be compared with other problems.
   bool needs_time = false;
   std::string winner;
   double milliseconds = 0;
@@ -39,19 +39,19 @@ const Candidate* candidate_named(const Choice& choice, const std::string& name) 
 
 class Tuner {
  public:
-  explicit Tuner(const std::shared_ptr<Toolbox>& tools)
-      : tools_(tools), thorough_(tools->options().effort == Effort::thorough) {}
+  explicit Tuner(const std::shared_ptr<ProgramResources>& resources)
+      : resources_(resources), thorough_(resources->options().effort == Effort::thorough) {}
 
   void tune(Plan& plan) {
     for (const Step& step : plan.steps) {
       if (step.choice) ask(step, !step.apart.empty());
       for (const Step& part : step.apart) ask(part, true);
     }
-    std::vector<Question*> open;
-    open.reserve(questions_.size());
-    for (auto& entry : questions_) open.push_back(&entry.second);
+    std::vector<TuningProblem*> open;
+    open.reserve(problems_.size());
+    for (auto& entry : problems_) open.push_back(&entry.second);
     parallel_for(open.size(), [&](std::size_t index) { recall(*open[index]); });
-    std::erase_if(open, [](const Question* question) { return !question->winner.empty(); });
+    std::erase_if(open, [](const TuningProblem* problem) { return !problem->winner.empty(); });
     if (!open.empty()) answer(open);
 
     settle(plan, [this](const Step& step) { return fastest_steps(step); });
@@ -60,33 +60,33 @@ class Tuner {
     std::vector<Step*> steps;
     steps.reserve(plan.steps.size());
     for (Step& step : plan.steps) steps.push_back(&step);
-    load_steps(steps, *tools_, true, false);
+    load_steps(steps, *resources_, true, false);
   }
 
  private:
   void ask(const Step& step, bool needs_time) {
     const Choice& choice = choice_of(step);
-    questions_.try_emplace(choice.key, Question{&step, store_key(choice)})
+    problems_.try_emplace(choice.key, TuningProblem{&step, store_key(choice)})
         .first->second.needs_time |= needs_time;
   }
 
   std::vector<Step> fastest_steps(const Step& step) const {
-    const Question& question = questions_.at(choice_of(step).key);
+    const TuningProblem& problem = problems_.at(choice_of(step).key);
     double apart = 0;
-    for (const Step& part : step.apart) apart += questions_.at(choice_of(part).key).milliseconds;
-    if (!step.apart.empty() && apart <= question.milliseconds) {
+    for (const Step& part : step.apart) apart += problems_.at(choice_of(part).key).milliseconds;
+    if (!step.apart.empty() && apart <= problem.milliseconds) {
       std::vector<Step> steps;
       for (const Step& part : step.apart)
         std::ranges::move(fastest_steps(part), std::back_inserter(steps));
       return steps;
     }
-    const Candidate* winner = candidate_named(choice_of(step), question.winner);
-    if (winner == nullptr) fail<Error>("step \"{}\" has no kernel {}", step.name, question.winner);
-    return steps_for(step, *winner, question.cudnn);
+    const Candidate* winner = candidate_named(choice_of(step), problem.winner);
+    if (winner == nullptr) fail<Error>("step \"{}\" has no kernel {}", step.name, problem.winner);
+    return steps_for(step, *winner, problem.cudnn);
   }
 
   std::size_t workspace_limit() const {
-    return tools_->options().workspace_limit.value_or(std::size_t{256} << 20);
+    return resources_->options().workspace_limit.value_or(std::size_t{256} << 20);
   }
 
   std::string store_key(const Choice& choice) const {
@@ -96,52 +96,52 @@ class Tuner {
   }
 
   /// A stored answer is a line with the winner's time and name, and then its cuDNN plan.
-  void recall(Question& question) const {
-    const Choice& choice = choice_of(*question.step);
-    if (choice.candidates.size() == 1 && !question.needs_time)
-      question.winner = choice.candidates[0].name;
-    const std::optional<std::string> stored = tools_->store().find(question.store_key);
+  void recall(TuningProblem& problem) const {
+    const Choice& choice = choice_of(*problem.step);
+    if (choice.candidates.size() == 1 && !problem.needs_time)
+      problem.winner = choice.candidates[0].name;
+    const std::optional<std::string> stored = resources_->store().find(problem.store_key);
     if (!stored) return;
     std::istringstream text(*stored);
     text.imbue(std::locale::classic());
     std::string name;
-    if (!std::getline(text >> question.milliseconds >> std::ws, name)) return;
+    if (!std::getline(text >> problem.milliseconds >> std::ws, name)) return;
     const Candidate* candidate = candidate_named(choice, name);
     if (candidate == nullptr) return;
     try {
       if (candidate->cudnn) {
-        question.cudnn =
-            restore_cudnn_plan(tools_->gpu(), *candidate->cudnn,
-                               stored->substr(stored->find('\n') + 1), !tools_->options().frozen);
+        problem.cudnn = restore_cudnn_plan(resources_->gpu(), *candidate->cudnn,
+                                           stored->substr(stored->find('\n') + 1),
+                                           !resources_->options().frozen);
       }
-      question.winner = name;
+      problem.winner = name;
     } catch (const DeviceError& error) {
-      log(LogLevel::debug, "{} is tuned again: {}", question.step->name, error.what());
+      log(LogLevel::debug, "{} is tuned again: {}", problem.step->name, error.what());
     }
   }
 
-  void gather_trials(Question& question, bool has_cudnn) const {
-    const Step& step = *question.step;
+  void gather_trials(TuningProblem& problem, bool has_cudnn) const {
+    const Step& step = *problem.step;
     const Choice& choice = choice_of(step);
-    question.reference = steps_for(step, choice.reference, nullptr);
+    problem.reference = steps_for(step, choice.reference, nullptr);
     for (std::size_t index = 0; index < choice.candidates.size(); ++index) {
       const Candidate& candidate = choice.candidates[index];
       if (!candidate.cudnn) {
         if (thorough_ || index < choice.shortlist)
-          question.trials.push_back({steps_for(step, candidate, nullptr)});
+          problem.trials.push_back({steps_for(step, candidate, nullptr)});
       } else if (has_cudnn) {
-        for (auto& plan : find_cudnn_plans(tools_->gpu(), *candidate.cudnn, thorough_ ? 8 : 2,
+        for (auto& plan : find_cudnn_plans(resources_->gpu(), *candidate.cudnn, thorough_ ? 8 : 2,
                                            workspace_limit())) {
-          question.trials.push_back({steps_for(step, candidate, std::move(plan))});
+          problem.trials.push_back({steps_for(step, candidate, std::move(plan))});
         }
       }
     }
   }
 
   bool can_use_cudnn() const {
-    if (!tools_->target().optimizations.has(Optimization::cudnn)) return false;
+    if (!resources_->target().optimizations.has(Optimization::cudnn)) return false;
     try {
-      borrow_cudnn(tools_->gpu());
+      borrow_cudnn(resources_->gpu());
       return true;
     } catch (const DeviceError& error) {
       log(LogLevel::info, "tuning without cuDNN: {}", error.what());
@@ -149,8 +149,8 @@ class Tuner {
     }
   }
 
-  void answer(const std::vector<Question*>& open) {
-    if (tools_->options().frozen) {
+  void answer(const std::vector<TuningProblem*>& open) {
+    if (resources_->options().frozen) {
       fail<Unsupported>(
           "the engine is frozen, and layer \"{}\" was not tuned for this GPU, these shapes and "
           "this version of foveal; `foveal build` tunes it",
@@ -164,61 +164,61 @@ class Tuner {
     log(LogLevel::debug, "cuDNN plans are ready after {:.1f} s", seconds());
     std::vector<Step*> references;
     std::vector<Step*> candidates;
-    for (Question* question : open) {
-      for (Step& step : question->reference) references.push_back(&step);
-      for (Trial& trial : question->trials) {
+    for (TuningProblem* problem : open) {
+      for (Step& step : problem->reference) references.push_back(&step);
+      for (Trial& trial : problem->trials) {
         for (Step& step : trial.steps) candidates.push_back(&step);
       }
     }
-    load_steps(references, *tools_, false, true);
-    load_steps(candidates, *tools_, true, true);
+    load_steps(references, *resources_, false, true);
+    load_steps(candidates, *resources_, true, true);
 
     log(LogLevel::debug, "{} candidates are ready after {:.1f} s", candidates.size(), seconds());
-    const std::shared_ptr<void> turn = tools_->store().take_turn_to_time();
-    Queue queue(tools_);
-    const Queue::Session session(queue);
+    const std::shared_ptr<void> turn = resources_->store().take_turn_to_time();
+    Queue queue(resources_);
+    const Queue::Scope scope(queue);
     std::size_t done = 0;
-    for (Question* question : open) {
-      with_context(question->step->name, [&] { time(queue, *question); });
-      if (const auto& progress = tools_->options().progress)
+    for (TuningProblem* problem : open) {
+      with_context(problem->step->name, [&] { time(queue, *problem); });
+      if (const auto& progress = resources_->options().progress)
         progress("timing", ++done, open.size());
     }
   }
 
-  void time(Queue& queue, Question& question) const {
-    const Choice& choice = choice_of(*question.step);
-    log(LogLevel::debug, "{}: trying {} kernels, {} of them from cuDNN, for {}",
-        question.step->name, question.trials.size(),
-        std::ranges::count_if(question.trials,
+  void time(Queue& queue, TuningProblem& problem) const {
+    const Choice& choice = choice_of(*problem.step);
+    log(LogLevel::debug, "{}: trying {} kernels, {} of them from cuDNN, for {}", problem.step->name,
+        problem.trials.size(),
+        std::ranges::count_if(problem.trials,
                               [](const Trial& trial) { return trial.steps[0].cudnn.has_value(); }),
         choice.key);
-    run_trials(queue, choice.result, question.reference, question.trials);
+    run_trials(queue, choice.result, problem.reference, problem.trials);
     const auto cost = [](const Trial& trial) {
       return trial.milliseconds.value_or(1e30) + (trial.steps[0].cudnn ? kCudnnHandicapMs : 0);
     };
-    const Trial& best = *std::ranges::min_element(question.trials, {}, cost);
+    const Trial& best = *std::ranges::min_element(problem.trials, {}, cost);
     // None may agree where the epilogue has steps, such as Sign, that magnify any rounding.
-    const Step& first = (best.milliseconds ? best.steps : question.reference).front();
-    question.winner = first.variant;
-    question.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
-    question.milliseconds = cost(best);
-    tools_->store().put(question.store_key,
-                        fmt::format("{} {}\n{}", question.milliseconds, question.winner,
-                                    question.cudnn ? question.cudnn->save() : ""));
+    const Step& first = (best.milliseconds ? best.steps : problem.reference).front();
+    problem.winner = first.variant;
+    problem.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
+    problem.milliseconds = cost(best);
+    resources_->store().put(problem.store_key,
+                            fmt::format("{} {}\n{}", problem.milliseconds, problem.winner,
+                                        problem.cudnn ? problem.cudnn->save() : ""));
   }
 
-  std::shared_ptr<Toolbox> tools_;
+  std::shared_ptr<ProgramResources> resources_;
   bool thorough_;
-  std::map<std::string, Question> questions_;
+  std::map<std::string, TuningProblem> problems_;
 };
 
 }  // namespace
 
-void tune(Plan& plan, const std::shared_ptr<Toolbox>& tools) {
-  Tuner(tools).tune(plan);
-  tune_handovers(plan, tools);
+void tune(Plan& plan, const std::shared_ptr<ProgramResources>& resources) {
+  Tuner(resources).tune(plan);
+  tune_launch_triggers(plan, resources);
   // The losers' weights and the test beds.
-  tools->memory().trim();
+  resources->memory().trim();
 }
 
 }  // namespace foveal::cuda

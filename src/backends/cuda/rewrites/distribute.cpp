@@ -40,7 +40,7 @@ class Distributor {
       : editor_(editor), graph_(editor.graph()), sources_(sources) {}
 
   void visit(Node& node) {
-    if (is_unary(node) || node.is_native("Expectation")) distribute(node);
+    if (is_unary(node) || node.is_native("SoftArgmax")) distribute(node);
   }
 
  private:

@@ -47,7 +47,7 @@ std::vector<float> steps_of(const Layer& layer) {
   return shared != 0 ? std::vector{shared} : steps;
 }
 
-/// Weights that were quantised become whole numbers again, which fp16 holds exactly, and their
+/// Weights that were quantized become whole numbers again, which fp16 holds exactly, and their
 /// scale multiplies the convolution's sums.
 void split_off_scales(Editor& editor, Node& node) {
   const std::optional<Layer> layer = layer_of(editor.graph(), node);

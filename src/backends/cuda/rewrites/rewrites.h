@@ -13,11 +13,11 @@ namespace foveal::cuda {
 /// The passes that pay only on a GPU. They hold for every input shape.
 void rewrite_for_gpu(Graph& graph, const Options& options);
 
-/// Those that depend on the sizes in a specialised graph. They bring new kernels and weights, so
+/// Those that depend on the sizes in a specialized graph. They bring new kernels and weights, so
 /// they are for tuned plans.
 void rewrite_for_shapes(Graph& graph, const Options& options, const Target& target);
 
-/// An activation or expectation of a Concat of convolutions' results, seen through any views, is
+/// An activation or soft-argmax of a Concat of convolutions' results, seen through any views, is
 /// applied to each result instead. A detector's head then writes its scores where they are wanted.
 void distribute_over_concats(Graph& graph);
 
@@ -25,7 +25,7 @@ void distribute_over_concats(Graph& graph);
 /// narrow parts where they lie, and convolves an upsampled part before the upsampling.
 void widen_pointwise_convs(Graph& graph, const Storage& storage, const Target& target);
 
-/// A specialised graph in which the layers around the largest tensors run on a part of the batch at
+/// A specialized graph in which the layers around the largest tensors run on a part of the batch at
 /// a time, so that those tensors never exist whole. Nothing if there are none.
 std::optional<Graph> split_large_batches(const Graph& graph, const Options& options,
                                          const Target& target);

@@ -21,7 +21,7 @@ std::uint32_t take_fault(void* word) {
   return std::atomic_ref(*static_cast<std::uint32_t*>(word)).exchange(0);
 }
 
-/// The kinds are those of Fault in device/prelude.cuh.
+/// The kinds are those of Fault in gpu/prelude.cuh.
 [[noreturn]] void throw_fault(std::uint32_t kind, const std::string& layer) {
   if (kind == 0) {
     fail<NumericError>(
@@ -44,26 +44,26 @@ void* address_in(const View& view, std::byte* arena) {
   return pointer_to(base + view.offset * size_of(view.dtype));
 }
 
-Queue::Queue(std::shared_ptr<Toolbox> tools)
-    : tools_(std::move(tools)),
-      blocks_(std::make_shared<BlockCache>(tools_->memory().shared_from_this(),
-                                           tools_->options().memory_pool)),
+Queue::Queue(std::shared_ptr<ProgramResources> resources)
+    : resources_(std::move(resources)),
+      blocks_(std::make_shared<BlockCache>(resources_->memory().shared_from_this(),
+                                           resources_->options().memory_pool)),
       stream_(blocks_->own_stream()),
-      fault_word_(tools_->gpu().allocate_pinned(sizeof(std::uint32_t))) {
-  tools_->memory().add_holder(blocks_);
+      fault_word_(resources_->gpu().allocate_pinned(sizeof(std::uint32_t))) {
+  resources_->memory().add_holder(blocks_);
   take_fault(fault_word_.get());
 }
 
 Queue::~Queue() { blocks_->retire(); }
 
-Queue::Session::Session(Queue& queue)
-    : scope_(queue.tools_->gpu()), queue_(queue), outer_capture_(queue.capture_) {
+Queue::Scope::Scope(Queue& queue)
+    : gpu_scope_(queue.resources_->gpu()), queue_(queue), outer_capture_(queue.capture_) {
   if (queue.stream_ != queue.blocks_->own_stream()) queue.capture_ = Capture::of(queue.stream_);
   // Captured work has memory of its own, so it needs no order with the queue's other work.
   if (!queue.capture_) queue.blocks_->enter(queue.stream_);
 }
 
-Queue::Session::~Session() {
+Queue::Scope::~Scope() {
   // Only a failure leaves downloads behind, and their destinations may be gone.
   queue_.downloads_.clear();
   if (!queue_.capture_) queue_.blocks_->leave();
@@ -72,7 +72,7 @@ Queue::Session::~Session() {
 
 std::shared_ptr<void> Queue::allocate(std::size_t bytes) {
   if (!capture_) return blocks_->allocate(bytes);
-  std::shared_ptr<void> memory = tools_->memory().allocate(bytes);
+  std::shared_ptr<void> memory = resources_->memory().allocate(bytes);
   capture_->retain(memory);
   capture_->retain(fault_word_);
   return memory;
@@ -92,7 +92,7 @@ std::byte* Queue::stage(std::size_t bytes) {
   }
   Slab& slab = slabs_[slab_];
   if (!slab.memory)
-    slab = {tools_->gpu().allocate_pinned(kSlabBytes), tools_->gpu().create_event()};
+    slab = {resources_->gpu().allocate_pinned(kSlabBytes), resources_->gpu().create_event()};
   std::byte* place = static_cast<std::byte*>(slab.memory.get()) + slab_used_;
   slab_used_ += (bytes + 255) / 256 * 256;
   return place;
@@ -132,9 +132,9 @@ void Queue::launch(const Kernel& kernel, std::uint32_t step) {
   if (kernel.is_empty()) return;
   for (const Kernel::Operand& operand : kernel.operands()) {
     Buffer& buffer = *operand.view.buffer;
-    if (buffer.kind == Buffer::Kind::constant) tools_->make_resident(buffer);
+    if (buffer.kind == Buffer::Kind::constant) resources_->make_resident(buffer);
   }
-  launch(kernel, *tools_->function(kernel, false),
+  launch(kernel, *resources_->function(kernel, false),
          {.stream = stream_, .step = step, .early = true});
 }
 
@@ -149,11 +149,11 @@ void Queue::pack_parameters(const Kernel& kernel, const Function& function,
                                view.offset * size_of(view.dtype)
                          : address_of(address_in(view, site.arena)));
   }
-  if (!function.specialised) kernel.append_sizes(words_);
+  if (!function.specialized) kernel.append_sizes(words_);
 }
 
 bool Queue::starts_early(const LaunchSite& site) const {
-  const Target& target = tools_->target();
+  const Target& target = resources_->target();
   return site.early && target.sm >= 90 && target.optimizations.has(Optimization::early_launch);
 }
 
@@ -220,13 +220,13 @@ bool Queue::wait_for_fault() {
 void Queue::wait() {
   finish();
   const std::uint32_t fault = take_fault(fault_word_.get());
-  if (fault != 0) throw_fault(fault % 4, tools_->step_name(fault / 4 - 1));
+  if (fault != 0) throw_fault(fault % 4, resources_->step_name(fault / 4 - 1));
 }
 
 void Queue::synchronize() {
   const ScopeExit restore(
       [this, stream = std::exchange(stream_, blocks_->own_stream())] { stream_ = stream; });
-  const Session session(*this);
+  const Scope scope(*this);
   wait();
 }
 

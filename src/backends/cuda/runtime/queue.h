@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "backends/cuda/runtime/toolbox.h"
+#include "backends/cuda/runtime/resources.h"
 #include "gpu/block_cache.h"
 #include "gpu/capture.h"
 
@@ -18,7 +18,7 @@ struct LaunchSite {
   std::byte* arena = nullptr;
   /// The pointer table, on the device.
   const void* table = nullptr;
-  /// From Toolbox::step_number().
+  /// From ProgramResources::step_number().
   std::uint32_t step = 0;
   /// The kernel may start before those that it follows have ended; await_inputs() then waits.
   bool early = false;
@@ -32,30 +32,30 @@ void* address_in(const View& view, std::byte* arena = nullptr);
 /// One context's work, in order: launches, staged copies, recycled memory and faults.
 class Queue {
  public:
-  explicit Queue(std::shared_ptr<Toolbox> tools);
+  explicit Queue(std::shared_ptr<ProgramResources> resources);
   Queue(const Queue&) = delete;
   Queue& operator=(const Queue&) = delete;
   ~Queue();
 
   /// Everything but use_stream() and stream() is called inside one of these.
-  class Session {
+  class Scope {
    public:
-    explicit Session(Queue& queue);
-    Session(const Session&) = delete;
-    Session& operator=(const Session&) = delete;
-    ~Session();
+    explicit Scope(Queue& queue);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
 
    private:
-    Gpu::Scope scope_;
+    Gpu::Scope gpu_scope_;
     Queue& queue_;
-    /// Sessions nest where an output allocator calls the executor.
+    /// Scopes nest where an output allocator calls the executor.
     std::optional<Capture> outer_capture_;
   };
 
-  Toolbox& tools() const { return *tools_; }
+  ProgramResources& resources() const { return *resources_; }
   void use_stream(std::optional<Stream> stream);
   CUstream stream() const { return stream_; }
-  /// Set in a session on a stream that the caller is capturing. The caller's graph then owns what
+  /// Set in a scope on a stream that the caller is capturing. The caller's graph then owns what
   /// allocate() gives, and copies to or from the host are refused.
   const std::optional<Capture>& capture() const { return capture_; }
   /// A caller's graph holds work of this queue, so a fault may appear at any time.
@@ -66,12 +66,13 @@ class Queue {
 
   /// `from` is free again on return.
   void upload(const void* from, void* to, std::size_t bytes);
-  /// `to` is filled by the next wait(), and must live until then or the session's end.
+  /// `to` is filled by the next wait(), and must live until then or the scope's end.
   void download(const void* from, void* to, std::size_t bytes);
   void copy_on_device(const void* from, void* to, std::size_t bytes);
 
-  /// Queues an unspecialised kernel on resident and constant buffers, which the caller keeps until
-  /// the work is done (constants) or queued (resident). `step` is from Toolbox::step_number().
+  /// Queues an unspecialized kernel on resident and constant buffers, which the caller keeps until
+  /// the work is done (constants) or queued (resident). `step` is from
+  /// ProgramResources::step_number().
   void launch(const Kernel& kernel, std::uint32_t step);
   void launch(const Kernel& kernel, const Function& function, const LaunchSite& site);
   /// The same launch as a node of `graph`, which follows the nodes `after`.
@@ -82,9 +83,9 @@ class Queue {
   void wait();
   /// Likewise, but returns whether there was a fault.
   bool wait_for_fault();
-  /// wait() outside a session. The caller's stream may be capturing by now, or gone.
+  /// wait() outside a scope. The caller's stream may be capturing by now, or gone.
   void synchronize();
-  /// Waits, and leaves any fault to the next wait(). Needs no session.
+  /// Waits, and leaves any fault to the next wait(). Needs no scope.
   void drain() noexcept { blocks_->drain(); }
 
  private:
@@ -104,7 +105,7 @@ class Queue {
   std::byte* stage(std::size_t bytes);
   void finish();
 
-  std::shared_ptr<Toolbox> tools_;
+  std::shared_ptr<ProgramResources> resources_;
   std::shared_ptr<BlockCache> blocks_;
   CUstream stream_;
   std::optional<Capture> capture_;

@@ -1,4 +1,4 @@
-"""Statically quantised networks, and the operators whose operands are integers."""
+"""Statically quantized networks, and the operators whose operands are integers."""
 
 import numpy as np
 import onnx
@@ -65,7 +65,7 @@ def without_rounding(path):
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("per_channel", [False, True], ids=["per_tensor", "per_channel"])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_a_statically_quantised_network(cuda, tmp_path, form, per_channel, precision):
+def test_a_statically_quantized_network(cuda, tmp_path, form, per_channel, precision):
     source = network(tmp_path)
     x = np.random.default_rng(1).normal(0, 1, (2, 3, 12, 12)).astype("f")
     for name in {"QDQ", form}:
@@ -97,7 +97,7 @@ def test_an_integer_product_is_exact_past_what_floats_hold(cuda, tmp_path, zero_
 
 
 @pytest.mark.parametrize("scales", ["f4", "f2"])
-def test_a_quantised_product_scales_rows_and_columns(cuda, tmp_path, scales):
+def test_a_quantized_product_scales_rows_and_columns(cuda, tmp_path, scales):
     # Square, so that a scale along the wrong axis would fit. Powers of two leave nothing to round.
     random = np.random.default_rng(0)
     a, b, za, zb = (random.integers(0, 3, shape, "i1") for shape in [(4, 4), (4, 4), 4, 4])

@@ -37,16 +37,17 @@ bool can_run_alone(const Step& step) {
 }
 
 /// A digit for each step.
-std::string time_all(const std::vector<Step>& steps, const std::shared_ptr<Toolbox>& tools) {
-  const std::shared_ptr<void> turn = tools->store().take_turn_to_time();
-  Queue queue(tools);
-  const Queue::Session session(queue);
+std::string time_all(const std::vector<Step>& steps,
+                     const std::shared_ptr<ProgramResources>& resources) {
+  const std::shared_ptr<void> turn = resources->store().take_turn_to_time();
+  Queue queue(resources);
+  const Queue::Scope scope(queue);
   std::string digits(steps.size(), '0');
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const Step* reader = first_reader(steps, index);
     if (reader == nullptr || !can_run_alone(steps[index]) || !can_run_alone(*reader)) continue;
-    std::array<double, 3> times = time_handovers(queue, steps[index], *reader);
-    log(LogLevel::debug, "{} hands over in {::.4f} ms", steps[index].name, times);
+    std::array<double, 3> times = time_launch_triggers(queue, steps[index], *reader);
+    log(LogLevel::debug, "{} and its reader take {::.4f} ms", steps[index].name, times);
     times[0] -= kLeastGainMs;
     digits[index] = static_cast<char>('0' + (std::ranges::min_element(times) - times.begin()));
   }
@@ -55,21 +56,21 @@ std::string time_all(const std::vector<Step>& steps, const std::shared_ptr<Toolb
 
 }  // namespace
 
-void tune_handovers(Plan& plan, const std::shared_ptr<Toolbox>& tools) {
-  const Target& target = tools->target();
+void tune_launch_triggers(Plan& plan, const std::shared_ptr<ProgramResources>& resources) {
+  const Target& target = resources->target();
   if (target.sm < 90 || !target.optimizations.has(Optimization::early_launch)) return;
   std::string kernels;
   for (const Step& step : plan.steps) kernels += step.function ? step.function->store_key : "-";
-  const std::string key = "handovers-" + content_hash(kernels);
-  std::optional<std::string> digits = tools->store().find(key);
+  const std::string key = "triggers-" + content_hash(kernels);
+  std::optional<std::string> digits = resources->store().find(key);
   if (!digits || digits->size() != plan.steps.size() ||
       digits->find_first_not_of("012") != std::string::npos) {
-    if (tools->options().frozen) return;
-    digits = time_all(plan.steps, tools);
-    tools->store().put(key, *digits);
+    if (resources->options().frozen) return;
+    digits = time_all(plan.steps, resources);
+    resources->store().put(key, *digits);
   }
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
-    plan.steps[index].handover = static_cast<Handover>((*digits)[index] - '0');
+    plan.steps[index].trigger = static_cast<LaunchTrigger>((*digits)[index] - '0');
   }
 }
 

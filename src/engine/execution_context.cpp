@@ -1,4 +1,4 @@
-#include "engine/session.h"
+#include "engine/execution_context.h"
 
 #include <algorithm>
 #include <exception>
@@ -10,7 +10,7 @@
 
 namespace foveal {
 
-Session::~Session() {
+ExecutionContext::~ExecutionContext() {
   try {
     synchronize();
   } catch (const std::exception& error) {
@@ -18,13 +18,13 @@ Session::~Session() {
   }
 }
 
-bool Session::is_pending() const {
+bool ExecutionContext::is_pending() const {
   return pending_ || std::ranges::any_of(executors_, [](const auto& entry) {
            return entry.second->is_in_a_graph();
          });
 }
 
-void Session::synchronize() {
+void ExecutionContext::synchronize() {
   if (!is_pending()) return;
   pending_ = false;
   std::exception_ptr first;
@@ -40,7 +40,7 @@ void Session::synchronize() {
                [&] { std::rethrow_exception(first); });
 }
 
-TensorMap Session::run(const TensorMap& inputs, const RunOptions& options) {
+TensorMap ExecutionContext::run(const TensorMap& inputs, const RunOptions& options) {
   const OpenModel& model = router_->model();
   std::vector<Tensor> bound;
   const RunRequest request = with_context(model.name(), [&] {
@@ -69,7 +69,7 @@ TensorMap Session::run(const TensorMap& inputs, const RunOptions& options) {
   return outputs;
 }
 
-std::vector<Tensor> Session::bind(const TensorMap& inputs) const {
+std::vector<Tensor> ExecutionContext::bind(const TensorMap& inputs) const {
   const std::vector<TensorInfo>& declared = router_->model().signature().inputs();
   const Device device = router_->model().options().device;
   std::vector<Tensor> bound;
@@ -95,7 +95,8 @@ std::vector<Tensor> Session::bind(const TensorMap& inputs) const {
   return bound;
 }
 
-RunRequest Session::request_for(std::span<const Tensor> inputs, const RunOptions& options) const {
+RunRequest ExecutionContext::request_for(std::span<const Tensor> inputs,
+                                         const RunOptions& options) const {
   const Device device = router_->model().options().device;
   const Device wanted = options.output_device.value_or(Device{});
   if (wanted.is_cuda() && wanted != device) {
@@ -122,7 +123,7 @@ RunRequest Session::request_for(std::span<const Tensor> inputs, const RunOptions
   return request;
 }
 
-void Session::update_route(std::span<const Tensor> inputs, std::optional<Stream> stream) {
+void ExecutionContext::update_route(std::span<const Tensor> inputs, std::optional<Stream> stream) {
   if (route_ && std::ranges::equal(route_->shapes, inputs, {}, {}, &Tensor::shape)) return;
   try {
     Route route = router_->route(shapes_of(inputs));
@@ -134,8 +135,8 @@ void Session::update_route(std::span<const Tensor> inputs, std::optional<Stream>
   }
 }
 
-std::vector<Tensor> Session::execute(const Route& route, const RunRequest& request,
-                                     std::optional<Stream> stream) {
+std::vector<Tensor> ExecutionContext::execute(const Route& route, const RunRequest& request,
+                                              std::optional<Stream> stream) {
   auto found = std::ranges::find_if(
       executors_, [&](const auto& entry) { return entry.first == route.program; });
   if (found == executors_.end()) {

@@ -15,19 +15,19 @@ namespace foveal::cuda {
 struct Function {
   Handle<CUmodule> module;
   CUfunction handle = nullptr;
-  bool specialised = false;
+  bool specialized = false;
   std::string store_key;
   /// Empty once the tuning store has it.
   std::string unsaved_cubin;
 };
 
 /// What the plans and contexts of one program share: kernels, weights and names. Thread-safe.
-class Toolbox {
+class ProgramResources {
  public:
-  Toolbox(Options options, std::shared_ptr<DeviceMemory> memory,
-          std::shared_ptr<TuningStore> store);
+  ProgramResources(Options options, std::shared_ptr<DeviceMemory> memory,
+                   std::shared_ptr<TuningStore> store);
   /// Without a GPU, so that plans can be made for `target` but not loaded.
-  Toolbox(Options options, Target target);
+  ProgramResources(Options options, Target target);
 
   const Options& options() const { return options_; }
   Precision precision() const { return options_.precision.value_or(Precision::fp16); }
@@ -36,9 +36,9 @@ class Toolbox {
   const Gpu& gpu() const { return memory_->gpu(); }
   TuningStore& store() const { return *store_; }
 
-  /// From memory, the tuning store or NVRTC. Unspecialised functions stay loaded; specialised ones
+  /// From memory, the tuning store or NVRTC. Unspecialized functions stay loaded; specialized ones
   /// live as long as their users. A `trial` is not stored unless it is asked for again as none.
-  std::shared_ptr<const Function> function(const Kernel& kernel, bool specialised,
+  std::shared_ptr<const Function> function(const Kernel& kernel, bool specialized,
                                            bool trial = false);
 
   /// The one buffer for this constant, for as long as some view of it lives.
@@ -57,7 +57,7 @@ class Toolbox {
     std::shared_ptr<Function> kept;
   };
 
-  std::shared_ptr<Function> load(const Kernel& kernel, bool specialised) const;
+  std::shared_ptr<Function> load(const Kernel& kernel, bool specialized) const;
 
   Options options_;
   Target target_;

@@ -10,13 +10,13 @@
 namespace foveal {
 
 /// What a Context is: the executors for one run at a time, and the route that they last took.
-class Session {
+class ExecutionContext {
  public:
-  explicit Session(std::shared_ptr<Router> router) : router_(std::move(router)) {}
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
+  explicit ExecutionContext(std::shared_ptr<Router> router) : router_(std::move(router)) {}
+  ExecutionContext(const ExecutionContext&) = delete;
+  ExecutionContext& operator=(const ExecutionContext&) = delete;
   /// Waits for queued runs, and logs what they found.
-  ~Session();
+  ~ExecutionContext();
 
   TensorMap run(const TensorMap& inputs, const RunOptions& options);
   void synchronize();

@@ -1,7 +1,7 @@
 // The mean of `weights` under the softmax of x's last axis.
 #pragma once
 
-FOVEAL_DEVICE void expectation(const Args& a) {
+FOVEAL_DEVICE void soft_argmax(const Args& a) {
   if (thread_index() >= a.y.count()) return;
   const auto index = a.y.unravel(thread_index());
   const index_t first = a.x.offset(index);

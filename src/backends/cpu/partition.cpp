@@ -1,4 +1,4 @@
-#include "backends/cpu/stage.h"
+#include "backends/cpu/partition.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -90,7 +90,7 @@ std::vector<Tensor> run_native(const Node& node, std::span<const Tensor* const> 
   return outputs;
 }
 
-Stage::Stage(const Graph& graph, const Uses& uses, int begin, int end) {
+Partition::Partition(const Graph& graph, const Uses& uses, int begin, int end) {
   std::unordered_map<ValueId, ValueId> local{{kNoValue, kNoValue}};
   const auto read = [&](ValueId& id) {
     if (!local.contains(id)) {
@@ -124,7 +124,7 @@ Stage::Stage(const Graph& graph, const Uses& uses, int begin, int end) {
   }
 }
 
-const Session& Stage::session(std::span<const Tensor* const> inputs) const {
+const Session& Partition::session(std::span<const Tensor* const> inputs) const {
   const std::lock_guard lock(mutex_);
   if (session_) return *session_;
   Graph graph = part_;
@@ -139,12 +139,12 @@ const Session& Stage::session(std::span<const Tensor* const> inputs) const {
       SessionOptions{.threads = core_count(), .long_lived = true, .fixed_shapes = fixed});
 }
 
-void Stage::prepare() const {
+void Partition::prepare() const {
   const auto is_typed = [&](ValueId id) { return part_[id].dtype.has_value(); };
   if (!is_native() && std::ranges::all_of(part_.inputs, is_typed)) session({});
 }
 
-std::vector<Tensor> Stage::run(std::span<const Tensor* const> inputs) const {
+std::vector<Tensor> Partition::run(std::span<const Tensor* const> inputs) const {
   if (!is_native()) {
     const Session& started = session(inputs);
     std::vector<const Tensor*> all(inputs.begin(), inputs.end());
@@ -168,7 +168,7 @@ std::vector<Tensor> Stage::run(std::span<const Tensor* const> inputs) const {
   return outputs;
 }
 
-StepReport Stage::describe() const {
+StepReport Partition::describe() const {
   const Node& first = part_.nodes.front();
   const std::size_t count = part_.nodes.size();
   return {.name = first.name,
@@ -177,10 +177,10 @@ StepReport Stage::describe() const {
           .segment = "host"};
 }
 
-std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph) {
+std::vector<std::unique_ptr<Partition>> cut_into_partitions(const Graph& graph) {
   const Uses uses(graph);
   const auto count = static_cast<int>(graph.nodes.size());
-  std::vector<std::unique_ptr<Stage>> stages;
+  std::vector<std::unique_ptr<Partition>> partitions;
   for (int begin = 0, end = 0; begin < count; begin = end) {
     std::optional<int> opset;
     for (; end < count && graph.nodes[end].domain != kNativeDomain; ++end) {
@@ -190,9 +190,9 @@ std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph) {
       opset = node.opset;
     }
     end = std::max(end, begin + 1);
-    stages.push_back(std::make_unique<Stage>(graph, uses, begin, end));
+    partitions.push_back(std::make_unique<Partition>(graph, uses, begin, end));
   }
-  return stages;
+  return partitions;
 }
 
 }  // namespace foveal::cpu

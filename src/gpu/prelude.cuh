@@ -1,7 +1,7 @@
 // What every kernel sees. `index_t` (int, or long long for huge tensors) and `kThreads` come first.
 #pragma once
 
-#include "backends/cuda/device/intrinsics.cuh"
+#include "gpu/intrinsics.cuh"
 
 using i8 = signed char;
 using i16 = short;

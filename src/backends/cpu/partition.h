@@ -12,10 +12,10 @@
 namespace foveal::cpu {
 
 /// One native operator, or consecutive ONNX nodes of one opset that share a session. Thread-safe.
-class Stage {
+class Partition {
  public:
   /// Nodes `begin` to `end` (exclusive) of `graph`.
-  Stage(const Graph& graph, const Uses& uses, int begin, int end);
+  Partition(const Graph& graph, const Uses& uses, int begin, int end);
 
   /// Values of the whole graph. Constants are not among the inputs.
   const std::vector<ValueId>& inputs() const { return inputs_; }
@@ -41,7 +41,7 @@ class Stage {
   mutable std::vector<Tensor> fed_weights_;
 };
 
-std::vector<std::unique_ptr<Stage>> cut_into_stages(const Graph& graph);
+std::vector<std::unique_ptr<Partition>> cut_into_partitions(const Graph& graph);
 
 /// Runs a native operator. An input that is left out is null.
 std::vector<Tensor> run_native(const Node& node, std::span<const Tensor* const> inputs);

@@ -1,4 +1,4 @@
-"""Quantised products on the CPU are exact. Their operands are large, so that on a processor with
+"""Quantized products on the CPU are exact. Their operands are large, so that on a processor with
 AVX2 and no VNNI, ONNX Runtime alone saturates."""
 
 import shutil
@@ -41,7 +41,7 @@ CONSTANTS = {
     "once": np.int64(1),
 }
 IMAGE = "x = Reshape(a, image)"
-REQUANTISED = "q = QuantizeLinear(c, step, u128) y = DequantizeLinear(q, one, u128)"
+REQUANTizED = "q = QuantizeLinear(c, step, u128) y = DequantizeLinear(q, one, u128)"
 DQ_IMAGE = f"{IMAGE} d = DequantizeLinear(x, one, u0)"
 
 FORMS = {
@@ -71,16 +71,16 @@ FORMS = {
         t = com.microsoft.QLinearLeakyRelu<alpha=1.0>(fed,one,s0,one,s0)
         y = MatMulInteger(a, t)""", SUMS),
     "QDQ-Conv": ("float", f"""{DQ_IMAGE} v = DequantizeLinear<axis=0>(w, ones, zeros)
-        c = Conv(d, v) {REQUANTISED}""", LEVELS),
+        c = Conv(d, v) {REQUANTizED}""", LEVELS),
     "QDQ-no-zero-point": ("float", f"""{DQ_IMAGE} v = DequantizeLinear<axis=0>(w, ones)
-        c = Conv(d, v) {REQUANTISED}""", LEVELS),
+        c = Conv(d, v) {REQUANTizED}""", LEVELS),
     "QDQ-trained": ("float", f"""{DQ_IMAGE} r = QuantizeLinear(real_w, one, s0)
-        v = DequantizeLinear(r, one, s0) c = Conv(d, v) {REQUANTISED}""", LEVELS),
-    "QDQ-float-weights": ("float", f"{DQ_IMAGE} c = Conv(d, real_w) {REQUANTISED}",
+        v = DequantizeLinear(r, one, s0) c = Conv(d, v) {REQUANTizED}""", LEVELS),
+    "QDQ-float-weights": ("float", f"{DQ_IMAGE} c = Conv(d, real_w) {REQUANTizED}",
         np.rint(A @ (B + 0.25) / STEP)),
     "QDQ-signed": ("float", f"""
         r = QuantizeLinear(floats, one, s128) d = DequantizeLinear(r, one, s128)
-        v = DequantizeLinear(b, one, s0) c = Gemm(d, v) {REQUANTISED}""", LEVELS),
+        v = DequantizeLinear(b, one, s0) c = Gemm(d, v) {REQUANTizED}""", LEVELS),
     "QDQ-fed": ("float", """d = DequantizeLinear(a, one, u0) v = DequantizeLinear(fed, one, s0)
         y = MatMul(d, v)""", SUMS),
     "QDQ-weights-only": (

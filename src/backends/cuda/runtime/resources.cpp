@@ -1,4 +1,4 @@
-#include "backends/cuda/runtime/toolbox.h"
+#include "backends/cuda/runtime/resources.h"
 
 #include "core/error.h"
 #include "core/hash.h"
@@ -6,22 +6,23 @@
 
 namespace foveal::cuda {
 
-Toolbox::Toolbox(Options options, std::shared_ptr<DeviceMemory> memory,
-                 std::shared_ptr<TuningStore> store)
-    : Toolbox(std::move(options), memory->gpu().target()) {
+ProgramResources::ProgramResources(Options options, std::shared_ptr<DeviceMemory> memory,
+                                   std::shared_ptr<TuningStore> store)
+    : ProgramResources(std::move(options), memory->gpu().target()) {
   memory_ = std::move(memory);
   store_ = std::move(store);
 }
 
-Toolbox::Toolbox(Options options, Target target) : options_(std::move(options)), target_(target) {
+ProgramResources::ProgramResources(Options options, Target target)
+    : options_(std::move(options)), target_(target) {
   target_.optimizations = Optimizations(options_.disable);
 }
 
-std::shared_ptr<Function> Toolbox::load(const Kernel& kernel, bool specialised) const {
-  const Compilation compilation{kernel.entry(), kernel.source(specialised), target_.sm,
+std::shared_ptr<Function> ProgramResources::load(const Kernel& kernel, bool specialized) const {
+  const Compilation compilation{kernel.entry(), kernel.source(specialized), target_.sm,
                                 kernel.is_exact()};
   auto function = std::make_shared<Function>();
-  function->specialised = specialised;
+  function->specialized = specialized;
   function->store_key = "kernel-" + compilation.hash();
   const std::optional<std::string> stored = store_->find(function->store_key);
   if (!stored) {
@@ -42,9 +43,9 @@ std::shared_ptr<Function> Toolbox::load(const Kernel& kernel, bool specialised) 
   return function;
 }
 
-std::shared_ptr<const Function> Toolbox::function(const Kernel& kernel, bool specialised,
-                                                  bool trial) {
-  std::string key = specialised ? content_hash(kernel.source(true)) : kernel.signature();
+std::shared_ptr<const Function> ProgramResources::function(const Kernel& kernel, bool specialized,
+                                                           bool trial) {
+  std::string key = specialized ? content_hash(kernel.source(true)) : kernel.signature();
   key.append(std::to_string(kernel.shared_bytes()));
   std::unique_lock lock(mutex_);
   std::shared_ptr<Slot>& entry = functions_[key];
@@ -55,7 +56,7 @@ std::shared_ptr<const Function> Toolbox::function(const Kernel& kernel, bool spe
   const std::scoped_lock slot_lock(slot->mutex);
   std::shared_ptr<Function> function = slot->function.lock();
   if (!function) {
-    function = load(kernel, specialised);
+    function = load(kernel, specialized);
     if (kernel.shared_bytes() > 0) {
       const Gpu::Scope scope(gpu());
       FOVEAL_CU(cuFuncSetAttribute, function->handle,
@@ -63,7 +64,7 @@ std::shared_ptr<const Function> Toolbox::function(const Kernel& kernel, bool spe
                 static_cast<int>(kernel.shared_bytes()));
     }
     slot->function = function;
-    if (!specialised) slot->kept = function;
+    if (!specialized) slot->kept = function;
   }
   if (!trial && !function->unsaved_cubin.empty()) {
     store_->put(function->store_key, std::exchange(function->unsaved_cubin, {}));
@@ -71,7 +72,7 @@ std::shared_ptr<const Function> Toolbox::function(const Kernel& kernel, bool spe
   return function;
 }
 
-View Toolbox::constant(Packed packed) {
+View ProgramResources::constant(Packed packed) {
   // The buffer holds its source, so no other tensor can take that address while the entry counts.
   const std::string key =
       fmt::format("{} {} {} {} {} {}", packed.source.data(), name_of(packed.source.dtype()),
@@ -92,19 +93,19 @@ View Toolbox::constant(Packed packed) {
   return view;
 }
 
-void Toolbox::make_resident(Buffer& buffer) {
+void ProgramResources::make_resident(Buffer& buffer) {
   const std::scoped_lock lock(buffer.upload_mutex);
   if (!buffer.memory) buffer.memory = memory_->upload(buffer.contents());
 }
 
-std::uint32_t Toolbox::step_number(const std::string& name) {
+std::uint32_t ProgramResources::step_number(const std::string& name) {
   const std::scoped_lock lock(mutex_);
   const auto [entry, added] = step_numbers_.try_emplace(name, step_names_.size());
   if (added) step_names_.push_back(name);
   return entry->second;
 }
 
-std::string Toolbox::step_name(std::uint32_t number) const {
+std::string ProgramResources::step_name(std::uint32_t number) const {
   const std::scoped_lock lock(mutex_);
   return number < step_names_.size() ? step_names_[number] : "?";
 }

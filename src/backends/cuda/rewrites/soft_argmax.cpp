@@ -31,7 +31,7 @@ void lower(Lowering& op) {
   order.push_back(1);
   const View y = op.output(0, order);
   const std::int64_t bins = x.shape[1];
-  op.launch(Kernel("backends/cuda/rewrites/expectation.cuh", "expectation")
+  op.launch(Kernel("backends/cuda/rewrites/soft_argmax.cuh", "soft_argmax")
                 .reads("x", x.permuted(order))
                 .reads("weights", op.reshape(op.upload(op.host_input(1), DType::f32), {bins}))
                 .writes("y", y.permuted(order))
@@ -40,8 +40,8 @@ void lower(Lowering& op) {
                 .cover(y.count()));
 }
 
-const RegisterNativeOp kNative({"Expectation", infer, refuse_on_host, true});
-const RegisterOperators kOperators{{"foveal.Expectation", {}, lower}};
+const RegisterNativeOp kNative({"SoftArgmax", infer, refuse_on_host, true});
+const RegisterOperators kOperators{{"foveal.SoftArgmax", {}, lower}};
 
 /// A 1x1 convolution to one channel, without a bias.
 bool sums_channels(const Editor& editor, const Node& conv) {
@@ -65,8 +65,8 @@ bool normalizes_only(const Node& softmax, std::int64_t axis) {
 }
 
 /// A Softmax whose result is only summed with constant weights, as in the box distributions of
-/// YOLO's heads, becomes foveal.Expectation.
-void fuse_expectations(Graph& graph) {
+/// YOLO's heads, becomes foveal.SoftArgmax.
+void fuse_soft_argmax(Graph& graph) {
   const Pattern logits;
   const Pattern odds = Pattern("Softmax", {logits}).read_once();
   // Before opset 13 Softmax takes only the last axis, so exporters transpose around it.
@@ -79,7 +79,7 @@ void fuse_expectations(Graph& graph) {
       const std::int64_t axis = match[transposed] == kNoValue ? 1 : reader.get_ints("perm")[1];
       if (!normalizes_only(*editor.producer(match[odds]), axis)) continue;
       reader.inputs[0] = match[logits];
-      editor.become("Expectation", {node.inputs[0], node.inputs[1]});
+      editor.become("SoftArgmax", {node.inputs[0], node.inputs[1]});
       node.domain = kNativeDomain;
       node.opset = 1;
       return;
@@ -87,7 +87,7 @@ void fuse_expectations(Graph& graph) {
   });
 }
 
-const RegisterPass kFusion({"fuse_expectations", PassStage::gpu_fuse, fuse_expectations,
+const RegisterPass kFusion({"fuse_soft_argmax", PassStage::gpu_fuse, fuse_soft_argmax,
                             "fuse-layers"});
 
 }  // namespace
