@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "foveal/tensor.h"
+#include "core/dtype_table.h"
 
 namespace foveal::python {
 
@@ -15,12 +15,8 @@ inline constexpr const char* kVersionedCapsuleName = "dltensor_versioned";
 inline constexpr std::intptr_t kLegacyStreamNumber = 1;
 
 inline DLDataType dlpack_type(DType dtype) {
-  DLDataTypeCode code = kDLFloat;
-  if (dtype == DType::bf16) code = kDLBfloat;
-  if (dtype >= DType::i8 && dtype <= DType::i64) code = kDLInt;
-  if (dtype >= DType::u8 && dtype <= DType::u64) code = kDLUInt;
-  if (dtype == DType::boolean) code = kDLBool;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(size_of(dtype) * 8), 1};
+  const DTypeInfo& type = dtype_info(dtype);
+  return {static_cast<std::uint8_t>(type.code), static_cast<std::uint8_t>(type.size * 8), 1};
 }
 
 }  // namespace foveal::python

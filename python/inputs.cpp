@@ -29,9 +29,8 @@ Shape dense_strides(const Shape& shape, DType dtype) {
 }
 
 std::optional<DType> find_dtype(int code, std::int64_t bits) {
-  for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
-    const DLDataType type = dlpack_type(static_cast<DType>(i));
-    if (type.code == code && type.bits == bits) return static_cast<DType>(i);
+  for (const DTypeInfo& type : kDTypes) {
+    if (static_cast<int>(type.code) == code && type.size * 8 == bits) return type.dtype;
   }
   return std::nullopt;
 }

@@ -1,34 +1,14 @@
 #include "foveal/tensor.h"
 
-#include <array>
 #include <new>
 
+#include "core/dtype_table.h"
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/shape.h"
 
 namespace foveal {
 namespace {
-
-struct TypeFacts {
-  std::string_view name;
-  std::size_t size;
-};
-
-// In the order of DType.
-constexpr std::array<TypeFacts, 13> kTypes{{{"float32", 4},
-                                            {"float16", 2},
-                                            {"bfloat16", 2},
-                                            {"float64", 8},
-                                            {"int8", 1},
-                                            {"int16", 2},
-                                            {"int32", 4},
-                                            {"int64", 8},
-                                            {"uint8", 1},
-                                            {"uint16", 2},
-                                            {"uint32", 4},
-                                            {"uint64", 8},
-                                            {"bool", 1}}};
 
 constexpr std::align_val_t kHostAlignment{64};
 
@@ -46,9 +26,9 @@ std::size_t checked_size(DType dtype, const Shape& shape) {
 
 }  // namespace
 
-std::size_t size_of(DType dtype) { return kTypes[static_cast<std::size_t>(dtype)].size; }
+std::size_t size_of(DType dtype) { return dtype_info(dtype).size; }
 
-std::string_view name_of(DType dtype) { return kTypes[static_cast<std::size_t>(dtype)].name; }
+std::string_view name_of(DType dtype) { return dtype_info(dtype).name; }
 
 Tensor::Tensor(DType dtype, Shape shape)
     : shape_(std::move(shape)), size_(checked_size(dtype, shape_)), dtype_(dtype) {

@@ -1,9 +1,9 @@
 #include "formats/npy.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
+#include "core/dtype_table.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
@@ -14,9 +14,6 @@ namespace foveal {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-// In the order of DType.
-constexpr std::array<std::string_view, 13> kCodes{"f4", "f2", "",   "f8", "i1", "i2", "i4",
-                                                  "i8", "u1", "u2", "u4", "u8", "b1"};
 
 std::string_view skip(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
@@ -74,11 +71,11 @@ Tensor parse_npy(std::string_view bytes) {
   std::string_view type = skip(field(header, "descr"), "'\"");
   type = type.substr(0, std::min<std::size_t>(type.find_first_of("'\""), 16));
   const std::string_view code = skip(type, "<>|=");
-  const auto* found = std::ranges::find(kCodes, code);
-  if (code.empty() || found == kCodes.end()) {
+  const auto* found = std::ranges::find(kDTypes, code, &DTypeInfo::npy);
+  if (code.empty() || found == kDTypes.end()) {
     fail<Unsupported>("the element type \"{}\" is not a plain number or bool", type);
   }
-  const auto dtype = static_cast<DType>(found - kCodes.begin());
+  const DType dtype = found->dtype;
   const std::size_t width = size_of(dtype);
   Shape shape = parse_tuple(field(header, "shape"));
   if (data.size() % width != 0 || data.size() / width != element_count(shape)) {
@@ -110,10 +107,11 @@ Tensor read_npy(const std::filesystem::path& path) {
 }
 
 std::string npy_header(DType dtype, const Shape& shape) {
-  if (dtype == DType::bf16) fail<Unsupported>("the .npy format has no bfloat16");
+  const std::string_view code = dtype_info(dtype).npy;
+  if (code.empty()) fail<Unsupported>("the .npy format has no {}", name_of(dtype));
   std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 size_of(dtype) == 1 ? '|' : '<', kCodes[static_cast<int>(dtype)],
-                                 fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+                                 size_of(dtype) == 1 ? '|' : '<', code, fmt::join(shape, ", "),
+                                 shape.size() == 1 ? "," : "");
   const std::int64_t length = round_up(std::ssize(text) + 11, 64) - 10;
   text.resize(length - 1, ' ');
   return fmt::format("{}\x01{}{}{}{}\n", kMagic, '\0', static_cast<char>(length & 0xff),

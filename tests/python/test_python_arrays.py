@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from toys import write_model
 
 import foveal
 
@@ -64,6 +65,22 @@ def test_numpy_in_gives_numpy_out(transposer, device, dtype):
     assert list(outputs) == ["z", "a"]
     assert type(outputs["z"]) is np.ndarray and outputs["z"].flags.writeable
     np.testing.assert_array_equal(outputs["z"], x.transpose(0, 2, 1), strict=True)
+
+
+@pytest.mark.parametrize(
+    "code", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"]
+)
+def test_each_type_is_the_same_in_onnx_dlpack_and_npy(cli, tmp_path, code):
+    x = np.array([0, 1, 100], code)
+    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
+    name = onnx.TensorProto.DataType.Name(kind).lower()
+    model = write_model(tmp_path, f"({name}[3] x) => ({name}[3] y) {{ y = Identity(x) }}")
+    engine = foveal.Engine(model, device="cpu")
+    assert engine.inputs[0].dtype == x.dtype.name
+    np.testing.assert_array_equal(engine.run({"x": Foreign(x)})["y"], x, strict=True)
+    np.save(tmp_path / "x.npy", x)
+    assert cli("run", model, "x.npy", "-o", "out", "--device=cpu", cwd=tmp_path).returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "out/y.npy"), x, strict=True)
 
 
 LAYOUTS = {
@@ -162,6 +179,7 @@ def test_bad_inputs_are_named(transposer, inputs, message):
         ({"shapes": {"x": [[1], [2]]}}, foveal.InvalidInput, r"\(min, opt, max\)"),
         ({"device": "tpu"}, foveal.InvalidInput, "tpu"),
         ({"precission": None}, TypeError, "precission"),
+        ({"allocator": None}, TypeError, "allocator"),
     ],
 )
 def test_bad_options_are_named(transposer, options, error, message):

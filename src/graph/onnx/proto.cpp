@@ -1,11 +1,11 @@
 #include "graph/onnx/proto.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <memory>
 #include <utility>
 
+#include "core/dtype_table.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/onnx_io.h"
@@ -14,12 +14,6 @@ namespace foveal {
 namespace {
 
 using Proto = onnx::TensorProto;
-
-// In the order of DType.
-constexpr std::array kOnnxTypes{Proto::FLOAT, Proto::FLOAT16, Proto::BFLOAT16, Proto::DOUBLE,
-                                Proto::INT8,  Proto::INT16,   Proto::INT32,    Proto::INT64,
-                                Proto::UINT8, Proto::UINT16,  Proto::UINT32,   Proto::UINT64,
-                                Proto::BOOL};
 
 /// ONNX keeps narrow elements in the low bytes of a wider field.
 template <class Field>
@@ -100,12 +94,12 @@ struct AttributeWriter {
 
 }  // namespace
 
-std::int64_t onnx_type(DType dtype) { return kOnnxTypes[static_cast<std::size_t>(dtype)]; }
+std::int64_t onnx_type(DType dtype) { return dtype_info(dtype).onnx; }
 
 std::optional<DType> dtype_from_onnx(std::int64_t type) {
-  const auto* found = std::find(kOnnxTypes.begin(), kOnnxTypes.end(), type);
-  if (found == kOnnxTypes.end()) return std::nullopt;
-  return static_cast<DType>(found - kOnnxTypes.begin());
+  const auto* found = std::ranges::find(kDTypes, type, &DTypeInfo::onnx);
+  if (found == kDTypes.end()) return std::nullopt;
+  return found->dtype;
 }
 
 DType require_dtype(int onnx_type, std::string_view what) {
