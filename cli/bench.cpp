@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/error.h"
+#include "core/option_table.h"
 #include "core/shape.h"
 #include "engine/state.h"
 #include "engine_flags.h"

@@ -7,24 +7,33 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/optimizations.h"
+#include "core/option_table.h"
 
 namespace foveal::cli {
 namespace {
 
 using Text = const std::string&;
 
-auto append_list(std::vector<std::string>& target) {
-  return [&target](Text text) {
-    std::istringstream list(text);
-    for (std::string item; std::getline(list, item, ',');) target.push_back(item);
-  };
-}
-
-auto set_shapes(Options& options, Shape ShapeRange::* bound) {
-  return [&options, bound](Text text) {
-    for (auto& [name, shape] : parse_shapes(text)) options.shapes[name].*bound = std::move(shape);
-  };
+/// `flag` is an index into the option's flags.
+void set_option(Options& options, const OptionInfo& option, std::size_t flag, Text text) {
+  option.visit(
+      options, [&](bool& on) { on = !(Options{}.*std::get<bool Options::*>(option.member)); },
+      [&](std::optional<std::int64_t>& number) { number = parse_number<std::int64_t>(text); },
+      [&](std::optional<std::size_t>& bytes) { bytes = parse_bytes(text); },
+      [&]<NamedEnum T>(std::optional<T>& value) { value = parse_enum<T>(text, option.name); },
+      [&](std::filesystem::path& path) { path = text; },
+      [&](Device& device) {
+        const bool is_index = !text.empty() && text.find_first_not_of("0123456789") == text.npos;
+        device = Device::parse(is_index ? "cuda:" + text : text);
+      },
+      [&](NameList& names) {
+        std::istringstream list(text);
+        for (std::string name; std::getline(list, name, ',');) names.push_back(name);
+      },
+      [&](ShapeRanges& ranges) {
+        constexpr std::array kBounds{&ShapeRange::min, &ShapeRange::opt, &ShapeRange::max};
+        for (auto& [name, shape] : parse_shapes(text)) ranges[name].*kBounds[flag] = shape;
+      });
 }
 
 }  // namespace
@@ -46,37 +55,14 @@ void Flags::engine_options(Options& options) {
   options.progress = show_progress;
   const std::string outer = heading_;
   heading("Engine");
-  custom("--device", "NAME", "auto (the default), cpu, cuda or cuda:N", [&](Text text) {
-    const bool is_index = !text.empty() && text.find_first_not_of("0123456789") == text.npos;
-    options.device = Device::parse(is_index ? "cuda:" + text : text);
-  });
-  custom("--precision", "NAME", "On a GPU: fp16 (the default), tf32 or fp32",
-         [&](Text text) { options.precision = parse_precision(text); });
-  custom("--effort", "NAME", "How long to tune: quick, normal (the default) or thorough",
-         [&](Text text) { options.effort = parse_effort(text); });
-  option("--max-batch", "N", options.max_batch, "The most rows in one pass; more are split");
-  custom("--min-shapes,--minShapes", "S", "The smallest inputs, as images:1x3x320x320,...",
-         set_shapes(options, &ShapeRange::min));
-  custom("--opt-shapes,--optShapes", "S", "The inputs to tune for",
-         set_shapes(options, &ShapeRange::opt));
-  custom("--max-shapes,--maxShapes", "S", "The largest inputs",
-         set_shapes(options, &ShapeRange::max));
-  toggle("--strict", options.strict, "Refuse a model that would leave an operator on the CPU");
-  custom("--keep-fp32", "LAYER,...", "Layers that stay in fp32", append_list(options.keep_fp32))
-      .repeats = true;
-  std::string names = "all";
-  for (const std::string_view name : optimization_names()) names += fmt::format(", {}", name);
-  custom("--disable", "NAME,...", "Optimizations to switch off: " + names,
-         append_list(options.disable))
-      .repeats = true;
-  custom("--workspace", "SIZE", "The most scratch memory for one layer, such as 512M",
-         [&](Text text) { options.workspace_limit = parse_bytes(text); });
-  custom("--memory-limit", "SIZE", "The most GPU memory to hold, such as 2G",
-         [&](Text text) { options.memory_limit = parse_bytes(text); });
-  custom("--no-memory-pool", "", "Take every block of GPU memory from the driver",
-         [&](Text) { options.memory_pool = false; });
-  option("--cache-dir", "DIR", options.cache_dir, "Where tuning is kept (FOVEAL_CACHE_DIR)");
-  toggle("--frozen", options.frozen, "Fail rather than compile or time a kernel");
+  for (const OptionInfo& option : option_table()) {
+    for (std::size_t i = 0; i < option.flags.size(); ++i) {
+      const auto& [names, value_name, help] = option.flags[i];
+      const auto set = [&options, &option, i](Text text) { set_option(options, option, i, text); };
+      custom(names, value_name, help, set).repeats =
+          std::holds_alternative<NameList Options::*>(option.member);
+    }
+  }
   heading(outer);
 }
 

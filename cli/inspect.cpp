@@ -3,6 +3,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
+#include "core/option_table.h"
 #include "core/shape.h"
 #include "core/text.h"
 #include "engine/state.h"

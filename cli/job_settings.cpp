@@ -9,15 +9,22 @@
 #include "core/file.h"
 #include "core/hash.h"
 #include "core/limits.h"
+#include "core/option_table.h"
 #include "engine/model.h"
-#include "formats/syntax.h"
 #include "graph/digest.h"
 
 namespace foveal::cli {
 namespace {
 
-std::string as_set(const std::vector<std::string>& names) {
-  return fmt::to_string(fmt::join(std::set(names.begin(), names.end()), ","));
+results::Setting setting_of(const OptionInfo& option, const Options& given,
+                            const Options& settled) {
+  const std::string name = option.flags.empty() ? std::string(option.name) : option.flags[0].names;
+  if (const auto* list = std::get_if<NameList Options::*>(&option.member)) {
+    const NameList& names = settled.**list;
+    const std::string as_set = fmt::to_string(fmt::join(std::set(names.begin(), names.end()), ","));
+    return {name, as_set, as_set};
+  }
+  return {name, option.text(given), option.text(settled)};
 }
 
 /// Without the batch axis.
@@ -38,16 +45,16 @@ std::string sizes_of(const Options& options) {
 results::RunSettings model_settings(const Engine& engine, const Options& given) {
   const std::shared_ptr<Model> model = model_of(engine);
   const Options& settled = model->options();
-  const auto precision = [](const Options& options) {
-    return std::string(options.precision ? name_of(*options.precision) : "");
-  };
   const std::string device = engine.device().is_cuda() ? "cuda" : "cpu";
-  return {{"model", model->name(), digest_of(model->graph())},
-          {"--device", device, device},
-          {"--precision", precision(given), precision(settled)},
-          {"--keep-fp32", as_set(settled.keep_fp32), as_set(settled.keep_fp32)},
-          {"--disable", as_set(settled.disable), as_set(settled.disable)},
-          {"input sizes", sizes_of(settled), sizes_of(settled)}};
+  results::RunSettings settings{{"model", model->name(), digest_of(model->graph())},
+                                {"--device", device, device}};
+  for (const OptionInfo& option : option_table()) {
+    if (option.has(OptionInfo::kChangesResults)) {
+      settings.push_back(setting_of(option, given, settled));
+    }
+  }
+  settings.push_back({"input sizes", sizes_of(settled), sizes_of(settled)});
+  return settings;
 }
 
 std::string fingerprint(const std::string& path) {

@@ -6,6 +6,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/option_table.h"
 #include "core/shape.h"
 #include "core/text.h"
 #include "engine_flags.h"

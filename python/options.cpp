@@ -1,11 +1,11 @@
 #include <nanobind/stl/function.h>
 
-#include <array>
 #include <string>
 #include <vector>
 
 #include "binding.h"
 #include "core/error.h"
+#include "core/option_table.h"
 
 namespace foveal::python {
 namespace {
@@ -19,26 +19,25 @@ T value_of(std::string_view keyword, nb::handle value, std::string_view expected
   return result;
 }
 
-/// `names` are in the enum's order.
-template <class Enum>
-Enum choice_of(std::string_view keyword, nb::handle value,
-               const std::array<std::string_view, 3>& names) {
+template <NamedEnum Enum>
+Enum choice_of(std::string_view keyword, nb::handle value) {
+  const auto names = value_names(Enum{});
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (value.equal(to_str(names[i]))) return static_cast<Enum>(i);
   }
   fail("{} is {}; expected one of {}", keyword, nb::repr(value).c_str(), fmt::join(names, ", "));
 }
 
-std::vector<std::string> names_of(std::string_view keyword, nb::handle value) {
+NameList names_of(std::string_view keyword, nb::handle value) {
   if (nb::isinstance<nb::str>(value)) return {nb::cast<std::string>(value)};
-  return value_of<std::vector<std::string>>(keyword, value, "a name or a list of names");
+  return value_of<NameList>(keyword, value, "a name or a list of names");
 }
 
-std::map<std::string, ShapeRange> shapes_of(nb::handle value) {
+ShapeRanges shapes_of(nb::handle value) {
   if (!nb::hasattr(value, "keys")) {
     fail("shapes is {}; expected a dict by input name", nb::repr(value).c_str());
   }
-  std::map<std::string, ShapeRange> ranges;
+  ShapeRanges ranges;
   for (const nb::handle key : value) {
     const auto name = value_of<std::string>("a key of shapes", key, "an input's name");
     const nb::object entry = value[key];
@@ -57,50 +56,24 @@ std::map<std::string, ShapeRange> shapes_of(nb::handle value) {
 }
 
 void set(Options& options, std::string_view key, nb::handle value) {
-  // None leaves the default, but its keyword must still be a known one.
-  const auto assign = [&](auto& field, auto read) {
-    if (!value.is_none()) field = read();
-  };
-  const auto flag = [&] { return value_of<bool>(key, value, "True or False"); };
-  const auto bytes = [&] { return value_of<std::size_t>(key, value, "a number of bytes"); };
-  const auto names = [&] { return names_of(key, value); };
-
-  if (key == "device") {
-    assign(options.device, [&] { return to_device(value); });
-  } else if (key == "precision") {
-    assign(options.precision,
-           [&] { return choice_of<Precision>(key, value, {"fp16", "tf32", "fp32"}); });
-  } else if (key == "effort") {
-    assign(options.effort,
-           [&] { return choice_of<Effort>(key, value, {"quick", "normal", "thorough"}); });
-  } else if (key == "max_batch") {
-    assign(options.max_batch, [&] { return value_of<std::int64_t>(key, value, "an integer"); });
-  } else if (key == "shapes") {
-    assign(options.shapes, [&] { return shapes_of(value); });
-  } else if (key == "strict") {
-    assign(options.strict, flag);
-  } else if (key == "keep_fp32") {
-    assign(options.keep_fp32, names);
-  } else if (key == "disable") {
-    assign(options.disable, names);
-  } else if (key == "workspace_limit") {
-    assign(options.workspace_limit, bytes);
-  } else if (key == "memory_limit") {
-    assign(options.memory_limit, bytes);
-  } else if (key == "memory_pool") {
-    assign(options.memory_pool, flag);
-  } else if (key == "cache_dir") {
-    assign(options.cache_dir,
-           [&] { return value_of<std::filesystem::path>(key, value, "a path"); });
-  } else if (key == "frozen") {
-    assign(options.frozen, flag);
-  } else if (key == "progress") {
-    assign(options.progress, [&] {
-      return value_of<decltype(options.progress)>(key, value, "a function of (stage, done, total)");
-    });
-  } else {
+  const auto option = std::ranges::find(option_table(), key, &OptionInfo::name);
+  if (option == option_table().end() || option->has(OptionInfo::kCppOnly)) {
     throw nb::type_error(fmt::format("unexpected keyword argument '{}'", key).c_str());
   }
+  if (value.is_none()) return;
+  const auto read = [&]<class T>(T& target, std::string_view expected) {
+    target = value_of<T>(key, value, expected);
+  };
+  option->visit(
+      options, [&](bool& on) { read(on, "True or False"); },
+      [&](std::optional<std::int64_t>& number) { read(number.emplace(), "an integer"); },
+      [&](std::optional<std::size_t>& bytes) { read(bytes.emplace(), "a number of bytes"); },
+      [&]<NamedEnum T>(std::optional<T>& choice) { choice = choice_of<T>(key, value); },
+      [&](std::filesystem::path& path) { read(path, "a path"); },
+      [&](Device& device) { device = to_device(value); },
+      [&](NameList& names) { names = names_of(key, value); },
+      [&](ShapeRanges& ranges) { ranges = shapes_of(value); },
+      [&](decltype(Options::progress)& call) { read(call, "a function of (stage, done, total)"); });
 }
 
 }  // namespace

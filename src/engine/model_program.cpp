@@ -5,17 +5,20 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/option_table.h"
 #include "core/shape.h"
-#include "formats/syntax.h"
 #include "foveal/version.h"
 
 namespace foveal {
 namespace {
 
 std::string structure_of(const Graph& graph, const Options& options) {
-  std::string text = fmt::format("{} {} {} {} {} {}", version(), name_of(options.precision.value()),
-                                 name_of(options.effort.value()), options.keep_fp32,
-                                 options.disable, options.workspace_limit.value_or(0));
+  std::string text(version());
+  for (const OptionInfo& option : option_table()) {
+    if (!option.has(OptionInfo::kInBuildKey)) continue;
+    const std::string value = option.text(options);
+    text += ' ' + (value.empty() ? "0" : value);
+  }
   for (const Node& node : graph.nodes) {
     text += node.op;
     for (const ValueId id : node.inputs) {

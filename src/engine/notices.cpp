@@ -2,36 +2,37 @@
 
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <mutex>
 #include <set>
 
+#include "core/option_table.h"
 #include "engine/signature.h"
 
 namespace foveal {
 namespace {
 
-std::vector<Notice> idle_on_cpu(const Options& gave) {
-  std::vector<std::string_view> names;
+bool holds_on_cpu(const OptionInfo& option, const Options& gave) {
+  if (option.is(&Options::precision)) return gave.precision == Precision::fp32;
+  if (option.is(&Options::effort)) return gave.effort == Effort::quick;
+  return option.has(OptionInfo::kHoldsOnCpu);
+}
+
+std::string name_in_notice(const OptionInfo& option) {
+  if (option.is(&Options::disable)) return "--disable (but for rebatch)";
+  return option.flags.empty() ? fmt::format("the {}", option.name) : option.flags[0].names;
+}
+
+std::vector<Notice> idle_on_cpu(Options gave) {
+  // These two bear on the CPU too.
+  std::erase(gave.disable, "rebatch");
+  std::erase(gave.disable, "all");
+  std::vector<std::string> names;
   LogLevel level = LogLevel::info;
-  const auto note = [&](std::string_view name, bool is_given, bool holds_anyway = false) {
-    if (is_given) names.push_back(name);
-    if (is_given && !holds_anyway) level = LogLevel::warning;
-  };
-  note("--precision", gave.precision.has_value(), gave.precision == Precision::fp32);
-  note("--effort", gave.effort.has_value(), gave.effort == Effort::quick);
-  note("--strict", gave.strict);
-  note("--keep-fp32", !gave.keep_fp32.empty());
-  const auto is_for_gpu = [](const std::string& name) {
-    return name != "rebatch" && name != "all";
-  };
-  note("--disable (but for rebatch)", std::ranges::any_of(gave.disable, is_for_gpu), true);
-  note("--workspace", gave.workspace_limit.has_value());
-  note("--memory-limit", gave.memory_limit.has_value());
-  note("--no-memory-pool", !gave.memory_pool);
-  note("the allocator", gave.allocator != nullptr);
-  note("--cache-dir", !gave.cache_dir.empty(), true);
-  note("--frozen", gave.frozen, true);
+  for (const OptionInfo& option : option_table()) {
+    if (!option.has(OptionInfo::kGpuOnly) || !option.is_set(gave)) continue;
+    names.push_back(name_in_notice(option));
+    if (!holds_on_cpu(option, gave)) level = LogLevel::warning;
+  }
   if (names.empty()) return {};
   return {{level, fmt::format("{} {} no effect on the CPU", fmt::join(names, ", "),
                               names.size() == 1 ? "has" : "have")}};

@@ -6,6 +6,7 @@
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/option_table.h"
 #include "engine/notices.h"
 #include "engine/rows.h"
 #include "formats/engine_file.h"
@@ -15,17 +16,16 @@
 namespace foveal {
 namespace {
 
-Options over(Options options, const Options& saved) {
-  options.precision = options.precision.value_or(saved.precision.value_or(Precision::fp16));
-  options.effort = options.effort.value_or(saved.effort.value_or(Effort::normal));
-  if (options.shapes.empty()) {
-    options.shapes = saved.shapes;
-    if (!options.max_batch) options.max_batch = saved.max_batch;
+/// What the caller left unset comes from the engine file, and otherwise takes its default.
+Options over(Options options, Options saved) {
+  // The saved max_batch belongs to the saved shapes.
+  if (!options.shapes.empty()) saved.max_batch.reset();
+  for (const OptionInfo& option : option_table()) {
+    if (!option.has(OptionInfo::kStored) || option.is_set(options)) continue;
+    std::visit([&](auto member) { options.*member = saved.*member; }, option.member);
   }
-  options.strict |= saved.strict;
-  if (options.keep_fp32.empty()) options.keep_fp32 = saved.keep_fp32;
-  if (options.disable.empty()) options.disable = saved.disable;
-  if (!options.workspace_limit) options.workspace_limit = saved.workspace_limit;
+  if (!options.precision) options.precision = Precision::fp16;
+  if (!options.effort) options.effort = Effort::normal;
   if (options.cache_dir.empty()) options.cache_dir = default_cache_dir();
   return options;
 }

@@ -10,8 +10,8 @@
 #include "core/hash.h"
 #include "core/limits.h"
 #include "core/log.h"
+#include "core/option_table.h"
 #include "formats/json.h"
-#include "formats/syntax.h"
 #include "foveal/version.h"
 
 namespace foveal {
@@ -57,35 +57,51 @@ std::string tuning_bytes(const Tuning& tuning) {
   return bytes;
 }
 
+std::string manifest_key(const OptionInfo& option) {
+  return std::string(option.is(&Options::workspace_limit) ? "workspace" : option.name);
+}
+
 Options parse_options(const Json& json) {
   Options options;
-  if (json.contains("precision")) {
-    options.precision = parse_precision(json["precision"].get<std::string>());
-  }
-  if (json.contains("effort")) options.effort = parse_effort(json["effort"].get<std::string>());
-  if (json.contains("max_batch")) options.max_batch = json["max_batch"].get<std::int64_t>();
-  if (json.contains("workspace")) options.workspace_limit = json["workspace"].get<std::size_t>();
-  options.strict = json.value("strict", false);
-  options.keep_fp32 = json.value("keep_fp32", options.keep_fp32);
-  options.disable = json.value("disable", options.disable);
-  const Json shapes = json.value("shapes", Json::object());
-  for (const auto& [name, range] : shapes.items()) {
-    options.shapes[name] = {range.at("min"), range.at("opt"), range.at("max")};
+  for (const OptionInfo& option : option_table()) {
+    if (!option.has(OptionInfo::kStored)) continue;
+    const Json value = json.value(manifest_key(option), Json(Json::value_t::discarded));
+    if (value.is_discarded()) continue;
+    option.visit(
+        options, [&](bool& on) { value.get_to(on); }, [&](NameList& names) { value.get_to(names); },
+        [&]<std::integral T>(std::optional<T>& number) { number = value.get<T>(); },
+        [&]<NamedEnum T>(std::optional<T>& choice) {
+          choice = parse_enum<T>(value.get<std::string>(), option.name);
+        },
+        [&](ShapeRanges& ranges) {
+          for (const auto& [name, range] : value.items()) {
+            ranges[name] = {range.at("min"), range.at("opt"), range.at("max")};
+          }
+        });
   }
   return options;
 }
 
 Json options_json(const Options& options) {
-  Json json = {{"strict", options.strict},
-               {"keep_fp32", options.keep_fp32},
-               {"disable", options.disable},
-               {"shapes", Json::object()}};
-  if (options.precision) json["precision"] = name_of(*options.precision);
-  if (options.effort) json["effort"] = name_of(*options.effort);
-  if (options.max_batch) json["max_batch"] = *options.max_batch;
-  if (options.workspace_limit) json["workspace"] = *options.workspace_limit;
-  for (const auto& [name, range] : options.shapes) {
-    json["shapes"][name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+  Json json;
+  for (const OptionInfo& option : option_table()) {
+    if (!option.has(OptionInfo::kStored)) continue;
+    const std::string key = manifest_key(option);
+    option.visit(
+        options, [&](bool on) { json[key] = on; },
+        [&](const NameList& names) { json[key] = names; },
+        [&]<std::integral T>(const std::optional<T>& number) {
+          if (number) json[key] = *number;
+        },
+        [&]<NamedEnum T>(const std::optional<T>& choice) {
+          if (choice) json[key] = name_of(*choice);
+        },
+        [&](const ShapeRanges& ranges) {
+          json[key] = Json::object();
+          for (const auto& [name, range] : ranges) {
+            json[key][name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+          }
+        });
   }
   return json;
 }

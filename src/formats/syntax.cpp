@@ -1,26 +1,15 @@
 #include "formats/syntax.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <vector>
 
 #include "core/error.h"
 #include "core/limits.h"
+#include "core/option_table.h"
 
 namespace foveal {
 namespace {
-
-using Names = std::array<std::string_view, 3>;
-constexpr Names kPrecisions{"fp16", "tf32", "fp32"};
-constexpr Names kEfforts{"quick", "normal", "thorough"};
-
-template <class Enum>
-Enum parse_name(std::string_view text, const Names& names, std::string_view what) {
-  const auto* found = std::ranges::find(names, text);
-  if (found == names.end()) fail("unknown {} \"{}\": use {}", what, text, fmt::join(names, ", "));
-  return static_cast<Enum>(found - names.begin());
-}
 
 /// Separators between single quotes do not count.
 std::vector<std::string_view> split(std::string_view text, char separator) {
@@ -103,13 +92,7 @@ std::string bytes_text(std::size_t bytes) {
 }
 
 Precision parse_precision(std::string_view text) {
-  return parse_name<Precision>(text, kPrecisions, "precision");
+  return parse_enum<Precision>(text, "precision");
 }
-
-Effort parse_effort(std::string_view text) { return parse_name<Effort>(text, kEfforts, "effort"); }
-
-std::string_view name_of(Precision precision) { return kPrecisions[static_cast<int>(precision)]; }
-
-std::string_view name_of(Effort effort) { return kEfforts[static_cast<int>(effort)]; }
 
 }  // namespace foveal

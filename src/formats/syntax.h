@@ -37,8 +37,5 @@ std::size_t parse_bytes(std::string_view text);
 std::string bytes_text(std::size_t bytes);
 
 Precision parse_precision(std::string_view text);
-Effort parse_effort(std::string_view text);
-std::string_view name_of(Precision precision);
-std::string_view name_of(Effort effort);
 
 }  // namespace foveal

@@ -11,7 +11,8 @@ TARGETS ?= engine_file foreign_header text metadata labels shapes npy recipe box
 OUT := $(ROOT)/build/fuzz
 CORPUS := $(OUT)/corpus
 SOURCES := tests/fuzz/parsers \
-	$(addprefix src/core/,convert device error file hash log shape tensor text version) \
+	$(addprefix src/core/,convert device error file hash log optimizations option_table shape \
+		tensor text version) \
 	$(addprefix src/formats/,box_columns box_table csv engine_file foreign json label_lines labels npy \
 		syntax yaml) \
 	$(addprefix src/tasks/,boxes builtin_recipes metadata preprocessing recipe settings) \

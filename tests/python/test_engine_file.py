@@ -86,6 +86,20 @@ def test_the_layout_is_as_documented(saved):
     assert content[start:] == saved.with_suffix(".onnx").read_bytes()
 
 
+def test_the_stored_options_survive_being_opened_and_saved(tmp_path):
+    shape = [2, 3, 8, 8]
+    same = {"precision": "tf32", "effort": "thorough", "max_batch": 2, "strict": True}
+    same |= {"keep_fp32": ["r", "c"], "disable": ["cudnn"]}
+    first, second = tmp_path / "first.foveal", tmp_path / "second.foveal"
+    others = {"shapes": {"x": shape}, "workspace_limit": 512, "memory_limit": 9, "frozen": True}
+    foveal.Engine(classifier(tmp_path), device="cpu", **same, **others).save(first)
+    foveal.Engine(first, device="cpu").save(second)
+    assert manifest_of(second.read_bytes())[0]["options"] == same | {
+        "shapes": {"x": {"min": shape, "opt": shape, "max": shape}},
+        "workspace": 512,
+    }
+
+
 def test_the_callers_options_override_the_files(cli, saved):
     shown = json.loads(
         cli("inspect", saved, "--json", "--device", "cpu", "--effort", "normal").stdout
