@@ -230,6 +230,15 @@ bool has_numbered_header(CsvRows rows) {
          (rows[0].cells[0].empty() || std::ranges::any_of(rows, names_class_zero));
 }
 
+/// A word such as "name", or the "0" that pandas writes above a column that has no name.
+bool may_start_with_title(CsvRows rows) {
+  const std::string_view first = rows[0].text;
+  const auto is_number = [](const CsvRow& row) { return is_whole_number(bare_name(row.text)); };
+  if (first == "0") return std::ranges::none_of(rows.subspan(1), is_number);
+  return !first.starts_with('"') && !first.starts_with('\'') &&
+         std::ranges::count(kNameTitles, column_key(first)) > 0;
+}
+
 /// Other tools' label files, whose lines would pass for names.
 void refuse_other_formats(CsvRows rows) {
   for (const CsvRow& row : rows) {
@@ -299,8 +308,7 @@ Labels parse_label_lines(std::string_view text) {
   refuse_damaged_table(rows);
   refuse_trailing_ids(rows);
   Labels labels;
-  labels.may_have_title = !rows[0].text.starts_with('"') && !rows[0].text.starts_with('\'') &&
-                          std::ranges::count(kNameTitles, column_key(rows[0].text)) > 0;
+  labels.may_have_title = may_start_with_title(rows);
   for (const CsvRow& row : rows) labels.names.push_back(bare_name(row.text));
   return labels;
 }

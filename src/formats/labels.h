@@ -15,7 +15,7 @@ struct Labels {
   std::vector<std::string> names;
   /// The source states each name's id, which is its index. An id that it leaves out has no name.
   bool has_ids = false;
-  /// The first name is a word such as "name", which may be a column's title or a class.
+  /// The first name is "0" or a word such as "name", which may be a column's title or a class.
   bool may_have_title = false;
 
   /// Throws InvalidInput if `id` is not a class id, or has a name already.

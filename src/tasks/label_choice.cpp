@@ -29,8 +29,8 @@ bool names_background(std::string_view name) {
 void drop_title(std::vector<std::string>& names, std::size_t needed) {
   if (needed == 0) {
     fail(
-        R"(the labels start with "{}", which may be a title or class 0; remove it, or put it in quotes)",
-        printable(names.front()));
+        R"(the labels start with "{}", which may be a title or class 0{}; remove it, or put it in quotes)",
+        printable(names.front()), names.front() == "0" ? " (pandas writes it as a header)" : "");
   }
   if (names.size() == needed + 1) names.erase(names.begin());
 }

@@ -214,6 +214,21 @@ def test_a_title_is_not_guessed_without_a_count_of_classes(tmp_path):
         detector(id_head(tmp_path, 1), recipe="torchvision", labels=tmp_path / "names.csv")
 
 
+def test_a_lone_zero_may_be_the_header_that_pandas_writes(tmp_path):
+    def labels(text, model, recipe):
+        (tmp_path / "names.csv").write_text(text)
+        return detector(model, recipe=recipe, labels=tmp_path / "names.csv").labels
+
+    ids = id_head(tmp_path, 1), "faster-rcnn"
+    with pytest.raises(foveal.InvalidInput, match='"0", which may be a title or class 0 .pandas'):
+        labels("0\na\nb\n", *ids)
+    assert labels('"0"\na\nb\n', *ids) == ["0", "a", "b"]
+    assert labels("0\n1\na\n", *ids) == ["0", "1", "a"]
+    three = head_model(tmp_path / "three.onnx", np.zeros((1, 7, 84), np.float32)), "yolov8"
+    assert labels("0\na\nb\n", *three) == ["0", "a", "b"]
+    assert labels("0\na\nb\nc\n", *three) == ["a", "b", "c"]
+
+
 def test_no_background_is_put_before_a_table(tmp_path):
     (tmp_path / "ids.json").write_text('{"0": "nothing", "1": "cat", "3": "dog"}')
     options = {"recipe": "torchvision", "labels": tmp_path / "ids.json"}
