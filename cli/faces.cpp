@@ -193,10 +193,9 @@ class Faces final : public Command {
       setup.options.device = faces.device();
       std::ranges::copy(model_settings(Engine(setup.model, setup.options), setup.options),
                         std::back_inserter(all));
-      all.push_back(
-          {fmt::format("{} recipe", faces::name_of(stage)), setup.recipe,
-           RecipeChoice::is_file(setup.recipe) ? fingerprint(setup.recipe) : setup.recipe});
-      origin = setup.overrides.origin;
+      all.push_back({fmt::format("{} recipe", faces::name_of(stage)), setup.recipe,
+                     is_recipe_file(setup.recipe) ? fingerprint(setup.recipe) : setup.recipe});
+      origin = setup.origin;
     }
     const auto option = [](std::string name, const auto& value) {
       return results::Setting{std::move(name), given_text(value), given_text(value)};

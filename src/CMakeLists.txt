@@ -1,15 +1,24 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cuh *_math.h)
 
-list(JOIN device_sources "|" joined)
-add_custom_command(OUTPUT device_sources.cpp
-  COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -DFILES=${joined}
-          -DOUTPUT=device_sources.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake
-  DEPENDS ${device_sources} ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake
-  COMMENT "Embedding the device sources"
-  VERBATIM)
+# Generates `output`, which holds the files that match the remaining arguments.
+function(foveal_embed output header type function)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${ARGN})
+  list(JOIN files "|" joined)
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DROOT=${CMAKE_CURRENT_SOURCE_DIR} -DFILES=${joined}
+            -DHEADER=${header} -DTYPE=${type} -DFUNCTION=${function}
+            -DOUTPUT=${output} -P ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake
+    DEPENDS ${files} ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake
+    VERBATIM)
+endfunction()
 
-add_library(foveal SHARED ${sources} device_sources.cpp)
+# NVRTC compiles the device sources at run time.
+foveal_embed(device_sources.cpp gpu/sources.h foveal::cuda::SourceFile foveal::cuda::source_files
+  *.cuh *_math.h)
+foveal_embed(recipe_files.cpp tasks/recipe_files.h foveal::RecipeFile foveal::recipe_files
+  tasks/recipes/*.toml)
+
+add_library(foveal SHARED ${sources} device_sources.cpp recipe_files.cpp)
 add_library(foveal::foveal ALIAS foveal)
 set_target_properties(foveal PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
 target_compile_features(foveal PUBLIC cxx_std_20)

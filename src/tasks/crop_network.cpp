@@ -10,9 +10,9 @@
 namespace foveal {
 namespace {
 
-Preprocessing preprocessing_of(const CropRecipe& recipe) {
+Preprocessing preprocessing_of(const Recipe& recipe) {
   Preprocessing preprocessing = recipe.input;
-  if (recipe.shape == vision::CropShape::aligned) preprocessing.filter = vision::Filter::warp;
+  if (recipe.crop.shape == vision::CropShape::aligned) preprocessing.filter = vision::Filter::warp;
   return preprocessing;
 }
 
@@ -26,26 +26,26 @@ vision::CropRequest request_in(const vision::ImageRow& row) {
           .format = row.format};
 }
 
-std::size_t choose_output(const Graph& graph, const CropRecipe& recipe) {
+std::size_t choose_output(const Graph& graph, const CropSpec& crop) {
   std::vector<std::string> names;
   std::vector<std::size_t> fitting;
   for (const ValueId id : graph.outputs) {
     const Value& output = graph[id];
     const bool is_plain = graph.outputs.size() == 1 || (output.shape && output.shape->size() == 2);
-    if (recipe.output.empty() ? is_plain : output.name == recipe.output) {
+    if (crop.output.empty() ? is_plain : output.name == crop.output) {
       fitting.push_back(names.size());
     }
     names.push_back(output.name);
   }
   if (fitting.size() == 1) return fitting[0];
-  if (!recipe.output.empty()) fail("there is no output \"{}\" among {}", recipe.output, names);
+  if (!crop.output.empty()) fail("there is no output \"{}\" among {}", crop.output, names);
   fail("the model has the outputs {}: set \"output\" in a recipe to the one to read", names);
 }
 
-CropNetwork::CropNetwork(const std::shared_ptr<Model>& model, const CropRecipe& recipe,
+CropNetwork::CropNetwork(const std::shared_ptr<Model>& model, const Recipe& recipe,
                          std::int64_t largest_batch,
                          const std::function<void(Graph&, ValueId)>& finish)
-    : rule_(recipe.rule()),
+    : rule_{recipe.crop.shape, recipe.crop.margin, recipe.input.fit == Fit::centre},
       network_(model, preprocessing_of(recipe), largest_batch,
                [&](ImageGraph& image) {
                  finish(image.graph,

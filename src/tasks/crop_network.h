@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "foveal/image.h"
-#include "tasks/crop_recipe.h"
 #include "tasks/image_network.h"
+#include "tasks/recipe.h"
 #include "vision/crop_math.h"
 
 namespace foveal {
@@ -19,14 +19,14 @@ inline vision::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.
 vision::CropRequest request_in(const vision::ImageRow& row);
 
 /// The output that the recipe names, else the only one, else the only one of rank 2.
-std::size_t choose_output(const Graph& graph, const CropRecipe& recipe);
+std::size_t choose_output(const Graph& graph, const CropSpec& crop);
 
 /// A model that runs on parts of images, which it cuts on its own device. Thread-safe.
 class CropNetwork {
  public:
   /// `finish` may change the graph's outputs. Its second argument flags the valid crops.
-  CropNetwork(const std::shared_ptr<Model>& model, const CropRecipe& recipe,
-              std::int64_t largest_batch, const std::function<void(Graph&, ValueId)>& finish);
+  CropNetwork(const std::shared_ptr<Model>& model, const Recipe& recipe, std::int64_t largest_batch,
+              const std::function<void(Graph&, ValueId)>& finish);
 
   std::shared_ptr<Executor> acquire() const { return network_.acquire(); }
   /// Each output has a row for each request.

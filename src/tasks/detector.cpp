@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
 #include <utility>
 
 #include "core/error.h"
@@ -18,12 +17,8 @@ using vision::Size;
 
 ImageRow stage(const Detector::State& state, const Image& image, Size canvas, Executor& executor,
                std::vector<Tensor>& copies) {
-  ImageRow row = stage_image(image, state.engine.device(), executor, copies);
-  state.network.preprocessing().place(row, {0, 0, image.width, image.height}, canvas);
-  row.min_score = state.recipe.conf;
-  row.max_overlap = state.recipe.iou;
-  row.max_detections = state.recipe.max_det;
-  return row;
+  const ImageRow row = stage_image(image, state.engine.device(), executor, copies);
+  return detection_row(row, state.network, canvas, state.recipe);
 }
 
 /// One image's part of Detect's output, on the host.
@@ -54,18 +49,6 @@ Detections unpack(const Detector::State& state, const Tensor& output, std::size_
   return result;
 }
 
-/// The images' indices, by the width and height of the canvas that they need.
-std::map<std::pair<int, int>, std::vector<std::size_t>> group_by_canvas(
-    const ImageNetwork& network, std::span<const Image> images) {
-  std::map<std::pair<int, int>, std::vector<std::size_t>> groups;
-  for (std::size_t index = 0; index < images.size(); ++index) {
-    check_image(images[index]);
-    const Size canvas = network.canvas_for({images[index].width, images[index].height});
-    groups[{canvas.width, canvas.height}].push_back(index);
-  }
-  return groups;
-}
-
 }  // namespace
 
 Detector::Detector(const std::string& model, const DetectorOptions& detector_options,
@@ -74,12 +57,11 @@ Detector::Detector(const std::string& model, const DetectorOptions& detector_opt
 
 std::vector<Detections> Detector::operator()(std::span<const Image> images) const {
   const ImageNetwork& network = state_->network;
-  const auto groups = group_by_canvas(network, images);
+  for (const Image& image : images) check_image(image);
   const std::size_t batch = batch_size(*this);
   std::vector<Detections> results(images.size());
   const std::shared_ptr<Executor> executor = network.acquire();
-  for (const auto& [size, indices] : groups) {
-    const Size canvas{size.first, size.second};
+  for (const auto& [canvas, indices] : network.group_by_canvas(images)) {
     // A pass at a time, so that a long list does not have to fit in the device's memory.
     for (std::size_t first = 0; first < indices.size(); first += batch) {
       const std::span pass =

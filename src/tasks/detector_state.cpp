@@ -26,7 +26,9 @@ void check_fraction(std::string_view name, std::optional<float> value) {
 /// The rows of a head that gives final boxes, or 0 if that is open.
 std::int64_t final_rows(const Head& head, const BoundHead& bound, const Recipe& recipe) {
   const Shape shape = head.outputs[bound.op.boxes.tensor].shape.value_or(Shape{});
-  if (shape.size() < 3 || (recipe.rule.multi_label && bound.classes > 0)) return 0;
+  if (shape.size() < 3 || !bound.levels.boxes.empty() ||
+      (recipe.rule.multi_label && bound.classes > 0))
+    return 0;
   return bound.op.columns_first ? (shape.size() == 3 ? shape[2] : 0) : shape[1];
 }
 
@@ -149,6 +151,15 @@ std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
     return std::make_shared<Detector::State>(engine, std::move(recipe), std::move(network),
                                              bound.op.capacity);
   });
+}
+
+vision::ImageRow detection_row(vision::ImageRow row, const ImageNetwork& network,
+                               vision::Size canvas, const Recipe& recipe) {
+  network.preprocessing().place(row, {0, 0, row.width, row.height}, canvas);
+  row.min_score = recipe.conf;
+  row.max_overlap = recipe.iou;
+  row.max_detections = recipe.max_det;
+  return row;
 }
 
 }  // namespace foveal

@@ -26,6 +26,10 @@ std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
                                                      const DetectorOptions& options,
                                                      std::optional<int> usual_max_det = {});
 
+/// `row`, whose whole picture is placed on `canvas`, with the recipe's thresholds.
+vision::ImageRow detection_row(vision::ImageRow row, const ImageNetwork& network,
+                               vision::Size canvas, const Recipe& recipe);
+
 /// The most images that one pass takes.
 inline std::size_t batch_size(const Detector& detector) {
   return static_cast<std::size_t>(detector.state()->network.largest_batch());

@@ -19,24 +19,23 @@ namespace {
 
 constexpr std::int64_t kDefaultBatch = 64;
 
-CropRecipe recipe_for(Model& model, const std::string& asked) {
+Recipe recipe_for(Model& model, const std::string& asked) {
   const std::string carried = asked.empty() ? model.recipe() : "";
-  const std::string origin = model.name() + ": its recipe";
-  const RecipeChoice choice = carried.empty() ? RecipeChoice::open(asked)
-                                              : RecipeChoice::of({origin, with_context(origin, [&] {
-                                                                    return Settings::parse(carried);
-                                                                  })});
-  auto recipe = choice.resolve<CropRecipe>("boxmot");
-  choice.warn_of_stage_keys("an Embedder");
+  Recipe recipe = load_recipe(asked, builtin_recipe("boxmot", Recipe::Task::embed));
+  if (!carried.empty()) {
+    recipe =
+        with_context(model.name() + ": its recipe", [&] { return parse_recipe(carried, recipe); });
+  }
+  recipe.warn_of_stage_keys("an Embedder");
   // A box has no points to align by, so a face is taken as aligned already.
-  if (recipe.shape == vision::CropShape::aligned) recipe.shape = vision::CropShape::box;
+  if (recipe.crop.shape == vision::CropShape::aligned) recipe.crop.shape = vision::CropShape::box;
   model.attach(recipe.to_toml(), {});
   return recipe;
 }
 
-CropNetwork network_for(const std::shared_ptr<Model>& model, const CropRecipe& recipe) {
+CropNetwork network_for(const std::shared_ptr<Model>& model, const Recipe& recipe) {
   const std::size_t output =
-      with_context(model->name(), [&] { return choose_output(model->graph(), recipe); });
+      with_context(model->name(), [&] { return choose_output(model->graph(), recipe.crop); });
   return {model, recipe, model->options().max_batch.value_or(kDefaultBatch),
           [output](Graph& graph, ValueId valid) {
             graph.outputs = {vision::add_normalize(graph, graph.outputs[output]), valid};
@@ -52,7 +51,7 @@ struct Embedder::State {
         network(network_for(model_of(engine), recipe)) {}
 
   Engine engine;
-  CropRecipe recipe;
+  Recipe recipe;
   CropNetwork network;
   std::once_flag measured;
   std::int64_t dimension = 0;
@@ -69,7 +68,7 @@ class CropBatch {
   void add(const Image& frame, std::span<const Box> boxes) {
     check_image(frame);
     if (boxes.empty()) return;
-    if (state_.recipe.shape != vision::CropShape::box) {
+    if (state_.recipe.crop.shape != vision::CropShape::box) {
       const vision::CropRequest request = stage(frame);
       for (const Box& box : boxes) requests_.emplace_back(request).box = corners_of(box);
       return;

@@ -13,6 +13,7 @@
 #include "graph/inference.h"
 #include "graph/passes/passes.h"
 #include "tasks/metadata.h"
+#include "vision/crops.h"
 
 namespace foveal {
 namespace {
@@ -32,13 +33,6 @@ bool is_called(const Value& value, std::initializer_list<std::string_view> words
   const std::string name = ascii_lower(value.name);
   return std::ranges::any_of(
       words, [&](std::string_view word) { return name.find(word) != std::string::npos; });
-}
-
-int index_of(const Head& head, const std::string& name) {
-  if (name.empty()) return -1;
-  const auto found = std::ranges::find(head.outputs, name, &Value::name);
-  if (found == head.outputs.end()) fail("no output is called \"{}\"", name);
-  return static_cast<int>(found - head.outputs.begin());
 }
 
 /// The first output with the most merit, if any has more than 0.
@@ -112,7 +106,7 @@ int class_columns(const Graph& graph, const Head& head, int left) {
 }
 
 BoundHead bind_packed(const Graph& graph, const Head& head, const HeadSpec& spec) {
-  const int output = std::max(index_of(head, spec.boxes), 0);
+  const int output = std::max(head.index_of(spec.boxes), 0);
   const Shape& shape = shape_of(head.outputs.at(output));
   if (shape.size() < 2) fail("expected an output with a row for each box");
   BoundHead bound{.one_image_only = shape.size() == 2};
@@ -149,7 +143,24 @@ BoundHead bind_packed(const Graph& graph, const Head& head, const HeadSpec& spec
   return bound;
 }
 
+/// The levels as one tensor, or kNoValue if there are none.
+ValueId join_levels(Graph& graph, const std::vector<int>& outputs, const std::string& name) {
+  if (outputs.empty()) return kNoValue;
+  Node node{.op = "Concat", .opset = 13, .name = "foveal/" + name};
+  node.attributes.emplace("axis", std::int64_t{-2});
+  for (const int output : outputs) node.inputs.push_back(graph.outputs[output]);
+  node.outputs = {graph.add_value({.name = node.name})};
+  return graph.nodes.emplace_back(std::move(node)).outputs[0];
+}
+
 }  // namespace
+
+int Head::index_of(const std::string& name) const {
+  if (name.empty()) return -1;
+  const auto found = std::ranges::find(outputs, name, &Value::name);
+  if (found == outputs.end()) fail("no output is called \"{}\"", name);
+  return static_cast<int>(found - outputs.begin());
+}
 
 std::string Head::text() const {
   std::vector<std::string> parts;
@@ -198,8 +209,8 @@ Head head_of(const Model& model, const Preprocessing& preprocessing) {
 }
 
 SeparateOutputs find_separate_outputs(const Head& head, const HeadSpec& spec) {
-  SeparateOutputs found{index_of(head, spec.boxes), index_of(head, spec.scores),
-                        index_of(head, spec.classes)};
+  SeparateOutputs found{head.index_of(spec.boxes), head.index_of(spec.scores),
+                        head.index_of(spec.classes)};
   const auto is_free = [&](int index) {
     return index != found.boxes && index != found.scores && index != found.classes;
   };
@@ -242,13 +253,22 @@ std::string task_of(const Graph& graph) {
   return found != graph.metadata.end() ? found->second : "";
 }
 
-void BoundHead::append_to(Graph& graph, ValueId table, ValueId canvas) const {
+void BoundHead::append_to(Graph& graph, ValueId table, ValueId canvas, bool with_points) const {
   vision::Detect placed = op;
   for (vision::Field* field :
        {&placed.boxes, &placed.scores, &placed.objectness, &placed.class_ids}) {
     if (field->tensor != kNoValue) field->tensor = graph.outputs.at(field->tensor);
   }
-  graph.outputs = {placed.add_to(graph, table, canvas)};
+  if (!levels.boxes.empty()) {
+    placed.boxes = {join_levels(graph, levels.boxes, "boxes")};
+    placed.scores = {join_levels(graph, levels.scores, "scores")};
+    placed.objectness = {join_levels(graph, levels.objectness, "objectness")};
+  }
+  const ValueId points = with_points ? join_levels(graph, levels.points, "points") : kNoValue;
+  ValueId found = placed.add_to(graph, table, canvas);
+  if (with_points)
+    found = vision::add_find_points(graph, table, canvas, found, points, op.rule.grid);
+  graph.outputs = {found};
   remove_dead_nodes(graph);
 }
 
@@ -261,10 +281,14 @@ BoundHead bind_head(const Graph& graph, const Head& head, const Recipe& recipe) 
   const std::string context =
       fmt::format("recipe {} does not fit the outputs {}", recipe.name, head.text());
   BoundHead bound = with_context(context, [&] {
-    return recipe.head.columns.empty() ? bind_separate(head, recipe.head)
-                                       : bind_packed(graph, head, recipe.head);
+    if (recipe.head.layout == HeadLayout::per_level) {
+      return bind_levels(head, recipe.head, recipe.rule);
+    }
+    BoundHead whole = recipe.head.columns.empty() ? bind_separate(head, recipe.head)
+                                                  : bind_packed(graph, head, recipe.head);
+    whole.op.rule = recipe.rule;
+    return whole;
   });
-  bound.op.rule = recipe.rule;
   // A head that gives class ids has no column to skip.
   if (recipe.head.background_last || bound.classes == 0)
     bound.op.rule.background = bound.classes - 1;

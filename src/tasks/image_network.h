@@ -2,7 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "engine/model.h"
@@ -20,6 +23,12 @@ struct ImageGraph {
   ValueId canvas = kNoValue;
 };
 
+/// Pictures that can share a pass, by index.
+struct CanvasGroup {
+  vision::Size canvas;
+  std::vector<std::size_t> members;
+};
+
 /// A model that runs on image tables, with a task's own operators behind it. Thread-safe.
 class ImageNetwork {
  public:
@@ -32,6 +41,19 @@ class ImageNetwork {
   /// Pictures of different sizes may need different canvases, and so different runs.
   bool canvas_varies() const { return canvas_varies_; }
   vision::Size canvas_for(vision::Size picture) const;
+  /// Extra padding would change a picture's result, so only those with one canvas share a pass.
+  template <class Picture>
+  std::vector<CanvasGroup> group_by_canvas(std::span<const Picture> pictures) const {
+    std::map<std::pair<int, int>, std::size_t> places;
+    std::vector<CanvasGroup> groups;
+    for (std::size_t index = 0; index < pictures.size(); ++index) {
+      const vision::Size canvas = canvas_for({pictures[index].width, pictures[index].height});
+      const auto [place, is_new] = places.try_emplace({canvas.width, canvas.height}, groups.size());
+      if (is_new) groups.push_back({.canvas = canvas});
+      groups[place->second].members.push_back(index);
+    }
+    return groups;
+  }
   /// The most rows that one pass takes.
   std::int64_t largest_batch() const;
 

@@ -76,6 +76,7 @@ double ratio_within(const Preprocessing& recipe, Size picture, Size room) {
 void Preprocessing::read(Settings& settings) {
   set_if(fit, settings.choice<Fit>("fit", kFits));
   set_if(fixed_fit, settings.choice<Fit>("fixed_fit", std::span(kFits).first(4)));
+  set_if(unscale_by_height, settings.flag("unscale_by_height"));
   set_if(filter, settings.choice<vision::Filter>("filter", kFilters));
   set_if(size, read_size(settings));
   set_if(shortest, settings.integer("shortest", 1, kLongestSide));
@@ -114,6 +115,7 @@ std::string Preprocessing::to_toml() const {
       fill ? fmt::format("{}", *fill) : "\"mean\"");
   if (filter != vision::Filter::warp)
     toml += fmt::format("filter = \"{}\"\n", name(kFilters, filter));
+  if (unscale_by_height) toml += "unscale_by_height = true\n";
   if (size.width > 0) toml += fmt::format("size = [{}, {}]\n", size.height, size.width);
   return toml;
 }
@@ -154,7 +156,8 @@ void Preprocessing::place(vision::ImageRow& row, vision::Rect source, Size canva
     target.y = (canvas.height - target.height) / 2;
   }
   vision::place(row, source, target);
-  row.back_x = row.back_y = static_cast<float>(1 / ratio);
+  const bool by_height = unscale_by_height && fit == Fit::top_left;
+  row.back_x = row.back_y = static_cast<float>(by_height ? row.step_y : 1 / ratio);
 }
 
 }  // namespace foveal

@@ -48,6 +48,8 @@ struct Preprocessing {
   std::optional<std::array<double, 3>> fill;
   /// Replaces a fit that follows the picture, for a model that takes only one size.
   Fit fixed_fit = Fit::top_left;
+  /// Under `top_left`, boxes go back by the height's truncated scale on both axes. InsightFace.
+  bool unscale_by_height = false;
 
   /// Takes from `settings` the keys that it knows, and keeps its own values for the rest.
   void read(Settings& settings);

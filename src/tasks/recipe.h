@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -8,6 +9,7 @@
 
 #include "tasks/preprocessing.h"
 #include "tasks/settings.h"
+#include "vision/crop_math.h"
 #include "vision/decode_math.h"
 
 namespace foveal {
@@ -24,7 +26,12 @@ enum class Column : std::uint8_t {
   skip,
 };
 
-enum class HeadLayout : std::uint8_t { automatic, rows_first, columns_first };
+enum class HeadLayout : std::uint8_t {
+  automatic,
+  rows_first,
+  columns_first,
+  per_level,  ///< Each level of the grid has outputs of its own, rows first. YuNet and SCRFD.
+};
 
 /// Where a model's outputs keep boxes and scores.
 struct HeadSpec {
@@ -35,10 +42,34 @@ struct HeadSpec {
   int class_count = 0;
   /// The last column of the scores is the background.
   bool background_last = false;
-  /// Outputs by name. Those left empty are told by their shapes.
+  /// Outputs by name. Those left empty are told by their shapes. For `per_level`, "{stride}" in a
+  /// name stands for each level's stride.
   std::string boxes;
   std::string scores;
   std::string classes;
+  /// Only for `per_level`.
+  std::string objectness;
+  std::string points;
+};
+
+/// What a landmark's numbers count in.
+enum class PointUnits : std::uint8_t {
+  fraction,  ///< 0 to 1 across the crop.
+  centred,   ///< -1 to 1.
+  pixels,    ///< Pixels of the network's input.
+};
+
+/// The part of a picture that a box stands for, and what the network's output for it means.
+struct CropSpec {
+  vision::CropShape shape = vision::CropShape::box;
+  float margin = 1;
+  /// The output to read. Empty takes the only one, or the only one of rank 2.
+  std::string output;
+  /// For landmarks. Unset: fractions.
+  std::optional<PointUnits> units;
+  /// What makes a mask classifier's numbers probabilities. Unset: from the end of its graph.
+  std::optional<vision::Activation> activation;
+  std::optional<int> mask_class;
 };
 
 /// Thresholds that somebody chose, as opposed to a recipe's defaults.
@@ -48,35 +79,56 @@ struct Thresholds {
   std::optional<int> max_det;
 };
 
-/// Everything between a detector's network and its user, as data. docs/detection.md has the keys.
+/// Everything between a network and its user, as data. docs/detection.md and docs/reid.md have the
+/// keys.
 struct Recipe {
+  enum class Task : std::uint8_t {
+    detect,  ///< Boxes from a picture.
+    embed,   ///< Numbers for each crop: a vector, landmarks or attributes.
+  };
+  static constexpr std::array<std::string_view, 2> kTaskNames{"detect", "embed"};
+
+  Task task = Task::detect;
   std::string name;
   Preprocessing input;
+  /// A detector's classes, or a name for each of a crop's attributes.
+  std::vector<std::string> labels;
+
+  // For `detect`.
   HeadSpec head;
+  /// For `per_level`, a grid with no levels or no anchors gets them from the model's outputs.
   vision::Decoding rule;
   float conf = 0.25F;
   float iou = 0.45F;
   int max_det = 300;
-  std::vector<std::string> labels;
   /// What the user's own file says, if load_recipe() read one.
   Thresholds stated;
   /// What replaces the thresholds inside the graph, so that an engine file keeps the choice.
   Thresholds in_graph;
 
-  /// Takes from `settings` the keys that it knows, `base` first, and keeps its own values for the
-  /// rest. Its tables may hold no others.
+  // For `embed`.
+  CropSpec crop;
+
+  /// Takes the keys of its task from `settings`, and keeps its own values for those left out.
+  /// Refuses any other key that nobody has taken. `task` and `base` are the loader's to take.
   void read(Settings& settings);
   /// Text that parse_recipe() turns into this again, whatever becomes of the built-in recipes.
+  /// What only a face stage reads is left out.
   std::string to_toml() const;
+  /// Warns of the keys that only one face stage reads, unless that is `reader`.
+  void warn_of_stage_keys(std::string_view reader) const;
 };
 
-/// Refuses unknown keys.
-Recipe parse_recipe(std::string_view toml);
+std::vector<std::string> builtin_recipe_names(Recipe::Task task);
+/// Throws InvalidInput, with the names that the task has.
+Recipe builtin_recipe(std::string_view name, Recipe::Task task = Recipe::Task::detect);
 
-std::vector<std::string_view> builtin_recipe_names();
-/// Throws InvalidInput, with the names that there are.
-Recipe builtin_recipe(std::string_view name);
-/// A built-in recipe's name, or else a file's.
-Recipe load_recipe(const std::string& name_or_path);
+/// It has a dot or a slash, or else it exists and is not a built-in recipe's name.
+bool is_recipe_file(const std::string& name_or_path);
+
+/// A recipe with no `base` starts from `usual`. One for another task than that is refused.
+Recipe parse_recipe(std::string_view toml, const Recipe& usual = {});
+/// The same for a built-in recipe's name or a file. An empty name gives `usual`.
+Recipe load_recipe(const std::string& name_or_path, const Recipe& usual = {});
 
 }  // namespace foveal

@@ -116,7 +116,7 @@ Candidates read_head(Builder& make, const Graph& graph, const Head& head, const 
   const bool is_yolo = rule.units == vision::BoxUnits::pixels &&
                        rule.coding <= BoxCoding::grid_exp &&
                        rule.activation == vision::Activation::none && rule.objectness_power == 0 &&
-                       rule.background < 0 && rule.class_offset == 0;
+                       rule.background < 0 && rule.class_offset == 0 && bound.levels.boxes.empty();
   if (!is_yolo || head.outputs[op.boxes.tensor].shape.value_or(Shape{}).size() != 3) {
     fail<Unsupported>("recipe {} does not describe a YOLO head", recipe.name);
   }

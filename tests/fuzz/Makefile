@@ -2,6 +2,7 @@
 
 ROOT := $(abspath ../..)
 CLANG ?= clang++
+CMAKE ?= $(ROOT)/build/venv/bin/cmake
 DEPENDENCIES ?= $(ROOT)/build/dependencies
 SECONDS ?= 20
 # 0 takes a new one each time.
@@ -15,9 +16,10 @@ SOURCES := tests/fuzz/parsers \
 		tensor text version) \
 	$(addprefix src/formats/,box_columns box_table csv engine_file foreign json label_lines labels npy \
 		syntax yaml) \
-	$(addprefix src/tasks/,boxes builtin_recipes metadata preprocessing recipe settings) \
+	$(addprefix src/tasks/,boxes metadata preprocessing recipe recipe_loader settings) \
 	$(addprefix src/pipeline/,box_file box_matching)
-OBJECTS := $(SOURCES:%=$(OUT)/%.o)
+OBJECTS := $(SOURCES:%=$(OUT)/%.o) $(OUT)/recipe_files.o
+RECIPES := $(wildcard $(ROOT)/src/tasks/recipes/*.toml)
 SANITIZE := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 
 .PHONY: all check $(TARGETS)
@@ -41,5 +43,12 @@ $(OUT)/%.o: $(ROOT)/%.cpp
 	@mkdir -p $(@D)
 	$(CLANG) -std=c++20 -g1 -MMD $(SANITIZE) -DFOVEAL_VERSION='"fuzz"' -I$(ROOT)/include -I$(ROOT)/src \
 		-isystem $(DEPENDENCIES)/include -c $< -o $@
+
+$(OUT)/recipe_files.o: $(RECIPES)
+	@mkdir -p $(@D)
+	$(CMAKE) -DROOT=$(<D) -DFILES="$$(echo $(^F) | tr ' ' '|')" -DHEADER=tasks/recipe_files.h \
+		-DTYPE=foveal::RecipeFile -DFUNCTION=foveal::recipe_files -DOUTPUT=$(@:.o=.cpp) \
+		-P $(ROOT)/cmake/embed_sources.cmake
+	$(CLANG) -std=c++20 -I$(ROOT)/src -c $(@:.o=.cpp) -o $@
 
 -include $(OBJECTS:.o=.d)

@@ -108,8 +108,10 @@ void npy(std::string_view input) {
 }
 
 void recipe(std::string_view input) {
-  const std::string toml = parse_recipe(input).to_toml();
-  require([&] { return parse_recipe(toml).to_toml() == toml; });
+  // The input's length chooses the task.
+  const Recipe usual{.task = input.size() % 2 == 0 ? Recipe::Task::detect : Recipe::Task::embed};
+  const std::string toml = parse_recipe(input, usual).to_toml();
+  require([&] { return parse_recipe(toml, usual).to_toml() == toml; });
 }
 
 void box_file(std::string_view input) {
@@ -161,6 +163,7 @@ std::vector<Target> targets() {
       {"recipe",
        recipe,
        {builtin_recipe("yolox").to_toml(), builtin_recipe("detr").to_toml(),
+        builtin_recipe("yunet").to_toml(), builtin_recipe("pfld", Recipe::Task::embed).to_toml(),
         "base = \"yolov8\"\nlabels = [\"a\"]\ninput.size = [320, 320]\n"}},
       {"box_file",
        box_file,

@@ -128,6 +128,18 @@ def test_scrfd(corpus, photos, tmp_path, device):
     assert face.vector is face.landmarks is face.quality is face.attributes is face.mask is None
 
 
+@pytest.mark.parametrize(
+    ("name", "recipe"), [("yunet_n_dynamic", "yunet"), ("scrfd_500m_kps", "scrfd")]
+)
+def test_a_detector_takes_the_face_recipes(corpus, photos, tmp_path, name, recipe):
+    model, photo = corpus / f"models/face/{name}.onnx", photos["two_people"]
+    faces = foveal.FacePipeline(write_pack(tmp_path, detection=model), device="cpu")(photo)
+    foveal.Detector(model, recipe=recipe, device="cpu").engine.save(tmp_path / "m.foveal")
+    found = foveal.Detector(tmp_path / "m.foveal", device="cpu")(photo)
+    assert len(faces) == 2
+    np.testing.assert_array_equal(found.boxes, [face.box for face in faces])
+
+
 def test_images_in_one_batch_do_not_mix(pipeline, photos):
     a, b = (cv2.resize(photos[name], (256, 320)) for name in ("obama_1", "biden_2"))
     images = [a, np.zeros_like(a), b, np.zeros_like(a), a]
@@ -199,8 +211,8 @@ def fixed_detector(path, kinds=(1, 4, 10)):
         helper.make_node("Reshape", ["mean", "column"], ["level"]),
     ]
     constants, outputs = {"column": np.int64([-1, 1, 1])}, {}
-    for rows, columns in itertools.product((32, 8, 2), kinds):
-        name = f"y{rows}_{columns}"
+    for (stride, rows), columns in itertools.product([(8, 32), (16, 8), (32, 2)], kinds):
+        name = f"y{columns}_{stride}"
         gain, bias = np.zeros((2, 1, rows, columns), np.float32)
         if rows == 32:
             gain[0, 10] = 0.5 * (columns == 1)
@@ -244,6 +256,32 @@ def test_points_alignment_and_crop_stages(tmp_path, picture, device):
         assert face.mask == pytest.approx(odds[1] / odds.sum(), abs=1e-4)
 
 
+def test_a_recipe_file_describes_a_face_detector(tmp_path, picture):
+    model = fixed_detector(tmp_path / "d.onnx")
+    (tmp_path / "mine.toml").write_text(
+        """task = "detect"
+        [output]
+        layout = "per_level"
+        boxes = "y4_{stride}"
+        scores = "y1_{stride}"
+        points = "y10_{stride}"
+        strides = [8, 16, 32]
+        anchors = 2
+        coding = "grid_exp"
+        """
+    )
+
+    def face(*lines):
+        pack = write_pack(tmp_path, detection=(model, 'recipe = "mine.toml"', *lines))
+        return foveal.FacePipeline(pack, device="cpu")(picture)[0]
+
+    assert_agrees(face().box, np.float32(24 + 12 * np.exp(2) * np.array([-1, -1, 1, 1])))
+    assert_agrees(face().points, (POINTS + 1) * 24)
+    assert_agrees(face("output.clip = true").box, np.float32([0, 0, 96, 96]))
+    with pytest.raises(foveal.InvalidInput, match='no output is called "cls_8"'):
+        face('output.scores = "cls_{stride}"')
+
+
 @pytest.mark.parametrize(
     ("bias", "ending", "setting", "want"),
     [
@@ -251,6 +289,7 @@ def test_points_alignment_and_crop_stages(tmp_path, picture, device):
         ([0, np.log(3)], [], "mask_class = 0", 0.25),
         ([np.log(3)], [], "", 0.75),
         ([0.2], [], 'activation = "none"', 0.2),
+        ([0.2], [], 'output.activation = "none"', 0.2),
     ],
 )
 def test_mask_classifiers(tmp_path, picture, bias, ending, setting, want):

@@ -1,10 +1,12 @@
 """Recipes and labels as users write them."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from detector_models import assert_found, detector, head_model, white, write_recipe, yolov8_head
+from people import mirror_model
 from PIL import Image
 
 import foveal
@@ -42,6 +44,7 @@ def detect(tmp_path, cli, model):
         "id,name\n0,ant\n2,猫\n1,honey bee\n".encode(),
         "Classes\nName;note;ID\nant;;0;\nhoney bee;seen;1\n猫;;2".encode(),
         "0,ant,\n1,honey bee,\n2,猫,".encode(),
+        "0\nant\nhoney bee\n猫\n".encode(),
         "1 ant\n2 honey bee\n3 猫\n".encode(),
         json.dumps(LABELS).encode(),
         json.dumps({"id2label": dict(enumerate(LABELS)), "unused": [None, True, 1e-5]}).encode(),
@@ -114,7 +117,7 @@ def test_an_engine_file_carries_recipe_and_labels(tmp_path, model):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("confidence = 0.5", 'unknown key "confidence"; the keys here are base, name, conf'),
+        ("confidence = 0.5", 'unknown key "confidence"; the keys here are task, base, name, conf'),
         ("[input]\ncolor = 'rgb'", 'unknown key "input.color"'),
         ("conf = '0.5'", 'conf is "0.5"; expected a number'),
         ("conf = 0,5", "line 2"),
@@ -126,6 +129,11 @@ def test_an_engine_file_carries_recipe_and_labels(tmp_path, model):
         ("input.size = [0, 64]", r"expected \[height, width\]"),
         ("output.columns = ['scores', 'box']", "scores at the end"),
         ("output.strides = [8, 24]", "that double"),
+        ("output.strides = []", 'need layout = "per_level"'),
+        ("output.layout = 'per_level'", "columns and classes must be empty"),
+        ("task = 'embed'", "task is embed; expected detect"),
+        ("crop = 'box'", "task is embed; expected detect"),
+        ("task = 'segment'", "expected one of detect, embed"),
         ("a" + ".a" * 100000 + " = 1", "more than 32 parts"),
     ],
     ids=lambda text: text[:20],
@@ -138,3 +146,38 @@ def test_bad_recipes(tmp_path, model, text, message):
 def test_an_empty_recipe_is_refused(tmp_path, model):
     with pytest.raises(foveal.InvalidInput, match="needs a base"):
         detector(model, recipe=write_recipe(tmp_path, ""))
+
+
+@pytest.mark.parametrize("line", ["output = '{}'", "[output]\nname = '{}'"])
+def test_every_task_names_its_output_alike(tmp_path, line):
+    model = head_model(tmp_path / "m.onnx", {"a": HEAD * 0, "b": HEAD})
+    for name, count in (("a", 0), ("b", 3)):
+        recipe = write_recipe(tmp_path, f"base = 'yolov8'\n{line.format(name)}")
+        assert len(detector(model, recipe=recipe)(white())) == count
+    model = head_model(tmp_path / "e.onnx", {"a": np.ones((1, 2), "f"), "b": np.ones((1, 5), "f")})
+    for name, length in (("a", 2), ("b", 5)):
+        recipe = write_recipe(tmp_path, f"task = 'embed'\n{line.format(name)}")
+        embedder = foveal.Embedder(model, recipe=recipe, device="cpu")
+        assert embedder.get_features([0, 0, 8, 8], white()).shape == (1, length)
+
+
+def test_a_name_is_looked_up_among_its_tasks_recipes(model):
+    with pytest.raises(foveal.InvalidInput, match='detect is called "boxmot".*scrfd.*yunet'):
+        detector(model, recipe="boxmot")
+    with pytest.raises(foveal.InvalidInput, match='embed is called "yolov8".*are arcface, '):
+        foveal.Embedder(model, recipe="yolov8", device="cpu")
+
+
+def test_a_crop_recipe_gives_the_same_by_name_as_a_file_and_in_an_engine_file(tmp_path):
+    folder = Path(__file__).parents[2] / "src/tasks/recipes"
+    files = [file for file in folder.glob("*.toml") if 'task = "embed"' in file.read_text()]
+    assert len(files) >= 8
+    model, saved = mirror_model(tmp_path / "m.onnx"), tmp_path / "m.foveal"
+    picture = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    for file in files:
+        by_name = foveal.Embedder(model, recipe=file.stem, device="cpu")
+        by_name.engine.save(saved)
+        want = by_name.get_features([8, 8, 24, 20], picture)
+        for source, recipe in ((model, file), (saved, None)):
+            embedder = foveal.Embedder(source, recipe=recipe, device="cpu")
+            np.testing.assert_array_equal(embedder.get_features([8, 8, 24, 20], picture), want)

@@ -215,7 +215,7 @@ def test_extra_columns_without_metadata_are_refused(tmp_path):
     [
         ("detr", "does not fit the outputs"),
         ("yolox", "grid has 84"),
-        ("yolo9000", "yolov5, yolov8"),
+        ("yolo9000", "yolov5, .*yolov8"),
     ],
 )
 def test_a_wrong_recipe_is_refused(tmp_path, recipe, message):

@@ -60,19 +60,19 @@ std::string_view default_recipe(Stage stage, const Graph& graph) {
   }
 }
 
-CropRecipe recipe_for(Stage stage, const Model& model, const StageSetup& setup) {
-  const RecipeChoice choice = setup.recipe_choice();
+Recipe recipe_for(Stage stage, const Model& model, const StageSetup& setup) {
   const std::string_view fallback = default_recipe(stage, model.graph());
-  auto recipe = with_context(name_of(stage), [&] { return choice.resolve<CropRecipe>(fallback); });
-  choice.warn_of_stage_keys(name_of(stage));
+  Recipe recipe =
+      with_context(name_of(stage), [&] { return setup.load(fallback, Recipe::Task::embed); });
+  recipe.warn_of_stage_keys(name_of(stage));
   log(LogLevel::info, "{}: {} with the recipe {}", name_of(stage), model.name(),
       setup.recipe.empty() ? fallback : setup.recipe);
   return recipe;
 }
 
-std::vector<std::size_t> outputs_for(Stage stage, const Model& model, const CropRecipe& recipe) {
-  if (stage != Stage::attributes || !recipe.output.empty()) {
-    return {with_context(model.name(), [&] { return choose_output(model.graph(), recipe); })};
+std::vector<std::size_t> outputs_for(Stage stage, const Model& model, const CropSpec& crop) {
+  if (stage != Stage::attributes || !crop.output.empty()) {
+    return {with_context(model.name(), [&] { return choose_output(model.graph(), crop); })};
   }
   std::vector<std::size_t> all(model.graph().outputs.size());
   std::iota(all.begin(), all.end(), 0);
@@ -100,7 +100,7 @@ CropStage::CropStage(Stage stage, std::shared_ptr<Model> model, const StageSetup
     : stage_(stage),
       model_(std::move(model)),
       recipe_(recipe_for(stage, *model_, setup)),
-      outputs_(outputs_for(stage, *model_, recipe_)),
+      outputs_(outputs_for(stage, *model_, recipe_.crop)),
       gives_probabilities_(ends_in_probabilities(model_->graph(), outputs_.at(0))),
       network_(model_, recipe_, setup.options.max_batch.value_or(1),
                [this](Graph& graph, ValueId /*valid*/) { choose_outputs(graph); }) {}
@@ -148,8 +148,8 @@ void CropStage::read(std::span<const Tensor> outputs, std::span<const vision::Cr
 void CropStage::read_landmarks(std::span<const float> values, const vision::CropRequest& request,
                                Face& face) const {
   const auto in_pixels = [&](float value, int side) {
-    if (recipe_.units == PointUnits::pixels) return value;
-    const float fraction = recipe_.units == PointUnits::centred ? (value + 1) / 2 : value;
+    if (recipe_.crop.units == PointUnits::pixels) return value;
+    const float fraction = recipe_.crop.units == PointUnits::centred ? (value + 1) / 2 : value;
     return fraction * static_cast<float>(side);
   };
   const vision::Size canvas = network_.canvas();
@@ -184,13 +184,13 @@ void CropStage::read_attributes(std::span<const std::span<const float>> outputs,
 
 float CropStage::mask_probability(std::span<const float> values) const {
   const bool is_single = values.size() == 1;
-  const auto chosen = static_cast<std::size_t>(recipe_.mask_class.value_or(is_single ? 0 : 1));
+  const auto chosen = static_cast<std::size_t>(recipe_.crop.mask_class.value_or(is_single ? 0 : 1));
   if (chosen >= values.size()) {
     fail("mask_class is {}, but the model gives {} values", chosen, values.size());
   }
   const Activation for_logits = is_single ? Activation::sigmoid : Activation::softmax;
   const Activation activation =
-      recipe_.activation.value_or(gives_probabilities_ ? Activation::none : for_logits);
+      recipe_.crop.activation.value_or(gives_probabilities_ ? Activation::none : for_logits);
   if (activation == Activation::none) return values[chosen];
   if (activation == Activation::sigmoid) return vision::logistic(values[chosen]);
   float sum = 0;

@@ -17,7 +17,7 @@ class CropStage {
   CropStage(Stage stage, std::shared_ptr<Model> model, const StageSetup& setup);
 
   const std::string& model_name() const { return model_->name(); }
-  bool needs_points() const { return recipe_.shape == vision::CropShape::aligned; }
+  bool needs_points() const { return recipe_.crop.shape == vision::CropShape::aligned; }
   const CropNetwork& network() const { return network_; }
 
   /// Fills in this stage's part of each face, from what network() gave for `requests`.
@@ -33,7 +33,7 @@ class CropStage {
 
   Stage stage_;
   std::shared_ptr<Model> model_;
-  CropRecipe recipe_;
+  Recipe recipe_;
   /// Indices of the model's outputs that the stage reads.
   std::vector<std::size_t> outputs_;
   bool gives_probabilities_ = false;

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "foveal/faces.h"
@@ -12,19 +10,6 @@
 #include "vision/decode_math.h"
 
 namespace foveal::faces {
-
-struct FinderRecipe {
-  enum class Head : std::uint8_t { yunet, scrfd };
-
-  Head head = Head::yunet;
-  Preprocessing input;
-  float conf = 0;
-  float iou = 0;
-  int max_det = 1000;
-
-  static FinderRecipe built_in(std::string_view name);
-  void read(Settings& settings);
-};
 
 /// The detection stage: boxes, scores and five points. Thread-safe.
 class FaceFinder {
@@ -40,11 +25,10 @@ class FaceFinder {
                                       std::span<const vision::ImageRow> images) const;
 
  private:
-  vision::ImageRow placed(vision::ImageRow row, vision::Size canvas) const;
   std::vector<Face> faces_in(const Tensor& rows) const;
 
   std::shared_ptr<Model> model_;
-  FinderRecipe recipe_;
+  Recipe recipe_;
   bool gives_points_ = false;
   std::unique_ptr<ImageNetwork> network_;
 };

@@ -14,8 +14,8 @@ constexpr int kMostMasks = 1000;
 constexpr float kLeastOverlap = 0.3F;
 
 Detector detector_of(StageSetup& setup) {
-  const DetectorOptions options = with_context(setup.overrides.origin, [&] {
-    Settings& settings = setup.overrides.settings;
+  const DetectorOptions options = with_context(setup.origin, [&] {
+    Settings& settings = setup.overrides;
     return DetectorOptions{.recipe = setup.recipe,
                            .conf = settings.number("conf", 0, 1),
                            .iou = settings.number("iou", 0, 1)};
@@ -25,8 +25,8 @@ Detector detector_of(StageSetup& setup) {
 
 int mask_class_of(StageSetup& setup, const vision::Decoding& rule) {
   const int second_class = (rule.background == 0 ? 2 : 1) + rule.class_offset;
-  return with_context(setup.overrides.origin, [&] {
-    Settings& settings = setup.overrides.settings;
+  return with_context(setup.origin, [&] {
+    Settings& settings = setup.overrides;
     const std::optional<int> given = settings.integer("mask_class", 0, 1 << 16);
     settings.refuse_unknown();
     return given.value_or(second_class);
@@ -36,7 +36,7 @@ int mask_class_of(StageSetup& setup, const vision::Decoding& rule) {
 }  // namespace
 
 bool MaskDetector::fits(const StageSetup& setup, const Graph& graph) {
-  if (CropRecipe::is_built_in(setup.recipe)) return false;
+  if (std::ranges::count(builtin_recipe_names(Recipe::Task::embed), setup.recipe) > 0) return false;
   return std::ranges::any_of(
       graph.outputs, [&](ValueId id) { return graph[id].shape.value_or(Shape{}).size() == 3; });
 }

@@ -124,8 +124,9 @@ class PackReader {
   StageSetup read_stage(Stage stage) {
     const std::string name(name_of(stage));
     const std::optional<Settings> given = settings_.table(name);
-    StageSetup setup{.overrides = {origin_, given.value_or(Settings())}, .options = options_};
-    Settings& table = setup.overrides.settings;
+    StageSetup setup{
+        .overrides = given.value_or(Settings()), .origin = origin_, .options = options_};
+    Settings& table = setup.overrides;
 
     const std::optional<std::string> model = table.text("model");
     if (!model) {
@@ -136,7 +137,7 @@ class PackReader {
     if (given && setup.model.empty()) fail("[{}] has no model", name);
 
     setup.recipe = table.text("recipe").value_or("");
-    if (RecipeChoice::is_file(setup.recipe)) setup.recipe = beside_pack(setup.recipe);
+    if (is_recipe_file(setup.recipe)) setup.recipe = beside_pack(setup.recipe);
     if (face_options_.recipes.contains(name)) {
       if (setup.model.empty()) fail("a recipe is given for {}, which the pack lacks", name);
       setup.recipe = face_options_.recipes.at(name);
@@ -203,10 +204,11 @@ class PackReader {
 
 }  // namespace
 
-RecipeChoice StageSetup::recipe_choice() const {
-  RecipeChoice choice = RecipeChoice::open(recipe);
-  choice.layers.push_back(overrides);
-  return choice;
+Recipe StageSetup::load(std::string_view usual, Recipe::Task task) const {
+  Recipe loaded = load_recipe(recipe, builtin_recipe(usual, task));
+  Settings table = overrides;
+  with_context(origin, [&] { loaded.read(table); });
+  return loaded;
 }
 
 std::map<Stage, StageSetup> read_pack(const fs::path& path, const FaceOptions& face_options,

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "foveal/faces.h"
-#include "tasks/crop_recipe.h"
+#include "tasks/recipe.h"
 
 namespace foveal::faces {
 
@@ -28,11 +28,14 @@ struct StageSetup {
   /// A built-in recipe's name, a file, or empty for the stage's default.
   std::string recipe;
   /// The rest of the stage's table, which goes over the recipe.
-  RecipeChoice::Layer overrides;
+  Settings overrides;
+  /// The pack's file or folder, for messages.
+  std::string origin;
   /// With max_batch set.
   Options options;
 
-  RecipeChoice recipe_choice() const;
+  /// With the overrides. `usual` is the built-in recipe that serves if no other is named.
+  Recipe load(std::string_view usual, Recipe::Task task) const;
 };
 
 /// The stages of the pack at `path`, detection among them, with the options applied.
