@@ -25,10 +25,12 @@ const RecipeFile* find_builtin(std::string_view name) {
   return found == files.end() ? nullptr : &*found;
 }
 
-/// Only `embed` has the key `crop`, so a recipe with that need not state its task.
+/// A recipe need not state its task if it has `conf` or `crop`, since each belongs to one.
 Recipe::Task task_in(Settings& settings, Recipe::Task usual) {
-  return settings.choice<Recipe::Task>("task", Recipe::kTaskNames)
-      .value_or(settings.has("crop") ? Recipe::Task::embed : usual);
+  const Recipe::Task implied = settings.has("crop")   ? Recipe::Task::embed
+                               : settings.has("conf") ? Recipe::Task::detect
+                                                      : usual;
+  return settings.choice<Recipe::Task>("task", Recipe::kTaskNames).value_or(implied);
 }
 
 Recipe resolve(Settings settings, const Recipe& usual) {

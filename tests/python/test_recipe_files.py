@@ -181,3 +181,9 @@ def test_a_crop_recipe_gives_the_same_by_name_as_a_file_and_in_an_engine_file(tm
         for source, recipe in ((model, file), (saved, None)):
             embedder = foveal.Embedder(source, recipe=recipe, device="cpu")
             np.testing.assert_array_equal(embedder.get_features([8, 8, 24, 20], picture), want)
+
+
+def test_an_embedder_refuses_a_detectors_engine_file(tmp_path, model):
+    detector(model).engine.save(tmp_path / "m.foveal")
+    with pytest.raises(foveal.InvalidInput, match="task is detect; expected embed"):
+        foveal.Embedder(tmp_path / "m.foveal", device="cpu")
