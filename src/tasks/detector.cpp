@@ -1,7 +1,6 @@
 #include "foveal/detector.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "core/error.h"
@@ -23,21 +22,14 @@ ImageRow stage(const Detector::State& state, const Image& image, Size canvas, Ex
 
 /// One image's part of Detect's output, on the host.
 Detections unpack(const Detector::State& state, const Tensor& output, std::size_t image) {
-  const auto* rows =
-      static_cast<const std::byte*>(output.data()) + image * (output.bytes() / output.shape()[0]);
-  const auto read = [&](int slot) {
-    Detection detection{};
-    std::memcpy(&detection, rows + slot * sizeof detection, sizeof detection);
-    return detection;
-  };
-  const int count = read(0).count;
+  const auto index = static_cast<std::int64_t>(image);
+  const std::vector<Detection> rows = rows_in_use<Detection>(output.rows(index, index + 1));
   const std::size_t labels = state.recipe.labels.size();
   Detections result;
-  result.boxes.reserve(count);
-  result.scores.reserve(count);
-  result.classes.reserve(count);
-  for (int slot = 0; slot < count; ++slot) {
-    const Detection found = read(slot);
+  result.boxes.reserve(rows.size());
+  result.scores.reserve(rows.size());
+  result.classes.reserve(rows.size());
+  for (const Detection& found : rows) {
     if (labels > 0 && static_cast<std::size_t>(found.class_id) >= labels) {
       fail("the model gave class {}, so it has at least {} classes, but there are {} labels",
            found.class_id, found.class_id + 1, labels);

@@ -89,14 +89,18 @@ void warn_of_idle_keys(const std::string& file, const Recipe& recipe, const Head
 
 }  // namespace
 
+void check_thresholds(const Thresholds& given, int most_detections) {
+  check_fraction("conf", given.conf);
+  check_fraction("iou", given.iou);
+  if (const int wanted = given.max_det.value_or(1); wanted < 1 || wanted > most_detections) {
+    fail("max_det is {}; expected 1 to {}", wanted, most_detections);
+  }
+}
+
 std::shared_ptr<Detector::State> make_detector_state(const Engine& engine,
                                                      const DetectorOptions& options,
                                                      std::optional<int> usual_max_det) {
-  check_fraction("conf", options.conf);
-  check_fraction("iou", options.iou);
-  if (const int wanted = options.max_det.value_or(1); wanted < 1 || wanted > kMostDetections) {
-    fail("max_det is {}; expected 1 to {}", wanted, kMostDetections);
-  }
+  check_thresholds({options.conf, options.iou, options.max_det}, kMostDetections);
   if (!options.labels.empty() && !options.labels_file.empty()) {
     fail("both labels and labels_file are given; expected one");
   }

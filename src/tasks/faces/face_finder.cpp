@@ -1,9 +1,7 @@
 #include "tasks/faces/face_finder.h"
 
 #include <algorithm>
-#include <cstring>
 #include <iterator>
-#include <optional>
 #include <string>
 
 #include "core/error.h"
@@ -36,25 +34,8 @@ BoundHead bind_faces(const Model& model, const Recipe& recipe) {
 }
 
 template <class Row>
-std::vector<Row> rows_in_use(const Tensor& table) {
-  Row first{};
-  std::memcpy(&first, table.data(), sizeof first);
-  std::vector<Row> rows(first.count);
-  if (!rows.empty()) std::memcpy(rows.data(), table.data(), rows.size() * sizeof first);
-  return rows;
-}
-
-template <class Row>
 Face face_of(const Row& row) {
   return {.box = {row.box.x1, row.box.y1, row.box.x2, row.box.y2}, .score = row.score};
-}
-
-template <class T>
-T checked(std::string_view name, std::optional<T> given, T fallback, T low, T high) {
-  const T value = given.value_or(fallback);
-  const bool fits = value >= low && value <= high;
-  if (!fits) fail("{} is {}, expected {} to {}", name, value, low, high);
-  return value;
 }
 
 }  // namespace
@@ -63,9 +44,10 @@ FaceFinder::FaceFinder(const StageSetup& setup, const FaceOptions& face_options)
     : model_(model_of(Engine(setup.model, setup.options))),
       recipe_(setup.load(usual_recipe(model_->graph()), Recipe::Task::detect)) {
   recipe_.warn_of_stage_keys("detection");
-  recipe_.conf = checked("conf", face_options.conf, recipe_.conf, 0.0F, 1.0F);
-  recipe_.iou = checked("iou", face_options.iou, recipe_.iou, 0.0F, 1.0F);
-  recipe_.max_det = checked("max_det", face_options.max_det, recipe_.max_det, 1, kMostFaces);
+  set_if(recipe_.conf, face_options.conf);
+  set_if(recipe_.iou, face_options.iou);
+  set_if(recipe_.max_det, face_options.max_det);
+  check_thresholds({recipe_.conf, recipe_.iou, recipe_.max_det}, kMostFaces);
 
   const std::string context =
       model_->name() +
