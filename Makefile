@@ -24,7 +24,7 @@ configure = $(BIN)/cmake --preset $(1) --log-level=WARNING -U SKBUILD \
 	-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python"
 pytest = FOVEAL_BUILD_DIR=$(BUILD) $(BIN)/python -m pytest -q -n $(JOBS) $(PYTEST_FLAGS)
 
-.PHONY: build command demo test test-cpp test-gpu sanitize-gpu lint tidy format clean
+.PHONY: build command demo test test-cpp test-extras test-gpu sanitize-gpu lint tidy format clean
 .NOTPARALLEL:
 
 build: $(call groups,build)
@@ -49,6 +49,11 @@ test-cpp: $(call groups,build)
 	$(call configure,$(PRESET))
 	$(BIN)/cmake --build --preset $(PRESET) -j $(JOBS)
 	$(BIN)/ctest --preset $(PRESET) -j $(JOBS)
+
+# What CI has no time for. The fuzzers need clang with libFuzzer.
+test-extras: $(call groups,test torch ray) build
+	$(pytest) $$(grep -lE 'importorskip\("(torch|ray)' tests/python/*.py)
+	$(MAKE) -C tests/fuzz -j $(JOBS) check
 
 ifeq ($(GPU),)
 test-gpu:
