@@ -16,14 +16,14 @@ namespace foveal {
 /// What is unset comes from the recipe. One that cannot take effect on the model gives a warning.
 struct DetectorOptions {
   /// A built-in recipe's name or a TOML file. Empty chooses one from the model.
-  std::string recipe;
-  std::optional<float> conf;
-  std::optional<float> iou;
-  std::optional<int> max_det;
+  std::string recipe{};
+  std::optional<float> conf{};
+  std::optional<float> iou{};
+  std::optional<int> max_det{};
   /// Class names, which replace the model's own.
-  std::vector<std::string> labels;
+  std::vector<std::string> labels{};
   /// A file of them instead: a list, a table with ids, JSON or YAML.
-  std::string labels_file;
+  std::string labels_file{};
 };
 
 /// What one image holds, best score first.

@@ -17,7 +17,7 @@ namespace foveal {
 
 struct EmbedderOptions {
   /// A built-in crop recipe's name or a TOML file. Empty takes the engine file's, else "boxmot".
-  std::string recipe;
+  std::string recipe{};
 };
 
 /// A row for each box, in order.

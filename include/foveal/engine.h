@@ -28,11 +28,11 @@ struct TensorInfo {
 struct RunOptions {
   /// Queues the work on this stream. The call returns without waiting if the results stay on the
   /// GPU and their sizes do not depend on the data.
-  std::optional<Stream> stream;
+  std::optional<Stream> stream{};
   /// Default: the GPU if any input is there, else the host.
-  std::optional<Device> output_device;
+  std::optional<Device> output_device{};
   /// Supplies each result's memory once its shape is known, on the host or the engine's GPU.
-  std::function<Tensor(const std::string& name, DType dtype, const Shape& shape)> allocate_output;
+  std::function<Tensor(const std::string& name, DType dtype, const Shape& shape)> allocate_output{};
 };
 
 /// The memory for one run at a time. It may outlive its engine, and move between threads.

@@ -19,15 +19,15 @@ namespace foveal {
 /// "recognition", "attributes" and "mask".
 struct FaceOptions {
   /// Chooses among the folders <pack>/<stage>/<variant>.
-  std::string variant;
+  std::string variant{};
   /// By stage: a built-in recipe's name or a TOML file.
-  std::map<std::string, std::string> recipes;
+  std::map<std::string, std::string> recipes{};
   /// By stage: the most images or faces in one pass.
-  std::map<std::string, int> max_batch_sizes;
-  std::optional<float> conf;
-  std::optional<float> iou;
+  std::map<std::string, int> max_batch_sizes{};
+  std::optional<float> conf{};
+  std::optional<float> iou{};
   /// The most faces in one image. Default: 1000.
-  std::optional<int> max_det;
+  std::optional<int> max_det{};
 };
 
 /// Positions are x, y in image pixels. What a stage gives is empty if the pack lacks that stage.

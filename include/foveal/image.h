@@ -28,7 +28,7 @@ struct Image {
   std::ptrdiff_t stride = 0;
   Device device = Device::cpu();
   /// Keeps `data` alive, if the image owns it.
-  std::shared_ptr<const void> owner;
+  std::shared_ptr<const void> owner{};
 
   std::ptrdiff_t row_bytes() const {
     return stride != 0 ? stride : std::ptrdiff_t{width} * channels_of(format);

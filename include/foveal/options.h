@@ -29,47 +29,47 @@ enum class Effort : std::uint8_t {
 
 /// The shapes that one input may take, and the one to tune for.
 struct ShapeRange {
-  Shape min;
-  Shape opt;
-  Shape max;
+  Shape min{};
+  Shape opt{};
+  Shape max{};
 };
 
 /// How a model is built and where it runs. What is unset comes from the engine file, if the model
 /// is one, and otherwise takes its default.
 struct Options {
-  Device device;
+  Device device{};
   /// Default: fp16.
-  std::optional<Precision> precision;
+  std::optional<Precision> precision{};
   /// Default: normal.
-  std::optional<Effort> effort;
+  std::optional<Effort> effort{};
 
   /// The most rows that one pass takes. Larger batches are split.
-  std::optional<std::int64_t> max_batch;
+  std::optional<std::int64_t> max_batch{};
   /// By input name.
-  std::map<std::string, ShapeRange> shapes;
+  std::map<std::string, ShapeRange> shapes{};
 
   /// Refuses a model that would leave an operator on the CPU.
   bool strict = false;
   /// Layers, by node or output name, that compute and store in fp32 whatever the precision.
-  std::vector<std::string> keep_fp32;
+  std::vector<std::string> keep_fp32{};
   /// Optimizations to switch off, by name, or "all".
-  std::vector<std::string> disable;
+  std::vector<std::string> disable{};
 
   /// The most scratch memory that one layer may use, in bytes.
-  std::optional<std::size_t> workspace_limit;
+  std::optional<std::size_t> workspace_limit{};
   /// The most GPU memory that the engine and its contexts may hold, in bytes.
-  std::optional<std::size_t> memory_limit;
+  std::optional<std::size_t> memory_limit{};
   /// False takes every block from the driver and returns it at once.
   bool memory_pool = true;
-  std::shared_ptr<DeviceAllocator> allocator;
+  std::shared_ptr<DeviceAllocator> allocator{};
 
   /// Default: $FOVEAL_CACHE_DIR, else $XDG_CACHE_HOME/foveal, else ~/.cache/foveal.
-  std::filesystem::path cache_dir;
+  std::filesystem::path cache_dir{};
   /// Throws Unsupported rather than compile or time a kernel.
   bool frozen = false;
 
   /// Called during a build, from one thread at a time.
-  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress;
+  std::function<void(std::string_view stage, std::size_t done, std::size_t total)> progress{};
 };
 
 }  // namespace foveal
