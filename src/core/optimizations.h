@@ -8,7 +8,7 @@
 namespace foveal {
 
 /// What `--disable` can switch off, to find the cause of a wrong or slow result.
-/// docs/performance.md says what each does. A Pass is not listed here: it registers its own switch.
+/// docs/engines.md says what each does. A Pass is not listed here: it registers its own switch.
 enum class Optimization : std::uint8_t {
   rebatch,
   fuse_elementwise,
