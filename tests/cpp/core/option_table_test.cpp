@@ -35,7 +35,7 @@ NameSet option_names(unsigned without = OptionInfo::kNoTraits) {
 
 TEST(OptionTable, HasEachMemberOfOptionsOnce) {
   const std::string members = passage("include/foveal/options.h", "struct Options {", "\n};");
-  EXPECT_EQ(matches(members, R"(\n  \w.*? (\w+)( = .*)?;)"), option_names());
+  EXPECT_EQ(matches(members, R"(\n  \w.*? (\w+)(\{\}| = .*)?;)"), option_names());
   for (const OptionInfo& option : option_table()) {
     EXPECT_EQ(std::ranges::count(option_table(), option.member, &OptionInfo::member), 1)
         << option.name;
