@@ -14,7 +14,7 @@ ProgramResources::ProgramResources(Options options, std::shared_ptr<DeviceMemory
 }
 
 ProgramResources::ProgramResources(Options options, Target target)
-    : options_(std::move(options)), target_(target) {
+    : options_(std::move(options)), target_(std::move(target)) {
   target_.optimizations = Optimizations(options_.disable);
 }
 
