@@ -56,14 +56,21 @@ def test_the_switches_reach_the_operator():
         EfficientNMS()(head[..., :5])
 
 
-def test_a_saved_trace_works_on_other_input_in_another_process(tmp_path):
+@pytest.mark.parametrize("form", ["trace", "export"])
+def test_a_saved_module_works_on_other_input_in_another_process(tmp_path, form):
     module, other = EfficientNMS(), random_head(3, seed=1)
-    torch.jit.trace(module, random_head(1, seed=0)).save(tmp_path / "traced.pt")
+    if form == "export":
+        example, shapes = (random_head(2, seed=0),), ({0: torch.export.Dim("batch")},)
+        program = torch.export.export(module, example, dynamic_shapes=shapes)
+        torch.export.save(program, tmp_path / "saved.pt2")
+        load = "torch.export.load('saved.pt2').module()"
+    elif hasattr(torch.jit, "trace"):
+        torch.jit.trace(module, random_head(1, seed=0)).save(tmp_path / "saved.pt")
+        load = "torch.jit.load('saved.pt')"
+    else:
+        pytest.skip("this PyTorch has no torch.jit.trace")
     torch.save(other, tmp_path / "in.pt")
-    script = (
-        "import torch, foveal.torch;"
-        "torch.save(torch.jit.load('traced.pt')(torch.load('in.pt')), 'out.pt')"
-    )
+    script = f"import torch, foveal.torch; torch.save({load}(torch.load('in.pt')), 'out.pt')"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert_equal(torch.load(tmp_path / "out.pt"), module(other))
 
