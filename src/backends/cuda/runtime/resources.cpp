@@ -14,7 +14,8 @@ ProgramResources::ProgramResources(Options options, std::shared_ptr<DeviceMemory
 }
 
 ProgramResources::ProgramResources(Options options, Target target)
-    : options_(std::move(options)), target_(std::move(target)) {
+    // NOLINTNEXTLINE(performance-unnecessary-value-param): one small copy for each program.
+    : options_(std::move(options)), target_(target) {
   target_.optimizations = Optimizations(options_.disable);
 }
 
