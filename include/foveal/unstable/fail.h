@@ -1,0 +1,4 @@
+#pragma once
+
+#include "core/error.h"
+#include "core/file.h"

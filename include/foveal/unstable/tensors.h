@@ -1,0 +1,4 @@
+#pragma once
+
+#include "core/convert.h"
+#include "core/shape.h"

@@ -1,0 +1,4 @@
+#pragma once
+
+#include "core/shape.h"
+#include "core/text.h"
