@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "foveal/options.h"
+#include "foveal/plan.h"
 #include "foveal/tensor.h"
 #include "graph/graph.h"
 
@@ -22,30 +23,6 @@ class TuningStore {
   virtual void put(const std::string& key, const std::string& value) = 0;
   /// While the result lives, other builds that share the store wait before they time kernels.
   virtual std::shared_ptr<void> take_turn_to_time() { return nullptr; }
-};
-
-struct StepReport {
-  /// The first node's name.
-  std::string name;
-  /// The operators that the step covers, such as "Conv+Sigmoid+Mul".
-  std::string ops;
-  /// The kernel or library plan that runs it.
-  std::string implementation;
-  /// "captured", "eager" or "host".
-  std::string segment;
-  /// The least that the step must move and compute.
-  std::size_t bytes = 0;
-  double flops = 0;
-  /// Only from Executor::profile().
-  double milliseconds = 0;
-};
-
-struct PlanReport {
-  std::vector<StepReport> steps;
-  /// Each node that a GPU back end leaves to the CPU, as "<label>: <reason>".
-  std::vector<std::string> cpu_fallbacks;
-  std::size_t weight_bytes = 0;
-  std::size_t activation_bytes = 0;
 };
 
 struct RunRequest {

@@ -24,6 +24,16 @@ constexpr ValueId kNoValue = -1;
 /// of them follow pointers.
 constexpr std::string_view kNativeDomain = "foveal";
 
+/// What a model's QuantizeLinear and DequantizeLinear nodes say of a float value: it stands for
+/// `(q - zero_point) * scale`, where q is of type `dtype`.
+struct Quantization {
+  DType dtype = DType::i8;
+  /// One of each for the whole tensor, or for each index along `axis`.
+  std::vector<float> scales;
+  std::vector<std::int32_t> zero_points;
+  int axis = 0;
+};
+
 struct Value {
   std::string name;
   std::optional<DType> dtype;
@@ -33,6 +43,8 @@ struct Value {
   /// For a graph's inputs and outputs, each dimension's symbolic name, or "".
   std::vector<std::string> dim_names;
   std::optional<Tensor> constant;
+  /// Set by dequantize(), on quantized weights and activations.
+  std::shared_ptr<const Quantization> quantization;
 
   /// The type and every dimension are known.
   bool is_static() const;
@@ -89,6 +101,8 @@ struct Graph {
   /// In a subgraph, the local value that stands for each of the owning node's captures.
   std::vector<ValueId> captures;
   std::map<std::string, std::string> metadata;
+  /// For the name of each node or value that a pass removed, the nodes that took over its work.
+  std::multimap<std::string, std::string> successors;
 
   Value& operator[](ValueId id) { return values[id]; }
   const Value& operator[](ValueId id) const { return values[id]; }
