@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "backends/cuda/choice.h"
 #include "backends/cuda/expression.h"
+#include "backends/cuda/problem.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "graph/ops/op_info.h"
@@ -24,7 +24,8 @@ const Shape& known_shape(const Value& value) {
 
 }  // namespace
 
-void Lowering::choose(Choice choice) {
+void Lowering::solve(const std::shared_ptr<const Problem>& problem) {
+  Choice choice = choice_for(*this, problem);
   for (Kernel& kernel : choice.candidates.front().kernels) launch(std::move(kernel));
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,8 +16,8 @@
 
 namespace foveal::cuda {
 
-struct Choice;
 struct Expression;
+class Problem;
 
 /// Thrown when a plan is being made and the node needs values that only a run will have. The node
 /// then moves to the eager segment.
@@ -71,8 +72,8 @@ class Lowering {
   /// For an output whose size depends on the data, before output(). NeedsData likewise.
   virtual void set_output_shape(std::size_t index, Shape shape) = 0;
 
-  /// Runs the fastest of several ways, or the first where nothing is timed.
-  virtual void choose(Choice choice);
+  /// Runs the problem's fastest candidate, or its likeliest where nothing is timed.
+  virtual void solve(const std::shared_ptr<const Problem>& problem);
   /// The elementwise nodes that were fused behind this one, if it accepts an epilogue. Output 0 is
   /// then the last one's.
   virtual const Expression* epilogue() const { return nullptr; }

@@ -10,31 +10,6 @@
 namespace foveal::cuda {
 namespace {
 
-/// How many of foveal's own kernels Effort::normal times.
-constexpr std::size_t kShortlist = 6;
-
-std::string describe(const View& view) {
-  return fmt::format("{}{}{}+{}{}", name_of(view.dtype), view.shape, view.strides, view.offset % 8,
-                     view.buffer->kind == Buffer::Kind::external ? "x" : "");
-}
-
-std::string tuning_key(const Convolution& conv, Precision precision) {
-  std::string key =
-      fmt::format("conv {} {} {} {} {} {} {} {} {} {}", describe(conv.x), describe(conv.y),
-                  conv.window, conv.strides, conv.dilations, conv.pads_before, conv.pads_after,
-                  conv.groups, conv.bias.has_value(), static_cast<int>(precision));
-  if (conv.transposed) key += " transposed";
-  if (conv.weight_parts > 1) key += " exact";
-  if (conv.variable_weights) key += describe(*conv.variable_weights);
-  for (const View& part : conv.more_inputs) key += describe(part);
-  for (const Expression::Term& term : conv.epilogue.terms) {
-    key += term.kind == Expression::Term::Kind::operand
-               ? describe(term.view)
-               : fmt::format("{}{}", term.op, term.arguments);
-  }
-  return key;
-}
-
 /// A copy, if the input's layout or type would keep the fast kernels from it.
 View with_channels_last(Lowering& op, const View& x, DType dtype) {
   if (x.dtype == dtype && (dtype == DType::f16 ? has_aligned_pixels(x) : x.strides[1] == 1))
@@ -46,25 +21,6 @@ View with_channels_last(Lowering& op, const View& x, DType dtype) {
   return copy;
 }
 
-/// Takes from each list in turn, so that a shortlist holds the best of every family.
-std::vector<Candidate> interleave(std::vector<Candidate> first, std::vector<Candidate> second) {
-  std::vector<Candidate> all;
-  for (std::size_t index = 0; index < std::max(first.size(), second.size()); ++index) {
-    if (index < first.size()) all.push_back(std::move(first[index]));
-    if (index < second.size()) all.push_back(std::move(second[index]));
-  }
-  return all;
-}
-
-bool is_plain(const Convolution& conv) {
-  return conv.weights && !conv.transposed && conv.window.size() == 2 && conv.x.count() > 0;
-}
-
-bool suits_tensor_cores(const Lowering& op, const Convolution& conv) {
-  return is_plain(conv) && op.precision() == Precision::fp16 && conv.groups == 1 &&
-         op.target().optimizations.has(Optimization::own_conv);
-}
-
 /// With its operands' channels last.
 void attach_epilogue(Kernel& kernel, const Convolution& conv, int lanes, std::string_view scope) {
   const Order last = channels_last(4);
@@ -73,25 +29,52 @@ void attach_epilogue(Kernel& kernel, const Convolution& conv, int lanes, std::st
   attach(kernel, epilogue, conv.y.permuted(last).shape, lanes, conv.y.dtype == DType::f16, scope);
 }
 
-std::vector<Candidate> own_candidates(Lowering& op, Convolution& conv) {
-  const bool half = op.precision() == Precision::fp16;
-  const bool tensor_cores = suits_tensor_cores(op, conv);
-  if (!conv.more_inputs.empty()) {
-    if (!tensor_cores) return {};
-    conv.x = with_channels_last(op, conv.x, DType::f16);
-    for (View& part : conv.more_inputs) part = with_channels_last(op, part, DType::f16);
-    return patch_candidates(op, conv);
+}  // namespace
+
+std::string Convolution::key() const {
+  std::string text = fmt::format("conv {} {} {} {} {} {} {} {} {} {}", key_of(x), key_of(y), window,
+                                 strides, dilations, pads_before, pads_after, groups,
+                                 bias.has_value(), static_cast<int>(precision));
+  if (transposed) text += " transposed";
+  if (weight_parts > 1) text += " exact";
+  if (variable_weights) text += key_of(*variable_weights);
+  for (const View& part : more_inputs) text += key_of(part);
+  for (const Expression::Term& term : epilogue.terms) {
+    text += term.kind == Expression::Term::Kind::operand
+                ? key_of(term.view)
+                : fmt::format("{}{}", term.op, term.arguments);
   }
-  if (tensor_cores) {
-    if (std::vector<Candidate> stems = stem_candidates(op, conv); !stems.empty()) return stems;
-  }
-  if (conv.weights && !conv.transposed)
-    conv.x = with_channels_last(op, conv.x, half ? DType::f16 : DType::f32);
-  if (tensor_cores) return interleave(patch_candidates(op, conv), split_candidates(op, conv));
-  return is_plain(conv) ? depthwise_candidates(op, conv) : std::vector<Candidate>{};
+  return second_conv ? text + " then " + second_conv->key() : text;
 }
 
-}  // namespace
+double Convolution::flops() const {
+  const auto pairs = transposed ? x.count() * outputs() : y.count() * inputs();
+  const auto products = pairs / groups * taps();
+  return 2.0 * static_cast<double>(products) + (second_conv ? second_conv->flops() : 0);
+}
+
+Candidate Convolution::reference(Lowering& op) const {
+  Candidate plain = general_candidate(op, *this);
+  if (second_conv)
+    std::ranges::move(second_conv->reference(op).kernels, std::back_inserter(plain.kernels));
+  return plain;
+}
+
+std::shared_ptr<const Problem> Convolution::joined_with(const Problem& next) const {
+  const auto* second = dynamic_cast<const Convolution*>(&next);
+  const auto reads_y = [this](const Expression::Term& term) {
+    return term.view.buffer == y.buffer;
+  };
+  if (second == nullptr || !is_plain(*second) || second->precision != Precision::fp16 ||
+      second->groups != 1 || !second->is_pointwise() || !second->more_inputs.empty() ||
+      !second->x.same_as(y) || y.dtype != DType::f16 || !has_aligned_pixels(y) ||
+      outputs() % 8 != 0 || std::ranges::any_of(second->epilogue.terms, reads_y)) {
+    return nullptr;
+  }
+  auto both = std::make_shared<Convolution>(*this);
+  both->second_conv = std::make_shared<const Convolution>(*second);
+  return both;
+}
 
 std::int64_t Convolution::inputs() const {
   std::int64_t channels = x.shape[1];
@@ -117,49 +100,31 @@ void complete_epilogue(Expression& epilogue, const Lowering& op) {
 void run_convolution(Lowering& op, Convolution conv) {
   // The kernels take a negative offset to mean padding.
   if (std::ranges::min(conv.x.strides) < 0) conv.x = op.dense(conv.x, conv.x.order());
-  if (suits_tensor_cores(op, conv) && op.target().optimizations.has(Optimization::exact_weights))
+  conv.precision = op.precision();
+  const Target& target = op.target();
+  if (suits_tensor_cores(conv, target) && target.optimizations.has(Optimization::exact_weights))
     conv.weight_parts = count_weight_parts(conv);
-  Choice choice{.result = conv.y, .candidates = own_candidates(op, conv), .shortlist = kShortlist};
-  const auto pairs =
-      conv.transposed ? conv.x.count() * conv.outputs() : conv.y.count() * conv.inputs();
-  const auto products = pairs / conv.groups * conv.taps();
-  choice.flops = 2.0 * static_cast<double>(products);
-  if (choice.candidates.empty()) choice.candidates.push_back(general_candidate(op, conv));
-  if (op.target().specialized) {
-    choice.key = tuning_key(conv, op.precision());
-    choice.reference = general_candidate(op, conv);
-    std::ranges::move(cudnn_candidates(op, conv), std::back_inserter(choice.candidates));
-    choice.convolution = std::make_shared<const Convolution>(std::move(conv));
+  if (conv.weights && !conv.transposed && !is_stem(conv, target)) {
+    const DType dtype = conv.precision == Precision::fp16 ? DType::f16 : DType::f32;
+    conv.x = with_channels_last(op, conv.x, dtype);
+    for (View& part : conv.more_inputs) part = with_channels_last(op, part, dtype);
   }
-  op.choose(std::move(choice));
+  op.solve(std::make_shared<const Convolution>(std::move(conv)));
 }
 
-std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const Choice& second) {
-  if (!first.convolution || !second.convolution) return std::nullopt;
-  Convolution pair = *first.convolution;
-  const Convolution& second_conv = *second.convolution;
-  const auto takes_halves = [&](const Convolution& conv) {
-    return suits_tensor_cores(op, conv) && conv.x.dtype == DType::f16 && has_aligned_pixels(conv.x);
-  };
-  const auto reads_first_conv = [&](const Expression::Term& term) {
-    return term.view.buffer == pair.y.buffer;
-  };
-  if (std::ranges::any_of(second_conv.epilogue.terms, reads_first_conv)) return std::nullopt;
-  if (!takes_halves(pair) || !takes_halves(second_conv) || pair.outputs() % 8 != 0 ||
-      !second_conv.is_pointwise() || !second_conv.more_inputs.empty() ||
-      !second_conv.x.same_as(pair.y)) {
-    return std::nullopt;
-  }
-  pair.second_conv = second.convolution;
-  Choice choice{.key = first.key + " then " + second.key,
-                .result = second_conv.y,
-                .candidates = patch_candidates(op, pair),
-                .reference = first.reference,
-                .shortlist = kShortlist,
-                .flops = first.flops + second.flops};
-  if (choice.candidates.empty()) return std::nullopt;
-  std::ranges::copy(second.reference.kernels, std::back_inserter(choice.reference.kernels));
-  return choice;
+bool is_plain(const Convolution& conv) {
+  return conv.weights && !conv.transposed && conv.window.size() == 2 && conv.x.count() > 0;
+}
+
+bool suits_tensor_cores(const Convolution& conv, const Target& target) {
+  return is_plain(conv) && conv.precision == Precision::fp16 && conv.groups == 1 &&
+         target.optimizations.has(Optimization::own_conv);
+}
+
+bool is_stem(const Convolution& conv, const Target& target) {
+  return suits_tensor_cores(conv, target) && conv.more_inputs.empty() && conv.inputs() <= 4 &&
+         std::ranges::max(conv.strides) <= 2 && conv.dilations == Shape{1, 1} &&
+         conv.window[0] <= 7 && conv.window[1] <= 8;
 }
 
 bool has_aligned_pixels(const View& view) {

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/choice.h"
 #include "backends/cuda/expression.h"
+#include "backends/cuda/problem.h"
 
 namespace foveal::cuda {
 
@@ -20,7 +20,7 @@ struct Weights {
 };
 
 /// A convolution with two or three spatial axes, or a matrix product in that form.
-struct Convolution {
+struct Convolution final : Problem {
   /// [batch, channels, space...].
   View x;
   View y;
@@ -33,18 +33,25 @@ struct Convolution {
   /// Starts with its anchor. Its operands have y's shape, unless they are repeated.
   Expression epilogue;
 
-  Shape window;
-  Shape strides;
-  Shape dilations;
-  Shape pads_before;
-  Shape pads_after;
+  Shape window{1, 1};
+  Shape strides{1, 1};
+  Shape dilations{1, 1};
+  Shape pads_before{0, 0};
+  Shape pads_after{0, 0};
   std::int64_t groups = 1;
   /// Then the weights are [inputs, outputs a group, window...].
   bool transposed = false;
+  Precision precision = Precision::fp16;
   /// Tensor cores take each weight as the sum of this many halves.
   int weight_parts = 1;
   /// A 1x1 convolution of y that runs in the same kernel, so that y itself is never stored.
   std::shared_ptr<const Convolution> second_conv;
+
+  std::string key() const override;
+  const View& result() const override { return second_conv ? second_conv->y : y; }
+  double flops() const override;
+  Candidate reference(Lowering& op) const override;
+  std::shared_ptr<const Problem> joined_with(const Problem& next) const override;
 
   std::int64_t inputs() const;
   std::int64_t outputs() const { return y.shape[1]; }
@@ -60,25 +67,20 @@ struct Convolution {
 /// Appends the fused nodes, and gives every operand that is not repeated the result's shape.
 void complete_epilogue(Expression& epilogue, const Lowering& op);
 
-/// Offers every way that suits `conv` to Lowering::choose().
+/// Brings the input into the layout that the fast kernels want, and solves the problem.
 void run_convolution(Lowering& op, Convolution conv);
 
-/// The ways to run both in one kernel, given that nothing but `second` reads the result of `first`.
-std::optional<Choice> pair_convolutions(Lowering& op, const Choice& first, const Choice& second);
-
-// The families of candidates, each likeliest first. Unless the target is specialized they return at
-// most one, which does not depend on the size of the image.
-
-/// Any convolution, in fp32 arithmetic.
-Candidate general_candidate(Lowering& op, const Convolution& conv);
-std::vector<Candidate> depthwise_candidates(Lowering& op, const Convolution& conv);
-/// A network's first layer: a few input channels in any layout.
-std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv);
-std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv);
-std::vector<Candidate> split_candidates(Lowering& op, const Convolution& conv);
-std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv);
-
 // What the families share.
+
+/// Any one convolution, in fp32 arithmetic.
+Candidate general_candidate(Lowering& op, const Convolution& conv);
+
+/// It has two spatial axes and constant weights, and is not transposed.
+bool is_plain(const Convolution& conv);
+/// It is plain and has no groups, and foveal's own kernels may multiply it in fp16.
+bool suits_tensor_cores(const Convolution& conv, const Target& target);
+/// Besides, it is a network's first layer: a few input channels, in any layout.
+bool is_stem(const Convolution& conv, const Target& target);
 
 /// Every pixel's channels are adjacent and start on 16 bytes.
 bool has_aligned_pixels(const View& view);

@@ -73,10 +73,9 @@ std::optional<std::vector<Pointwise>> as_pointwise(Lowering& op, const Convoluti
   return chain;
 }
 
-}  // namespace
-
 std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
-  const DType dtype = op.precision() == Precision::fp16 ? DType::f16 : DType::f32;
+  if (!op.target().specialized || conv.second_conv) return {};
+  const DType dtype = conv.precision == Precision::fp16 ? DType::f16 : DType::f32;
   if (!op.target().optimizations.has(Optimization::cudnn) || !conv.weights || conv.transposed ||
       is_external(conv.x) || conv.x.dtype != dtype || conv.x.strides[1] != 1 ||
       conv.x.count() == 0 || conv.weight_parts > 1 || !conv.more_inputs.empty() ||
@@ -86,7 +85,7 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   CudnnProblem problem{conv.x,          channels_last_weights(op, conv, dtype),
                        conv.y,          conv.pads_before,
                        conv.pads_after, conv.strides,
-                       conv.dilations,  op.precision()};
+                       conv.dilations,  conv.precision};
 
   std::vector<Candidate> candidates;
   std::optional<std::vector<Pointwise>> chain = as_pointwise(op, conv);
@@ -122,4 +121,7 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   return candidates;
 }
 
+const Family kCudnnFamily(90, cudnn_candidates);
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -45,9 +45,8 @@ std::vector<Tiling> tilings_for(const Convolution& conv, const Target& target) {
   return tilings;
 }
 
-}  // namespace
-
 std::vector<Candidate> depthwise_candidates(Lowering& op, const Convolution& conv) {
+  if (!is_plain(conv) || suits_tensor_cores(conv, op.target()) || conv.second_conv) return {};
   const std::int64_t channels = conv.inputs();
   const std::int64_t taps = conv.taps();
   const bool compact = (conv.window[0] - 1) * conv.dilations[0] < 16 &&
@@ -84,4 +83,7 @@ std::vector<Candidate> depthwise_candidates(Lowering& op, const Convolution& con
   return candidates;
 }
 
+const Family kDepthwiseFamily(40, depthwise_candidates);
+
+}  // namespace
 }  // namespace foveal::cuda

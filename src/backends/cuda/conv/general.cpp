@@ -36,7 +36,7 @@ View whole_input(Lowering& op, const Convolution& conv, std::vector<Kernel>& ker
 Candidate general_candidate(Lowering& op, const Convolution& conv) {
   const std::int64_t group_outputs = conv.outputs() / conv.groups;
   const bool tiles = group_outputs >= 16 && conv.inputs() / conv.groups >= 8;
-  const bool rounds = op.precision() == Precision::fp16 && conv.weight_parts == 1;
+  const bool rounds = conv.precision == Precision::fp16 && conv.weight_parts == 1;
   Candidate candidate{"fp32"};
   Kernel kernel("backends/cuda/conv/general.cuh", tiles ? "tiled" : "direct");
   kernel.reads("x", as_volume(whole_input(op, conv, candidate.kernels)))

@@ -168,9 +168,8 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
   return kernel;
 }
 
-}  // namespace
-
 std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv) {
+  if (!suits_tensor_cores(conv, op.target()) || is_stem(conv, op.target())) return {};
   const Target& target = op.target();
   // Whether pixels lie in a line can depend on the batch, which a kernel for any size must not.
   const std::optional<Convolution> line = target.specialized ? as_line(conv) : std::nullopt;
@@ -184,4 +183,7 @@ std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv) {
   return candidates;
 }
 
+const Family kPatchFamily(20, patch_candidates);
+
+}  // namespace
 }  // namespace foveal::cuda

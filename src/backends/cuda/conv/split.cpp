@@ -74,10 +74,11 @@ View weights_for(Lowering& op, const Convolution& conv, std::int64_t padded_outp
       });
 }
 
-}  // namespace
-
 std::vector<Candidate> split_candidates(Lowering& op, const Convolution& conv) {
-  if (!op.target().specialized || conv.inputs() % 8 != 0) return {};
+  if (!op.target().specialized || !suits_tensor_cores(conv, op.target()) ||
+      conv.inputs() % 8 != 0 || !conv.more_inputs.empty() || conv.second_conv) {
+    return {};
+  }
   std::vector<Candidate> candidates;
   for (const SplitShape& shape : rank_shapes(conv, op.target())) {
     const std::int64_t padded = round_up(conv.outputs(), shape.width);
@@ -96,4 +97,7 @@ std::vector<Candidate> split_candidates(Lowering& op, const Convolution& conv) {
   return candidates;
 }
 
+const Family kSplitFamily(30, split_candidates);
+
+}  // namespace
 }  // namespace foveal::cuda

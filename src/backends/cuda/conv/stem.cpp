@@ -37,13 +37,8 @@ View weights_for(Lowering& op, const Convolution& conv, int width, std::int64_t 
       });
 }
 
-}  // namespace
-
 std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
-  if (conv.inputs() > 4 || conv.strides[0] > 2 || conv.strides[1] > 2 ||
-      conv.dilations != Shape{1, 1} || conv.window[0] > 7 || conv.window[1] > 8) {
-    return {};
-  }
+  if (!is_stem(conv, op.target()) || conv.second_conv) return {};
   const std::int64_t slices = ceil_div(conv.outputs(), 64);
   const auto width = static_cast<int>(round_up(ceil_div(conv.outputs(), slices), 16));
   const std::int64_t steps_per_line = ceil_div(conv.window[1], 2 * conv.strides[1]);
@@ -83,4 +78,7 @@ std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
   return candidates;
 }
 
+const Family kStemFamily(10, stem_candidates);
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -47,6 +47,7 @@ void read_geometry(const Lowering& op, Convolution& conv) {
   const Shape pads =
       automatic == "VALID" ? Shape(2 * axes) : node.get_ints("pads", Shape(2 * axes));
   const Shape extra = node.get_ints("output_padding", Shape(axes));
+  conv.pads_before = conv.pads_after = Shape(axes);
   for (std::size_t axis = 0; axis < axes; ++axis) {
     std::int64_t before = pads.at(axis);
     std::int64_t after = pads.at(axes + axis);
@@ -60,8 +61,8 @@ void read_geometry(const Lowering& op, Convolution& conv) {
       before = automatic == "SAME_UPPER" ? total / 2 : total - total / 2;
       after = total - before;
     }
-    conv.pads_before.push_back(before);
-    conv.pads_after.push_back(after);
+    conv.pads_before[axis] = before;
+    conv.pads_after[axis] = after;
   }
   if (axes == 1) {
     for (Shape* ones : {&conv.window, &conv.strides, &conv.dilations})
@@ -97,7 +98,9 @@ void gather_tiles(Lowering& op, Convolution& conv) {
 void lower_conv(Lowering& op) {
   const std::size_t rank = op.input_shape(0).size();
   if (!is_single(op) || rank > 5) fail<Unsupported>("it is in float64 or has over 3 spatial axes");
-  Convolution conv{.x = as_image(op.input(0)), .transposed = op.node().is("ConvTranspose")};
+  Convolution conv;
+  conv.x = as_image(op.input(0));
+  conv.transposed = op.node().is("ConvTranspose");
   read_geometry(op, conv);
   if (const Tensor* weights = op.constant(1)) {
     conv.weights =
@@ -153,8 +156,6 @@ void multiply_by_constant(Lowering& op, const View& a, const Tensor& matrix, boo
   conv.weights = Weights{matrix, by_rows ? "" : "transposed ", [=] {
                            return by_rows ? convert(matrix, DType::f32) : transposed(matrix);
                          }};
-  conv.window = conv.strides = conv.dilations = {1, 1};
-  conv.pads_before = conv.pads_after = {0, 0};
   conv.x = rows_as_image(op, a);
   conv.epilogue.map_views([&](const View& view) { return rows_as_image(op, view); });
   const View y = op.output(0);

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <map>
 
-#include "backends/cuda/conv/convolution.h"
 #include "backends/cuda/fusion.h"
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/plan/plan.h"
@@ -126,16 +125,17 @@ class Recorder final : public Lowering {
     if (!kernel.is_empty()) add_step().kernel = std::move(kernel);
   }
 
-  void choose(Choice choice) override {
+  void solve(const std::shared_ptr<const Problem>& problem) override {
+    Choice choice = choice_for(*this, problem);
     Step& step = add_step();
-    step.flops = choice.flops;
+    step.flops = problem->flops();
     step.choice = std::move(choice);
-    const bool follows = first_conv_ && first_conv_->step + 2 == plan_.steps.size() &&
-                         first_conv_->reader == group_.anchor;
-    if (follows && pair_last_steps()) {
-      first_conv_.reset();
+    const bool follows = joinable_ && joinable_->step + 2 == plan_.steps.size() &&
+                         joinable_->reader == group_.anchor;
+    if (follows && join_last_steps()) {
+      joinable_.reset();
     } else if (target_.optimizations.has(Optimization::pair_convs)) {
-      first_conv_ = FirstConv{plan_.steps.size() - 1, uses_.only_consumer(output_id(0))};
+      joinable_ = Joinable{plan_.steps.size() - 1, uses_.only_consumer(output_id(0))};
     }
   }
 
@@ -143,8 +143,8 @@ class Recorder final : public Lowering {
   void set_output_shape(std::size_t /*index*/, Shape /*shape*/) override { throw NeedsData{}; }
 
  private:
-  /// A convolution that the next may join.
-  struct FirstConv {
+  /// A problem that the next may join.
+  struct Joinable {
     std::size_t step;
     /// The only node that reads its result, or -1.
     int reader;
@@ -172,14 +172,17 @@ class Recorder final : public Lowering {
         Step{.name = step_name_, .ops = step_ops_, .is_native = is_native});
   }
 
-  bool pair_last_steps() {
+  bool join_last_steps() {
     const auto first = plan_.steps.end() - 2;
-    std::optional<Choice> pair = pair_convolutions(*this, choice_of(first[0]), choice_of(first[1]));
-    if (!pair) return false;
+    const std::shared_ptr<const Problem> both =
+        choice_of(first[0]).problem->joined_with(*choice_of(first[1]).problem);
+    if (!both || !target_.specialized) return false;
+    Choice choice = choice_for(*this, both);
+    if (choice.is_plain) return false;
     *first = {.name = first->name,
               .ops = first[0].ops + "+" + first[1].ops,
-              .flops = pair->flops,
-              .choice = std::move(pair),
+              .flops = both->flops(),
+              .choice = std::move(choice),
               .apart = {first[0], first[1]}};
     plan_.steps.pop_back();
     return true;
@@ -289,7 +292,7 @@ class Recorder final : public Lowering {
   std::optional<Expression> epilogue_;
   std::string step_name_;
   std::string step_ops_;
-  std::optional<FirstConv> first_conv_;
+  std::optional<Joinable> joinable_;
 };
 
 Plan record_plan(Graph source, ProgramResources& resources, const Target& target) {

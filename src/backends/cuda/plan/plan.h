@@ -6,11 +6,13 @@
 #include <string>
 #include <vector>
 
-#include "backends/cuda/choice.h"
 #include "backends/cuda/eager/segment.h"
+#include "backends/cuda/problem.h"
 #include "backends/cuda/runtime/resources.h"
 
 namespace foveal::cuda {
+
+class CudnnPlan;
 
 struct CudnnCall {
   std::shared_ptr<const CudnnProblem> problem;

@@ -17,8 +17,11 @@ namespace {
 /// its neighbours too, which timing it alone does not show. cuDNN also cannot report an overflow.
 constexpr double kCudnnHandicapMs = 0.0005;
 
-/// The steps that share a tuning key, and their common answer.
-struct TuningProblem {
+/// How many of foveal's own candidates Effort::normal times.
+constexpr std::size_t kShortlist = 6;
+
+/// The steps whose problems share a key, and their common answer.
+struct Contest {
   const Step* step = nullptr;
   std::string store_key;
   /// It is timed even if it has one candidate, to be compared with other problems.
@@ -47,11 +50,11 @@ class Tuner {
       if (step.choice) ask(step, !step.apart.empty());
       for (const Step& part : step.apart) ask(part, true);
     }
-    std::vector<TuningProblem*> open;
-    open.reserve(problems_.size());
-    for (auto& entry : problems_) open.push_back(&entry.second);
+    std::vector<Contest*> open;
+    open.reserve(contests_.size());
+    for (auto& entry : contests_) open.push_back(&entry.second);
     parallel_for(open.size(), [&](std::size_t index) { recall(*open[index]); });
-    std::erase_if(open, [](const TuningProblem* problem) { return !problem->winner.empty(); });
+    std::erase_if(open, [](const Contest* contest) { return !contest->winner.empty(); });
     if (!open.empty()) answer(open);
 
     settle(plan, [this](const Step& step) { return fastest_steps(step); });
@@ -66,23 +69,24 @@ class Tuner {
  private:
   void ask(const Step& step, bool needs_time) {
     const Choice& choice = choice_of(step);
-    problems_.try_emplace(choice.key, TuningProblem{&step, store_key(choice)})
+    contests_.try_emplace(choice.problem->key(), Contest{&step, store_key(choice)})
         .first->second.needs_time |= needs_time;
   }
 
   std::vector<Step> fastest_steps(const Step& step) const {
-    const TuningProblem& problem = problems_.at(choice_of(step).key);
+    const Contest& contest = contests_.at(choice_of(step).problem->key());
     double apart = 0;
-    for (const Step& part : step.apart) apart += problems_.at(choice_of(part).key).milliseconds;
-    if (!step.apart.empty() && apart <= problem.milliseconds) {
+    for (const Step& part : step.apart)
+      apart += contests_.at(choice_of(part).problem->key()).milliseconds;
+    if (!step.apart.empty() && apart <= contest.milliseconds) {
       std::vector<Step> steps;
       for (const Step& part : step.apart)
         std::ranges::move(fastest_steps(part), std::back_inserter(steps));
       return steps;
     }
-    const Candidate* winner = candidate_named(choice_of(step), problem.winner);
-    if (winner == nullptr) fail<Error>("step \"{}\" has no kernel {}", step.name, problem.winner);
-    return steps_for(step, *winner, problem.cudnn);
+    const Candidate* winner = candidate_named(choice_of(step), contest.winner);
+    if (winner == nullptr) fail<Error>("step \"{}\" has no kernel {}", step.name, contest.winner);
+    return steps_for(step, *winner, contest.cudnn);
   }
 
   std::size_t workspace_limit() const {
@@ -90,49 +94,49 @@ class Tuner {
   }
 
   std::string store_key(const Choice& choice) const {
-    std::string text = fmt::format("{} {} {}", choice.key, thorough_, workspace_limit());
+    std::string text = fmt::format("{} {} {}", choice.problem->key(), thorough_, workspace_limit());
     for (const Candidate& candidate : choice.candidates) text += candidate.name;
     return "winner-" + content_hash(text);
   }
 
   /// A stored answer is a line with the winner's time and name, and then its cuDNN plan.
-  void recall(TuningProblem& problem) const {
-    const Choice& choice = choice_of(*problem.step);
-    if (choice.candidates.size() == 1 && !problem.needs_time)
-      problem.winner = choice.candidates[0].name;
-    const std::optional<std::string> stored = resources_->store().find(problem.store_key);
+  void recall(Contest& contest) const {
+    const Choice& choice = choice_of(*contest.step);
+    if (choice.candidates.size() == 1 && !contest.needs_time)
+      contest.winner = choice.candidates[0].name;
+    const std::optional<std::string> stored = resources_->store().find(contest.store_key);
     if (!stored) return;
     std::istringstream text(*stored);
     text.imbue(std::locale::classic());
     std::string name;
-    if (!std::getline(text >> problem.milliseconds >> std::ws, name)) return;
+    if (!std::getline(text >> contest.milliseconds >> std::ws, name)) return;
     const Candidate* candidate = candidate_named(choice, name);
     if (candidate == nullptr) return;
     try {
       if (candidate->cudnn) {
-        problem.cudnn = restore_cudnn_plan(resources_->gpu(), *candidate->cudnn,
+        contest.cudnn = restore_cudnn_plan(resources_->gpu(), *candidate->cudnn,
                                            stored->substr(stored->find('\n') + 1),
                                            !resources_->options().frozen);
       }
-      problem.winner = name;
+      contest.winner = name;
     } catch (const DeviceError& error) {
-      log(LogLevel::debug, "{} is tuned again: {}", problem.step->name, error.what());
+      log(LogLevel::debug, "{} is tuned again: {}", contest.step->name, error.what());
     }
   }
 
-  void gather_trials(TuningProblem& problem, bool has_cudnn) const {
-    const Step& step = *problem.step;
+  void gather_trials(Contest& contest, bool has_cudnn) const {
+    const Step& step = *contest.step;
     const Choice& choice = choice_of(step);
-    problem.reference = steps_for(step, choice.reference, nullptr);
+    contest.reference = steps_for(step, choice.reference, nullptr);
     for (std::size_t index = 0; index < choice.candidates.size(); ++index) {
       const Candidate& candidate = choice.candidates[index];
       if (!candidate.cudnn) {
-        if (thorough_ || index < choice.shortlist)
-          problem.trials.push_back({steps_for(step, candidate, nullptr)});
+        if (thorough_ || index < kShortlist)
+          contest.trials.push_back({steps_for(step, candidate, nullptr)});
       } else if (has_cudnn) {
         for (auto& plan : find_cudnn_plans(resources_->gpu(), *candidate.cudnn, thorough_ ? 8 : 2,
                                            workspace_limit())) {
-          problem.trials.push_back({steps_for(step, candidate, std::move(plan))});
+          contest.trials.push_back({steps_for(step, candidate, std::move(plan))});
         }
       }
     }
@@ -149,7 +153,7 @@ class Tuner {
     }
   }
 
-  void answer(const std::vector<TuningProblem*>& open) {
+  void answer(const std::vector<Contest*>& open) {
     if (resources_->options().frozen) {
       fail<Unsupported>(
           "the engine is frozen, and layer \"{}\" was not tuned for this GPU, these shapes and "
@@ -164,9 +168,9 @@ class Tuner {
     log(LogLevel::debug, "cuDNN plans are ready after {:.1f} s", seconds());
     std::vector<Step*> references;
     std::vector<Step*> candidates;
-    for (TuningProblem* problem : open) {
-      for (Step& step : problem->reference) references.push_back(&step);
-      for (Trial& trial : problem->trials) {
+    for (Contest* contest : open) {
+      for (Step& step : contest->reference) references.push_back(&step);
+      for (Trial& trial : contest->trials) {
         for (Step& step : trial.steps) candidates.push_back(&step);
       }
     }
@@ -178,38 +182,38 @@ class Tuner {
     Queue queue(resources_);
     const Queue::Scope scope(queue);
     std::size_t done = 0;
-    for (TuningProblem* problem : open) {
-      with_context(problem->step->name, [&] { time(queue, *problem); });
+    for (Contest* contest : open) {
+      with_context(contest->step->name, [&] { time(queue, *contest); });
       if (const auto& progress = resources_->options().progress)
         progress("timing", ++done, open.size());
     }
   }
 
-  void time(Queue& queue, TuningProblem& problem) const {
-    const Choice& choice = choice_of(*problem.step);
-    log(LogLevel::debug, "{}: trying {} kernels, {} of them from cuDNN, for {}", problem.step->name,
-        problem.trials.size(),
-        std::ranges::count_if(problem.trials,
+  void time(Queue& queue, Contest& contest) const {
+    const Choice& choice = choice_of(*contest.step);
+    log(LogLevel::debug, "{}: trying {} kernels, {} of them from cuDNN, for {}", contest.step->name,
+        contest.trials.size(),
+        std::ranges::count_if(contest.trials,
                               [](const Trial& trial) { return trial.steps[0].cudnn.has_value(); }),
-        choice.key);
-    run_trials(queue, choice.result, problem.reference, problem.trials);
+        choice.problem->key());
+    run_trials(queue, choice.problem->result(), contest.reference, contest.trials);
     const auto cost = [](const Trial& trial) {
       return trial.milliseconds.value_or(1e30) + (trial.steps[0].cudnn ? kCudnnHandicapMs : 0);
     };
-    const Trial& best = *std::ranges::min_element(problem.trials, {}, cost);
+    const Trial& best = *std::ranges::min_element(contest.trials, {}, cost);
     // None may agree where the epilogue has steps, such as Sign, that magnify any rounding.
-    const Step& first = (best.milliseconds ? best.steps : problem.reference).front();
-    problem.winner = first.variant;
-    problem.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
-    problem.milliseconds = cost(best);
-    resources_->store().put(problem.store_key,
-                            fmt::format("{} {}\n{}", problem.milliseconds, problem.winner,
-                                        problem.cudnn ? problem.cudnn->save() : ""));
+    const Step& first = (best.milliseconds ? best.steps : contest.reference).front();
+    contest.winner = first.variant;
+    contest.cudnn = first.cudnn ? first.cudnn->plan : nullptr;
+    contest.milliseconds = cost(best);
+    resources_->store().put(contest.store_key,
+                            fmt::format("{} {}\n{}", contest.milliseconds, contest.winner,
+                                        contest.cudnn ? contest.cudnn->save() : ""));
   }
 
   std::shared_ptr<ProgramResources> resources_;
   bool thorough_;
-  std::map<std::string, TuningProblem> problems_;
+  std::map<std::string, Contest> contests_;
 };
 
 }  // namespace

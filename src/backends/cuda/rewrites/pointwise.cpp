@@ -38,15 +38,10 @@ void infer_pointwise(const Node& /*node*/, std::span<const Value* const> inputs,
 
 void lower_pointwise(Lowering& op) {
   const Tensor& weights = op.host_input(1);
-  Convolution conv{
-      .x = op.input(0),
-      .weights = Weights{weights, "", [weights] { return convert(weights, DType::f32); }},
-      .bias = op.host_input(2),
-      .window = {1, 1},
-      .strides = {1, 1},
-      .dilations = {1, 1},
-      .pads_before = {0, 0},
-      .pads_after = {0, 0}};
+  Convolution conv;
+  conv.x = op.input(0);
+  conv.weights = Weights{weights, "", [weights] { return convert(weights, DType::f32); }};
+  conv.bias = op.host_input(2);
   for (std::size_t index = kAddend + 1; index < op.node().inputs.size(); ++index) {
     conv.more_inputs.push_back(op.input(index));
   }

@@ -1,0 +1,48 @@
+#include "backends/cuda/problem.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "backends/cuda/lowering.h"
+
+namespace foveal::cuda {
+namespace {
+
+/// By rank.
+std::multimap<int, Family::Offer>& families() {
+  static std::multimap<int, Family::Offer> all;
+  return all;
+}
+
+}  // namespace
+
+std::string key_of(const View& view) {
+  return fmt::format("{}{}{}+{}{}", name_of(view.dtype), view.shape, view.strides, view.offset % 8,
+                     view.buffer->kind == Buffer::Kind::external ? "x" : "");
+}
+
+void Family::add(int rank, Offer offer) { families().emplace(rank, std::move(offer)); }
+
+Choice choice_for(Lowering& op, std::shared_ptr<const Problem> problem) {
+  // Every family's best comes before any family's second best.
+  std::multimap<std::pair<bool, std::size_t>, Candidate> ranked;
+  for (const auto& [rank, offer] : families()) {
+    std::size_t place = 0;
+    for (Candidate& candidate : offer(op, *problem)) {
+      const bool uses_cudnn = candidate.cudnn != nullptr;
+      ranked.emplace(std::pair(uses_cudnn, place++), std::move(candidate));
+    }
+  }
+  Choice choice{.problem = std::move(problem),
+                .is_plain = ranked.empty() || ranked.begin()->second.cudnn};
+  if (choice.is_plain) choice.candidates.push_back(choice.problem->reference(op));
+  for (auto& entry : ranked) choice.candidates.push_back(std::move(entry.second));
+  if (op.target().specialized) choice.reference = choice.problem->reference(op);
+  return choice;
+}
+
+}  // namespace foveal::cuda
