@@ -27,7 +27,7 @@ std::vector<Switch>& switches() {
       {"fuse-upsample", fuse_upsample},
       {"skip-concat", skip_concat},
       {"concat-in-place", concat_in_place},
-      {"split-batch", split_batch},
+      {"split-batch"},
       {"reuse-memory", reuse_memory},
       {"own-conv", own_conv},
       {"hopper", hopper},

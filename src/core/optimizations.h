@@ -17,7 +17,6 @@ enum class Optimization : std::uint8_t {
   fuse_upsample,
   skip_concat,
   concat_in_place,
-  split_batch,
   reuse_memory,
   own_conv,
   hopper,

@@ -8,6 +8,7 @@
 #include "core/shape.h"
 #include "graph/batch_axis.h"
 #include "graph/inference.h"
+#include "graph/ops/op_info.h"
 
 namespace foveal {
 namespace {
@@ -40,8 +41,8 @@ void require_same_arithmetic(const Graph& small, const Graph& large) {
   }
   for (std::size_t n = 0; n < small.nodes.size(); ++n) {
     const Node& node = small.nodes[n];
-    const bool takes_sizes = node.is("Reshape") || node.is("Expand") || node.is("Slice") ||
-                             node.is("Resize") || node.is("Tile") || node.is("ConstantOfShape");
+    const OpInfo& info = op_info(node);
+    const bool takes_sizes = info.takes_shape || info.repeats || node.is("Slice");
     for (std::size_t i = 0; i < node.inputs.size() && !takes_sizes; ++i) {
       const Tensor* a = small.constant(node.inputs[i]);
       const Tensor* b = large.constant(large.nodes[n].input(i));

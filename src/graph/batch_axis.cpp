@@ -42,7 +42,8 @@ bool BatchTracker::repeats(ValueId id, Place place) const {
   }
   if (uses_.producer(id) < 0) return false;
   const Node& producer = graph_.nodes[uses_.producer(id)];
-  if (!producer.is("Expand") && !producer.is("Tile")) return producer.is("ConstantOfShape");
+  if (!op_info(producer).repeats) return false;
+  if (producer.is("ConstantOfShape")) return true;
   const ValueId from = producer.inputs[0];
   const int axis = place.axis - rank(id) + rank(from);
   return axis < 0 || shape(from)[axis] == 1;

@@ -8,11 +8,8 @@
 
 namespace foveal {
 
-Editor::Editor(Graph& graph) : graph_(graph), uses_(graph), first_new_value_(graph.values.size()) {
-  constexpr int kDefaultOpset = 13;
-  const auto first = std::ranges::find(graph.nodes, "", &Node::domain);
-  opset_ = first == graph.nodes.end() ? kDefaultOpset : first->opset;
-}
+Editor::Editor(Graph& graph)
+    : GraphBuilder(graph, ""), uses_(graph), first_new_value_(graph.values.size()) {}
 
 void Editor::run(Graph& graph, const Visitor& visit) {
   Editor editor(graph);
@@ -24,7 +21,8 @@ void Editor::run(Graph& graph, const Visitor& visit) {
         if (source != editor.forwarded_.end()) id = source->second;
       }
     }
-    if (node.domain.empty()) editor.opset_ = node.opset;
+    if (node.domain.empty()) editor.use_opset(node.opset);
+    editor.use_scope(node.name);
     editor.current_ = &node;
     visit(editor, node);
     editor.record_outputs(node);
@@ -36,14 +34,14 @@ void Editor::finish() {
   std::ranges::stable_sort(added_, {}, &Added::position);
   std::vector<Node> nodes;
   auto next = added_.begin();
-  for (int index = 0; index <= std::ssize(graph_.nodes); ++index) {
+  for (int index = 0; index <= std::ssize(graph().nodes); ++index) {
     for (; next != added_.end() && next->position == index; ++next) {
       nodes.push_back(std::move(next->node));
     }
-    if (index < std::ssize(graph_.nodes)) nodes.push_back(std::move(graph_.nodes[index]));
+    if (index < std::ssize(graph().nodes)) nodes.push_back(std::move(graph().nodes[index]));
   }
-  graph_.nodes = std::move(nodes);
-  remove_dead_nodes(graph_);
+  graph().nodes = std::move(nodes);
+  remove_dead_nodes(graph());
 }
 
 void Editor::record_outputs(const Node& node) {
@@ -56,10 +54,13 @@ void Editor::insert_at(int position, Node node) {
   record_outputs(added_.emplace_back(Added{std::move(node), position}).node);
 }
 
-void Editor::insert(Node node) { insert_at(index(), std::move(node)); }
+void Editor::insert(Node node) {
+  if (node.name.empty()) node.name = current_->name;
+  insert_at(index(), std::move(node));
+}
 
 void Editor::append(Node node) {
-  insert_at(static_cast<int>(graph_.nodes.size()), std::move(node));
+  insert_at(static_cast<int>(graph().nodes.size()), std::move(node));
 }
 
 const Node* Editor::producer(ValueId id, std::string_view op) const {
@@ -78,36 +79,9 @@ bool Editor::is_unused(ValueId id) const {
 }
 
 std::optional<double> Editor::scalar(ValueId id) const {
-  const Tensor* tensor = graph_.constant(id);
+  const Tensor* tensor = graph().constant(id);
   if (tensor == nullptr || tensor->size() != 1) return std::nullopt;
   return to_vector<double>(*tensor)[0];
-}
-
-ValueId Editor::constant(Tensor tensor) {
-  return graph_.add_constant(current_->name + "/constant", std::move(tensor));
-}
-
-ValueId Editor::ints(const std::vector<std::int64_t>& values) {
-  return constant(make_tensor(values));
-}
-
-ValueId Editor::add(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
-  const ValueId output = graph_.add_value({.name = current_->name + "/" + op});
-  insert({.op = std::move(op),
-          .opset = opset_,
-          .name = current_->name,
-          .inputs = std::move(inputs),
-          .outputs = {output},
-          .attributes = std::move(attributes)});
-  return output;
-}
-
-std::vector<ValueId> Editor::add_copy(Node node) {
-  for (ValueId& id : node.outputs) {
-    if (id != kNoValue) id = graph_.add_value({.name = current_->name + "/" + node.op});
-  }
-  insert(std::move(node));
-  return added_.back().node.outputs;
 }
 
 ValueId Editor::add_early(Node node) {
@@ -119,10 +93,10 @@ ValueId Editor::add_early(Node node) {
       if (&added.node == producer(id)) position = std::max(position, added.position);
     }
   }
-  const ValueId output = graph_.add_value({});
+  const ValueId output = graph().add_value({});
   node.outputs = {output};
-  graph_[output] = infer_node(node, operands_of(graph_, node))[0];
-  graph_[output].name = node.name + "/" + node.op;
+  graph()[output] = infer_node(node, operands_of(graph(), node))[0];
+  graph()[output].name = node.name + "/" + node.op;
   insert_at(position, std::move(node));
   return output;
 }
@@ -134,11 +108,17 @@ ValueId Editor::once(ValueId id, const std::function<ValueId()>& make) {
 
 void Editor::become(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
   *current_ = {.op = std::move(op),
-               .opset = opset_,
+               .opset = opset(),
                .name = current_->name,
                .inputs = std::move(inputs),
                .outputs = {current_->outputs[0]},
                .attributes = std::move(attributes)};
+}
+
+void Editor::become_native(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
+  become(std::move(op), std::move(inputs), std::move(attributes));
+  current_->domain = kNativeDomain;
+  current_->opset = 1;
 }
 
 void Editor::forward(const std::vector<ValueId>& sources) {
@@ -148,11 +128,7 @@ void Editor::forward(const std::vector<ValueId>& sources) {
     forwarded_[output] = sources[i];
     // The graph's outputs keep their names.
     if (uses_.is_output(output)) {
-      insert({.op = "Identity",
-              .opset = opset_,
-              .name = current_->name,
-              .inputs = {sources[i]},
-              .outputs = {output}});
+      insert({.op = "Identity", .opset = opset(), .inputs = {sources[i]}, .outputs = {output}});
     }
   }
   current_->outputs.clear();

@@ -6,30 +6,25 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 
 namespace foveal {
 
-using Attributes = decltype(Node::attributes);
-
 /// Rewrites a graph a node at a time, in order. A rewrite looks backwards from the node in hand and
 /// most often changes only that one; what is no longer read is removed afterwards. Until then the
-/// graph's own nodes keep their indices.
-class Editor {
+/// graph's own nodes keep their indices. New nodes go in front of the one in hand, with its name
+/// and opset.
+class Editor final : public GraphBuilder {
  public:
   using Visitor = std::function<void(Editor& editor, Node& node)>;
   static void run(Graph& graph, const Visitor& visit);
 
-  Graph& graph() const { return graph_; }
-  /// The opset of the nodes that add() makes.
-  int opset() const { return opset_; }
-
   /// Of the graph as it was when the pass began.
   const Uses& uses() const { return uses_; }
   /// Of the node in hand.
-  int index() const { return static_cast<int>(current_ - graph_.nodes.data()); }
+  int index() const { return static_cast<int>(current_ - graph().nodes.data()); }
   /// Another of the graph's own nodes, to change in place.
-  Node& node(int index) { return graph_.nodes[index]; }
+  Node& node(int index) { return graph().nodes[index]; }
 
   /// Null unless an earlier or added node makes `id`, and is ONNX's `op` if that is given.
   const Node* producer(ValueId id, std::string_view op = {}) const;
@@ -39,19 +34,11 @@ class Editor {
   /// The value of a constant that has one element.
   std::optional<double> scalar(ValueId id) const;
 
-  ValueId constant(Tensor tensor);
-  ValueId ints(const std::vector<std::int64_t>& values);
-  /// Puts a node in front of the one in hand, under the same name, and returns its output.
-  ValueId add(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
-  /// Puts a copy of a node, of any domain, in front of the one in hand, and returns its new
-  /// outputs.
-  std::vector<ValueId> add_copy(Node node);
   /// In a specialized graph: gives `node` one output, with its type and shape, and puts it where
   /// its inputs first exist, so that they need not live longer.
   ValueId add_early(Node node);
-  /// Puts a node, with the outputs that it has, in front of the one in hand.
-  void insert(Node node);
-  /// Likewise, but after all others.
+  void insert(Node node) override;
+  /// Adds a node after all others.
   void append(Node node);
   /// Drops one of the graph's own nodes. Another must make those of its outputs that are read.
   void remove(int index) { node(index).outputs.clear(); }
@@ -59,6 +46,8 @@ class Editor {
   ValueId once(ValueId id, const std::function<ValueId()>& make);
   /// Makes the node in hand another operator, with the same name and first output.
   void become(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
+  /// Likewise, a native operator.
+  void become_native(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
   /// Gives `sources` to the readers of the outputs of the node in hand.
   void forward(const std::vector<ValueId>& sources);
 
@@ -74,10 +63,8 @@ class Editor {
   void record_outputs(const Node& node);
   void finish();
 
-  Graph& graph_;
   Uses uses_;
   std::size_t first_new_value_;
-  int opset_ = 0;
   Node* current_ = nullptr;
   std::deque<Added> added_;
   std::unordered_map<ValueId, const Node*> producers_;

@@ -32,7 +32,7 @@ struct Ratio {
 std::vector<Ratio> read_ratios(const Resizing& resizing, const std::vector<int>& axes) {
   const auto& [node, in, out, numbers_at] = resizing;
   std::vector<float> numbers =
-      node.has("scales") ? node.get_floats("scales") : numbers_at(node.opset < 11 ? 1 : 2);
+      node.has("scales") ? node.get_floats("scales") : numbers_at(scales_input(node));
   const bool of_sizes = numbers.empty();
   if (of_sizes) numbers = numbers_at(3);
   if (numbers.size() != axes.size()) {

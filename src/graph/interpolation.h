@@ -36,6 +36,8 @@ struct Resizing {
   std::function<std::vector<float>(std::size_t)> numbers_at;
 };
 
+/// The index of the input that holds the scales.
+inline std::size_t scales_input(const Node& node) { return node.opset < 11 ? 1 : 2; }
 std::string transform_of(const Node& node);
 Mode mode_of(const Node& node);
 

@@ -4,7 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
+#include "graph/ops/op_info.h"
 
 namespace foveal {
 
@@ -16,9 +17,12 @@ struct NativeOp {
   void (*infer)(const Node& node, std::span<const Value* const> inputs, std::span<Value> outputs);
   /// Fills `outputs`, which have the inferred types and shapes, on the host.
   void (*run)(const Node& node, std::span<const Tensor* const> inputs,
-              std::span<const Tensor> outputs);
-  /// Each index of the outputs' first axis depends only on that index of the computed inputs.
-  bool per_image = false;
+              std::span<const Tensor> outputs) = nullptr;
+  /// A fused operator has this in place of `run`. It adds plain operators that compute the same
+  /// from the node's inputs, which are static, and returns their outputs.
+  std::vector<ValueId> (*expand)(GraphBuilder& make, const Node& node) = nullptr;
+  /// Its kind, batch rule and numeric role.
+  OpInfo info{.batch = batch::none};
 };
 
 /// Registers an operator when the library loads: `const RegisterNativeOp kName({...});`.

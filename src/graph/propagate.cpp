@@ -6,6 +6,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/builder.h"
 #include "graph/fold/fold.h"
 #include "graph/ops/op_info.h"
 #include "graph/passes/passes.h"
@@ -16,20 +17,14 @@ namespace {
 /// A GPU makes a broadcast as it reads it, so a larger one is not worth storing.
 constexpr std::int64_t kLargestFoldedBroadcast = 1 << 16;
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
-  return node.domain.empty() && std::ranges::count(ops, node.op) > 0;
-}
-
 class Propagator {
  public:
-  Propagator(Graph& graph, const Evaluator& evaluate) : graph_(graph), evaluate_(evaluate) {}
+  Propagator(Graph& graph, const Evaluator& evaluate)
+      : graph_(graph), make_(graph, ""), evaluate_(evaluate) {}
 
   void run() {
     remove_dead_nodes(graph_);
-    for (Node& node : std::exchange(graph_.nodes, {})) visit(std::move(node));
-    // Those that were put off, and folded when something needed them.
-    std::erase_if(graph_.nodes,
-                  [&](const Node& node) { return graph_.constant(node.outputs[0]) != nullptr; });
+    for (Node& node : make_.take_nodes()) visit(std::move(node));
     remove_dead_nodes(graph_);
   }
 
@@ -41,7 +36,7 @@ class Propagator {
       }
     }
     if (node.is("If") && graph_.constant(node.input(0)) != nullptr) return inline_branch(node);
-    if (is_any(node, {"Conv", "ConvTranspose", "Gemm", "MatMul", "BatchNormalization"})) {
+    if (op_info(node).has_weights) {
       for (std::size_t i = 1; i < node.inputs.size(); ++i) force(node.inputs[i]);
     }
 
@@ -55,11 +50,11 @@ class Propagator {
       if (outputs[i].dtype) value.dtype = outputs[i].dtype;
       value.shape = outputs[i].shape;
     }
-    if (!try_fold({node, inputs, outputs})) graph_.nodes.push_back(std::move(node));
+    if (!try_fold({node, inputs, outputs})) make_.insert(std::move(node));
   }
 
   std::vector<Value> infer(const Node& node, std::vector<const Value*> inputs) const {
-    if (is_any(node, {"Reshape", "Expand", "ConstantOfShape", "Resize"})) {
+    if (op_info(node).takes_shape) {
       const auto sizes = partial_.find(node.inputs.back());
       if (sizes != partial_.end()) inputs.back() = &sizes->second;
     }
@@ -78,7 +73,7 @@ class Propagator {
         empty.emplace_back(value.dtype.value(), value.shape.value());
       return set_constants(node, std::move(empty));
     }
-    if (is_any(node, {"Shape", "Size", "CastLike"})) {
+    if (op_info(node).reads_only_shape || node.is("CastLike")) {
       if (auto results = folding::evaluate(call)) return set_constants(node, *std::move(results));
     }
     const auto is_given = [&](ValueId id) {
@@ -108,8 +103,7 @@ class Propagator {
     const auto is_smaller = [&](const Value* input) {
       return input == nullptr || input->constant.value().size() < size;
     };
-    return (info.kind == OpKind::elementwise ||
-            is_any(node, {"Expand", "Tile", "ConstantOfShape"})) &&
+    return (info.kind == OpKind::elementwise || info.repeats) &&
            std::ranges::all_of(call.inputs, is_smaller);
   }
 
@@ -149,8 +143,8 @@ class Propagator {
       Shape taken = folding::sizes_taken(node, *call.inputs[0]->shape);
       std::ranges::replace(taken, -1, kUnknownSize);
       sizes = make_tensor(taken);
-    } else if (is_any(node, {"Cast", "Concat", "Gather", "Identity", "Reshape", "Slice", "Squeeze",
-                             "Unsqueeze"})) {
+    } else if (node.outputs.size() == 1 &&
+               (op_info(node).only_moves() || node.is("Cast") || node.is("Gather"))) {
       std::vector<const Value*> inputs(call.inputs.begin(), call.inputs.end());
       for (std::size_t i = 0; i < (node.is("Concat") ? inputs.size() : 1); ++i) {
         const auto known = partial_.find(node.inputs[i]);
@@ -214,6 +208,7 @@ class Propagator {
   }
 
   Graph& graph_;
+  GraphBuilder make_;
   const Evaluator& evaluate_;
   /// The outputs of inlined Ifs, and what replaces them.
   std::unordered_map<ValueId, ValueId> aliases_;
@@ -235,7 +230,7 @@ std::vector<const Value*> operands_of(const Graph& graph, const Node& node) {
 }
 
 bool is_random(const Node& node) {
-  if (node.op.starts_with("Random") || is_any(node, {"Bernoulli", "Multinomial"})) return true;
+  if (op_info(node).is_random) return true;
   if (node.is("Dropout")) return node.input(2) != kNoValue;
   return std::ranges::any_of(node.attributes, [](const auto& attribute) {
     const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);

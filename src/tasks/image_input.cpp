@@ -7,6 +7,8 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/builder.h"
+#include "graph/onnx_io.h"
 #include "tasks/metadata.h"
 
 namespace foveal {
@@ -62,50 +64,18 @@ Size metadata_size(const Graph& graph) {
   return {static_cast<int>(sides.back()), static_cast<int>(sides.front())};
 }
 
-/// Builds ONNX nodes that mean the same in every opset from 9 on.
-class Prologue {
- public:
-  explicit Prologue(Graph& graph) : graph_(graph) {
-    const auto is_onnx = [](const Node& node) { return node.domain.empty(); };
-    const auto first = std::ranges::find_if(graph.nodes, is_onnx);
-    opset_ = first != graph.nodes.end() ? first->opset : 13;
+/// Each of `sizes`, or where that is negative the matching axis of `tensor`'s shape. The nodes mean
+/// the same in every opset from 9 on.
+ValueId shape_from(GraphBuilder& make, ValueId tensor, const Shape& axes, const Shape& sizes) {
+  const ValueId shape = make.add("Shape", {tensor});
+  std::vector<ValueId> parts;
+  parts.reserve(axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    parts.push_back(sizes[i] >= 0 ? make.ints({sizes[i]})
+                                  : make.add("Gather", {shape, make.ints({axes[i]})}));
   }
-
-  ValueId constant(Tensor tensor) {
-    return graph_.add_constant("foveal/constant", std::move(tensor));
-  }
-  ValueId list(const std::vector<std::int64_t>& values) { return constant(make_tensor(values)); }
-
-  ValueId add(const std::string& op, std::vector<ValueId> inputs, ValueId output = kNoValue) {
-    const std::string name = fmt::format("foveal/{}_{}", op, nodes.size());
-    if (output == kNoValue) output = graph_.add_value({.name = name});
-    nodes.push_back({.op = op,
-                     .opset = opset_,
-                     .name = name,
-                     .inputs = std::move(inputs),
-                     .outputs = {output}});
-    return output;
-  }
-
-  /// Each of `sizes`, or where that is negative the matching axis of `tensor`'s shape.
-  ValueId shape_from(ValueId tensor, const Shape& axes, const Shape& sizes) {
-    const ValueId shape = add("Shape", {tensor});
-    std::vector<ValueId> parts;
-    parts.reserve(axes.size());
-    for (std::size_t i = 0; i < axes.size(); ++i) {
-      parts.push_back(sizes[i] >= 0 ? list({sizes[i]}) : add("Gather", {shape, list({axes[i]})}));
-    }
-    const ValueId joined = add("Concat", std::move(parts));
-    nodes.back().attributes["axis"] = std::int64_t{0};
-    return joined;
-  }
-
-  std::vector<Node> nodes;
-
- private:
-  Graph& graph_;
-  int opset_;
-};
+  return make.add("Concat", std::move(parts), {{"axis", std::int64_t{0}}});
+}
 
 }  // namespace
 
@@ -192,8 +162,8 @@ void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preproc
   const ValueId picture = graph.inputs[input.index];
   const std::int64_t height = height_axis(input.layout);
   const std::int64_t batch = vision::has_batch_axis(input.layout) ? -1 : 1;
-  Prologue prologue(graph);
-  prologue.nodes.push_back(op.to_node(table, canvas, picture));
+  GraphBuilder make(graph, "foveal", GraphBuilder::Place::front);
+  make.insert(op.to_node(table, canvas, picture));
   for (const ValueId id : std::exchange(graph.inputs, {})) {
     const Value declared = std::exchange(graph[id], {.name = graph[id].name});
     if (id == picture) continue;
@@ -202,19 +172,15 @@ void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preproc
     ValueId row = kNoValue;
     ValueId size = kNoValue;
     if (is_mask(declared)) {
-      row = prologue.constant(convert(make_tensor<std::int64_t>({1}), dtype));
-      size = prologue.shape_from(picture, {0, height, height + 1}, {batch, shape[1], shape[2]});
+      row = make.constant(convert(make_tensor<std::int64_t>({1}), dtype));
+      size = shape_from(make, picture, {0, height, height + 1}, {batch, shape[1], shape[2]});
     } else {
-      row = prologue.add("Cast", {prologue.shape_from(picture, {height + 1, height}, {-1, -1})});
-      // ONNX's numbers for float32, int32 and int64.
-      prologue.nodes.back().attributes["to"] = std::int64_t{dtype == DType::f32   ? 1
-                                                            : dtype == DType::i32 ? 6
-                                                                                  : 7};
-      size = prologue.shape_from(picture, {0, 0}, {batch, 2});
+      row = make.add("Cast", {shape_from(make, picture, {height + 1, height}, {-1, -1})},
+                     {{"to", onnx_type(dtype)}});
+      size = shape_from(make, picture, {0, 0}, {batch, 2});
     }
-    prologue.add("Expand", {row, size}, id);
+    make.insert({.op = "Expand", .opset = make.opset(), .inputs = {row, size}, .outputs = {id}});
   }
-  graph.nodes.insert(graph.nodes.begin(), prologue.nodes.begin(), prologue.nodes.end());
 }
 
 bool takes_mask(const Graph& graph) {

@@ -18,7 +18,6 @@
 namespace foveal {
 namespace {
 
-using vision::Attributes;
 using vision::BoxCoding;
 using Ints = std::vector<std::int64_t>;
 /// The count, boxes, scores and classes.

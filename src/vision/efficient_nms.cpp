@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/native_op.h"
+#include "graph/ops/batch_query.h"
 #include "vision/candidates.h"
 
 namespace foveal::vision {
@@ -127,7 +128,13 @@ void run(const Node& node, std::span<const Tensor* const> inputs, std::span<cons
   store(out_scores, outputs[2]);
 }
 
-const RegisterNativeOp kRegistration({kEfficientNms, infer, run});
+/// One set of anchors may serve every image.
+batch::Result batch_rule(const batch::Query& q) {
+  return q.along({0, 0, q.first_or_shared(2, 3)}, q.axis == 0);
+}
+
+const RegisterNativeOp kRegistration(
+    {.name = kEfficientNms, .infer = infer, .run = run, .info = {.batch = batch_rule}});
 
 }  // namespace
 

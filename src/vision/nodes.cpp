@@ -10,16 +10,8 @@ namespace foveal::vision {
 
 std::vector<ValueId> add_native(Graph& graph, const std::string& op, std::vector<ValueId> inputs,
                                 Attributes attributes, std::size_t output_count) {
-  Node node{.op = op,
-            .domain = std::string(kNativeDomain),
-            .opset = 1,
-            .name = "foveal/" + op,
-            .inputs = std::move(inputs),
-            .attributes = std::move(attributes)};
-  for (std::size_t index = 0; index < output_count; ++index) {
-    node.outputs.push_back(graph.add_value({.name = fmt::format("{}:{}", node.name, index)}));
-  }
-  return graph.nodes.emplace_back(std::move(node)).outputs;
+  return GraphBuilder(graph, "foveal")
+      .add_native(op, std::move(inputs), std::move(attributes), output_count);
 }
 
 Tensor canvas_tensor(std::int64_t rows, Size size) {

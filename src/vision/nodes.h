@@ -4,12 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 #include "vision/image_math.h"
 
 namespace foveal::vision {
-
-using Attributes = decltype(Node::attributes);
 
 /// Appends a native operator, and returns its outputs.
 std::vector<ValueId> add_native(Graph& graph, const std::string& op, std::vector<ValueId> inputs,

@@ -135,7 +135,8 @@ void run(const Node& node, std::span<const Tensor* const> inputs, std::span<cons
   draw(op, *inputs[0], canvas_size(inputs[1]->shape()), outputs[0]);
 }
 
-const RegisterNativeOp kPreprocess({"Preprocess", infer, run, true});
+const RegisterNativeOp kPreprocess(
+    {.name = "Preprocess", .infer = infer, .run = run, .info = {.batch = batch::per_image}});
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/partition.h"
 #include "core/error.h"
 #include "core/hash.h"
+#include "graph/builder.h"
 #include "graph/onnx_io.h"
 
 namespace foveal::cpu {
@@ -59,7 +60,7 @@ Graph isolate(Node node, std::span<const Tensor* const> inputs) {
     if (id != kNoValue) id = graph.outputs.emplace_back(graph.add_value({.name = "out"}));
   }
   node.name = node.op;
-  graph.nodes.push_back(std::move(node));
+  GraphBuilder(graph, "").insert(std::move(node));
   adapt_to_runtime(graph);
   return graph;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backends/cpu/cpu_backend.h"
 #include "backends/cpu/rewrites.h"
 #include "core/convert.h"
 #include "core/error.h"
@@ -20,21 +21,14 @@ constexpr std::string_view kLoopGuard = "foveal loop guard";
 /// The condition is joined with a lookup whose index leaves its table at the limit.
 void guard_loop_body(Graph& body, int opset) {
   if (body.inputs.empty() || body.outputs.empty()) return;
-  const auto add = [&](const char* op, std::vector<ValueId> inputs) {
-    const ValueId output = body.add_value({.name = std::string(kLoopGuard)});
-    body.nodes.push_back({.op = op,
-                          .opset = opset,
-                          .name = std::string(kLoopGuard),
-                          .inputs = std::move(inputs),
-                          .outputs = {output}});
-    return output;
-  };
-  const ValueId scalar = body.add_constant("scalar", Tensor(DType::i64, {0}));
-  const ValueId limit =
-      body.add_constant("limit", make_tensor<std::int64_t>({limits::kLoopTrips}, {}));
-  const ValueId table = body.add_constant("true", make_tensor<bool>({true}));
-  const ValueId index = add("Div", {add("Reshape", {body.inputs[0], scalar}), limit});
-  body.outputs[0] = add("And", {body.outputs[0], add("Gather", {table, index})});
+  GraphBuilder make(body, std::string(kLoopGuard));
+  make.use_opset(opset);
+  const ValueId trip =
+      make.add("Reshape", {body.inputs[0], make.constant(Tensor(DType::i64, {0}))});
+  const ValueId limit = make.constant(make_tensor<std::int64_t>({limits::kLoopTrips}, {}));
+  const ValueId table = make.constant(make_tensor<bool>({true}));
+  const ValueId within = make.add("Gather", {table, make.add("Div", {trip, limit})});
+  body.outputs[0] = make.add("And", {body.outputs[0], within});
   body[body.outputs[0]].dtype = DType::boolean;
 }
 
@@ -50,6 +44,31 @@ void limit_loops(Graph& graph) {
       attribute = std::make_shared<const Graph>(std::move(body));
     }
   }
+}
+
+/// Runs a fused operator as the plain ones that it stands for.
+std::vector<Tensor> run_expanded(const NativeOp& op, Node node,
+                                 std::span<const Tensor* const> inputs) {
+  Graph graph;
+  GraphBuilder make(graph, node.name);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    node.inputs[i] = inputs[i] == nullptr ? kNoValue : make.constant(*inputs[i]);
+  }
+  const std::vector<ValueId> results = op.expand(make, node);
+  const auto tensors_of = [&](const std::vector<ValueId>& ids) {
+    std::vector<const Tensor*> tensors(ids.size());
+    std::ranges::transform(ids, tensors.begin(), [&](ValueId id) { return graph.constant(id); });
+    return tensors;
+  };
+  for (const Node& plain : graph.nodes) {
+    const std::vector<Tensor> made = evaluate(plain, tensors_of(plain.inputs));
+    for (std::size_t i = 0; i < made.size(); ++i) {
+      if (plain.outputs[i] != kNoValue) graph[plain.outputs[i]].constant = made[i];
+    }
+  }
+  std::vector<Tensor> outputs;
+  for (const Tensor* result : tensors_of(results)) outputs.push_back(*result);
+  return outputs;
 }
 
 }  // namespace
@@ -74,6 +93,7 @@ std::vector<Tensor> run_limited(const Session& session, std::span<const Tensor* 
 std::vector<Tensor> run_native(const Node& node, std::span<const Tensor* const> inputs) {
   const NativeOp* op = find_native_op(node);
   if (op == nullptr) fail<Unsupported>("{} is not an operator that foveal knows", node.label());
+  if (op->expand != nullptr) return run_expanded(*op, node, inputs);
   std::vector<Value> given(inputs.size());
   std::vector<const Value*> pointers(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -115,12 +135,13 @@ Partition::Partition(const Graph& graph, const Uses& uses, int begin, int end) {
     }
     id = local[id];
   };
+  GraphBuilder make(part_, "");
   for (int index = begin; index < end; ++index) {
     Node node = graph.nodes[index];
     std::ranges::for_each(node.inputs, read);
     std::ranges::for_each(node.captures, read);
     std::ranges::for_each(node.outputs, write);
-    part_.nodes.push_back(std::move(node));
+    make.insert(std::move(node));
   }
 }
 

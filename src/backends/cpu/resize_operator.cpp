@@ -107,7 +107,7 @@ OrtCustomOp describe_operator() {
 
 /// The scale of each axis that the node names. Nothing if that is not known before it runs.
 std::optional<std::vector<double>> scales_of(const Node& node, Operands inputs) {
-  const Value* scales = operand(inputs, node.opset < 11 ? 1 : 2);
+  const Value* scales = operand(inputs, interpolation::scales_input(node));
   if (scales != nullptr && !scales->constant) return std::nullopt;
   if (scales != nullptr && scales->constant->size() > 0)
     return to_vector<double>(*scales->constant);

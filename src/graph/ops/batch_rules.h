@@ -28,6 +28,7 @@ std::optional<FreeAxis> free_axis(const Graph& graph, const Node& node, int axis
 /// The values of OpInfo::batch. Each answers free_axis() for a family of operators.
 namespace batch {
 
+/// In batch_query.h.
 struct Query;
 using Rule = std::optional<FreeAxis>(const Query& query);
 
@@ -37,7 +38,8 @@ Rule any_axis, first_axis, off_last_axis, all_off_axis, broadcasting;
 Rule attention, einsum, gemm, integer_product, matrix_product;
 Rule cast_like, cumulative_sum, layer_norm, quantize, reduce, softmax;
 Rule expand, gather, grid_sample, pad, resize, slice, split, transpose;
-Rule efficient_nms, per_image;
+/// Each index of the outputs' first axis depends only on that index of the computed inputs.
+Rule per_image;
 
 }  // namespace batch
 }  // namespace foveal

@@ -79,11 +79,15 @@ void define_reductions(Table& table) {
 
 void define_layers(Table& table) {
   const rules::Rule pool{rules::pool, {}, rules::with_indices};
-  define(table, {"Conv"}, {.kind = product, .shape = {rules::conv}, .batch = batch::first_axis});
-  define(table, {"ConvTranspose"}, {.kind = product, .batch = batch::first_axis});
+  define(
+      table, {"Conv"},
+      {.kind = product, .shape = {rules::conv}, .batch = batch::first_axis, .has_weights = true});
+  define(table, {"ConvTranspose"},
+         {.kind = product, .batch = batch::first_axis, .has_weights = true});
   define(table, {"DeformConv"}, {.kind = product, .batch = batch::none});
-  define(table, {"Gemm"}, {.kind = product, .shape = {rules::gemm}, .batch = batch::gemm});
-  define(table, {"MatMul"}, {.kind = product, .batch = batch::matrix_product});
+  define(table, {"Gemm"},
+         {.kind = product, .shape = {rules::gemm}, .batch = batch::gemm, .has_weights = true});
+  define(table, {"MatMul"}, {.kind = product, .batch = batch::matrix_product, .has_weights = true});
   define(table, {"Einsum"}, {.kind = product, .batch = batch::einsum});
   define(table, {"Attention"}, {.kind = product, .batch = batch::attention});
   define(table, {"ConvInteger", "QLinearConv"}, {.batch = batch::first_axis});
@@ -94,8 +98,8 @@ void define_layers(Table& table) {
   define(table, {"MaxPool"}, {.kind = selection, .shape = pool, .batch = batch::first_axis});
   define(table, {"GlobalAveragePool"}, {.batch = batch::first_axis, .role = keeps_magnitude});
   define(table, {"GlobalMaxPool"}, {.kind = selection, .batch = batch::first_axis});
-  define(table, {"BatchNormalization", "GlobalLpPool", "InstanceNormalization", "LRN"},
-         {.batch = batch::first_axis});
+  define(table, {"BatchNormalization"}, {.batch = batch::first_axis, .has_weights = true});
+  define(table, {"GlobalLpPool", "InstanceNormalization", "LRN"}, {.batch = batch::first_axis});
   define(table, {"GroupNormalization"}, {.shape = {rules::same_shape}, .batch = batch::first_axis});
   define(table, {"LayerNormalization"},
          {.shape = {rules::same_shape, {}, rules::with_statistics}, .batch = batch::layer_norm});
@@ -105,7 +109,7 @@ void define_layers(Table& table) {
   define(table, {"Hardmax", "LogSoftmax"}, {.batch = batch::softmax});
 
   define(table, {"Resize", "Upsample"},
-         {.shape = {rules::resize}, .batch = batch::resize, .role = samples});
+         {.shape = {rules::resize}, .batch = batch::resize, .role = samples, .takes_shape = true});
   define(table, {"GridSample"}, {.batch = batch::grid_sample, .role = samples});
   define(table, {"RoiAlign"}, {.batch = batch::none, .role = samples});
   define(table, {"STFT"}, {.shape = {rules::spectrogram}, .batch = batch::none});
@@ -114,7 +118,11 @@ void define_layers(Table& table) {
 }
 
 void define_movement(Table& table) {
-  define(table, {"Reshape"}, {reshape, {rules::reshape}, folding::reshape});
+  define(table, {"Reshape"},
+         {.kind = reshape,
+          .shape = {rules::reshape},
+          .folder = folding::reshape,
+          .takes_shape = true});
   define(table, {"Flatten"}, {reshape, {rules::flatten}, folding::reshape});
   define(table, {"Squeeze"},
          {reshape, {rules::squeeze}, folding::reshape, nullptr, plain, {"axes"}});
@@ -135,8 +143,15 @@ void define_movement(Table& table) {
           .batch = batch::split,
           .settings = {"split"}});
   define(table, {"Concat"}, {concat, {rules::concat}, folding::concat, batch::all_off_axis});
-  define(table, {"Expand"}, {selection, {rules::expand}, folding::expand, batch::expand});
-  define(table, {"Tile"}, {.kind = selection, .folder = folding::tile, .batch = batch::any_axis});
+  define(table, {"Expand"},
+         {.kind = selection,
+          .shape = {rules::expand},
+          .folder = folding::expand,
+          .batch = batch::expand,
+          .takes_shape = true,
+          .repeats = true});
+  define(table, {"Tile"},
+         {.kind = selection, .folder = folding::tile, .batch = batch::any_axis, .repeats = true});
   define(table, {"DepthToSpace", "SpaceToDepth"}, {.kind = selection, .batch = batch::first_axis});
   define(table, {"Pad"},
          {.shape = {rules::pad}, .batch = batch::pad, .settings = {"pads", "value", "axes"}});
@@ -155,23 +170,38 @@ void define_indexing(Table& table) {
   define(table, {"OneHot"},
          {.shape = {rules::one_hot, {}, rules::with_third_type}, .batch = batch::none});
   define(table, {"Trilu"}, {.batch = batch::none, .settings = {"k"}});
-  define(table, {"Compress"}, {.shape = {rules::compress}, .batch = batch::none});
+  define(table, {"Compress"},
+         {.shape = {rules::compress}, .batch = batch::none, .is_sized_by_data = true});
   define(table, {"NonZero"},
-         {other, {rules::non_zero, DType::i64}, folding::non_zero, batch::none});
+         {.shape = {rules::non_zero, DType::i64},
+          .folder = folding::non_zero,
+          .batch = batch::none,
+          .is_sized_by_data = true});
   define(table, {"NonMaxSuppression"},
          {.shape = {rules::selected_boxes, DType::i64},
           .batch = batch::none,
-          .role = takes_coordinates});
+          .role = takes_coordinates,
+          .is_sized_by_data = true});
 }
 
 void define_others(Table& table) {
-  define(table, {"Shape"}, {.shape = {rules::list_of_sizes, DType::i64}, .batch = batch::none});
+  define(table, {"Shape"},
+         {.shape = {rules::list_of_sizes, DType::i64},
+          .batch = batch::none,
+          .reads_only_shape = true});
+  define(table, {"Size"}, {.batch = batch::none, .reads_only_shape = true});
   define(table, {"Range"}, {other, {rules::range}, folding::range, batch::none});
   define(table, {"ConstantOfShape"},
          {.shape = {rules::constant_of_shape, DType::f32, rules::with_value_type},
           .folder = folding::constant_of_shape,
-          .batch = batch::none});
-  define(table, {"AffineGrid", "CumProd", "DynamicQuantizeLinear", "EyeLike", "MaxUnpool", "Size"},
+          .batch = batch::none,
+          .takes_shape = true,
+          .repeats = true});
+  define(table,
+         {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform",
+          "RandomUniformLike"},
+         {.is_random = true});
+  define(table, {"AffineGrid", "CumProd", "DynamicQuantizeLinear", "EyeLike", "MaxUnpool"},
          {.batch = batch::none});
 }
 
@@ -187,20 +217,12 @@ Table define_all() {
   return table;
 }
 
-const OpInfo& native_info(const NativeOp& op) {
-  static const OpInfo nms{.batch = batch::efficient_nms};
-  static const OpInfo per_image{.batch = batch::per_image};
-  static const OpInfo whole_batch{.batch = batch::none};
-  if (op.name == "EfficientNMS_TRT") return nms;
-  return op.per_image ? per_image : whole_batch;
-}
-
 }  // namespace
 
 const OpInfo& op_info(const Node& node) {
   static const Table table = define_all();
   static const OpInfo unknown{};
-  if (const NativeOp* native = find_native_op(node)) return native_info(*native);
+  if (const NativeOp* native = find_native_op(node)) return native->info;
   const auto found = node.domain.empty() ? table.find(node.op) : table.end();
   return found == table.end() ? unknown : found->second;
 }

@@ -40,7 +40,8 @@ enum class NumericRole : std::uint8_t {
   keeps_magnitude,
 };
 
-/// What the passes and back ends know of an operator. The records are in op_info.cpp.
+/// What the passes and back ends know of an operator. The records of ONNX's are in op_info.cpp,
+/// and a NativeOp brings its own.
 struct OpInfo {
   OpKind kind = OpKind::other;
   /// Without one, the operator's schema in libonnx infers its outputs.
@@ -52,6 +53,19 @@ struct OpInfo {
   NumericRole role = NumericRole::plain;
   /// The attributes that later opsets turned into the second, third and further inputs.
   std::array<std::string_view, 4> settings;
+
+  /// Its inputs after the first are most often constants, which a back end packs for its kernels.
+  bool has_weights = false;
+  /// Its last input may be the shape of its result.
+  bool takes_shape = false;
+  /// It repeats a few elements into many.
+  bool repeats = false;
+  /// It reads its input's shape, and none of its elements.
+  bool reads_only_shape = false;
+  /// The size of its result depends on the inputs' elements.
+  bool is_sized_by_data = false;
+  /// Two runs differ. is_random() also knows the nodes for which that depends on the settings.
+  bool is_random = false;
 
   /// It only rearranges elements, so on a GPU it most often launches nothing.
   bool only_moves() const {

@@ -6,7 +6,9 @@ namespace foveal {
 
 void remove_dead_nodes(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
-  const auto is_needed = [&](ValueId id) { return id != kNoValue && needed[id]; };
+  const auto is_needed = [&](ValueId id) {
+    return id != kNoValue && needed[id] && !graph[id].constant;
+  };
   const auto need = [&](const std::vector<ValueId>& ids) {
     for (const ValueId id : ids) {
       if (id != kNoValue) needed[id] = true;

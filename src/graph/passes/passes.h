@@ -26,8 +26,8 @@ void dequantize(Graph& graph, const Evaluator& evaluate);
 std::optional<Graph> rebatch(const Graph& graph, std::span<const Shape> input_shapes,
                              const Evaluator& evaluate);
 
-/// Removes the nodes that no output depends on, and frees constants that nothing reads. ValueIds
-/// stay valid.
+/// Removes the nodes that no output depends on or whose results have become constants, and frees
+/// constants that nothing reads. ValueIds stay valid.
 void remove_dead_nodes(Graph& graph);
 
 }  // namespace foveal

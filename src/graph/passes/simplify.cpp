@@ -54,9 +54,9 @@ void simplify(Graph& graph, const Evaluator& evaluate, const Optimizations& enab
   with_any_sizes(graph, [&] {
     dequantize_any_sizes(graph, evaluate);
     merge_duplicates(graph);  // Before the patterns, which look for one value read twice.
-    run_passes(PassStage::fold, graph, enabled);
+    run_passes(PassStage::fold, graph, {enabled});
     expand_batch_norm(graph);
-    run_passes(PassStage::fuse, graph, enabled);
+    run_passes(PassStage::fuse, graph, {enabled});
     rejoin_splits(graph);
   });
 }

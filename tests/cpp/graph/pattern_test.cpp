@@ -17,10 +17,10 @@ void fuse_swish(Graph& graph) {
 // No other test of this program runs the GPU's stages.
 const RegisterPass kSwish({"fuse_swish", PassStage::gpu_fuse, fuse_swish, "fuse-swish"});
 
-std::string fused(const std::string& body, const Optimizations& enabled = {}) {
+std::string fused(const std::string& body, const PassContext& context = {}) {
   Graph graph =
       parse_graph("(float[4] a, float[4] b) => (float[] y) { s = Sigmoid(a) " + body + " }");
-  run_passes(PassStage::gpu_fuse, graph, enabled);
+  run_passes(PassStage::gpu_fuse, graph, context);
   return ops_of(graph);
 }
 
@@ -37,8 +37,22 @@ TEST(Pattern, LeavesAValueThatOthersRead) {
 
 TEST(Pass, RegistersItsSwitch) {
   EXPECT_EQ(optimization_names().back(), "fuse-swish");
-  EXPECT_EQ(fused("y = Mul(a, s)", Optimizations({"fuse-swish"})), "Sigmoid Mul");
-  EXPECT_EQ(fused("y = Mul(a, s)", Optimizations({"all"})), "Sigmoid Mul");
+  EXPECT_EQ(fused("y = Mul(a, s)", {Optimizations({"fuse-swish"})}), "Sigmoid Mul");
+  EXPECT_EQ(fused("y = Mul(a, s)", {Optimizations({"all"})}), "Sigmoid Mul");
+}
+
+TEST(GraphBuilder, AddsNodesInOrderAtEitherEnd) {
+  Graph graph = parse_graph("(float[2] x) => (float[2] y) { y = Relu(x) }");
+  GraphBuilder before(graph, "before", GraphBuilder::Place::front);
+  GraphBuilder after(graph, "after");
+  const ValueId x = std::exchange(graph.inputs[0], graph.add_value(Value(graph[graph.inputs[0]])));
+  const ValueId ones = before.constant(make_tensor<float>({1, 1}));
+  const ValueId shifted = before.add("Add", {graph.inputs[0], ones});
+  graph.outputs = {after.add("Sqrt", graph.outputs)};
+  before.insert({.op = "Neg", .opset = before.opset(), .inputs = {shifted}, .outputs = {x}});
+  EXPECT_EQ(ops_of(graph), "Add Neg Relu Sqrt");
+  EXPECT_EQ(graph.nodes[1].name, "before/Neg");
+  expect_close(run(graph, {make_tensor<float>({-10, 3})}), {make_tensor<float>({3, 0})});
 }
 
 }  // namespace

@@ -9,7 +9,8 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "graph/inference.h"
+#include "graph/ops/op_info.h"
+#include "graph/propagate.h"
 
 namespace foveal::cuda {
 namespace {
@@ -108,14 +109,6 @@ bool are_small_and_on_host(const Graph& graph, const std::vector<ValueId>& ids) 
                     [](const Value& value) { return value.constant && is_small(value); });
 }
 
-std::vector<const Value*> input_values(const Graph& graph, const Node& node) {
-  std::vector<const Value*> values;
-  values.reserve(node.inputs.size() + node.captures.size());
-  for (const ValueId id : node.inputs) values.push_back(id == kNoValue ? nullptr : &graph[id]);
-  for (const ValueId id : node.captures) values.push_back(&graph[id]);
-  return values;
-}
-
 void set_outputs(Frame& frame, const Node& node, const std::vector<Tensor>& results) {
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] != kNoValue) frame.set(node.outputs[i], Datum::of(results.at(i)));
@@ -123,7 +116,7 @@ void set_outputs(Frame& frame, const Node& node, const std::vector<Tensor>& resu
 }
 
 void infer(Frame& frame, const Node& node) {
-  std::vector<Value> values = infer_node(node, input_values(frame.graph(), node));
+  std::vector<Value> values = infer_node(node, operands_of(frame.graph(), node));
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i] != kNoValue) frame.declare(node.outputs[i], std::move(values.at(i)));
   }
@@ -133,7 +126,8 @@ void infer(Frame& frame, const Node& node) {
 void infer_fully(Frame& frame, const Node& node) {
   const Graph& graph = frame.graph();
   infer(frame, node);
-  if (is_sized_by_data(node) || all_values(graph, node.outputs, std::mem_fn(&Value::is_static))) {
+  if (op_info(node).is_sized_by_data ||
+      all_values(graph, node.outputs, std::mem_fn(&Value::is_static))) {
     return;
   }
   const bool first_is_data = node.inputs.size() > 1 && !node.is("Range");
@@ -147,13 +141,9 @@ void infer_fully(Frame& frame, const Node& node) {
 }
 
 bool compute_on_host(Frame& frame, const Node& node) {
-  const auto results = evaluate_quickly(node, input_values(frame.graph(), node));
+  const auto results = evaluate_quickly(node, operands_of(frame.graph(), node));
   if (results) set_outputs(frame, node, *results);
   return results.has_value();
-}
-
-bool may_grow(const Node& node) {
-  return node.is("ConstantOfShape") || node.is("Expand") || node.is("Range") || node.is("Tile");
 }
 
 /// Gives each output that the lowering left alone its memory, if it is empty.
@@ -196,11 +186,12 @@ void when_counted(Lowering& op, const View& counts, SizedHalf rest) {
 void run_node(Frame& frame, int index) {
   const Graph& graph = frame.graph();
   const Node& node = graph.nodes[index];
-  const bool on_host =
-      node.is("Shape") || node.is("Size") || are_small_and_on_host(graph, node.inputs);
-  if (on_host && !may_grow(node) && compute_on_host(frame, node)) return;
+  const OpInfo& info = op_info(node);
+  const bool on_host = info.reads_only_shape || are_small_and_on_host(graph, node.inputs);
+  const bool may_grow = info.repeats || node.is("Range");
+  if (on_host && !may_grow && compute_on_host(frame, node)) return;
   infer_fully(frame, node);
-  if (on_host && may_grow(node) && all_values(graph, node.outputs, is_small) &&
+  if (on_host && may_grow && all_values(graph, node.outputs, is_small) &&
       compute_on_host(frame, node)) {
     return;
   }

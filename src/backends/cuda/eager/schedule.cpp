@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cuda/eager/sized.h"
 #include "backends/cuda/fusion.h"
 #include "core/error.h"
+#include "graph/ops/op_info.h"
 
 namespace foveal::cuda {
 namespace {
@@ -33,7 +33,7 @@ void assign_rounds(const Graph& graph, std::vector<EagerStep>& steps) {
     for (const ValueId id : step.inputs) step.round = std::max(step.round, ready[id]);
     const Node& node = graph.nodes[step.nodes.back()];
     for (const ValueId id : node.outputs) {
-      if (id != kNoValue) ready[id] = step.round + (is_sized_by_data(node) ? 1 : 0);
+      if (id != kNoValue) ready[id] = step.round + (op_info(node).is_sized_by_data ? 1 : 0);
     }
   }
 }
@@ -101,7 +101,7 @@ void describe(const EagerSegment& eager_segment, PlanReport& report) {
     }
     const bool branches = node.is("If") || node.is("Loop");
     try {
-      if (!branches && !node.is("Shape") && !node.is("Size")) find_operator(node);
+      if (!branches && !op_info(node).reads_only_shape) find_operator(node);
     } catch (const Unsupported& error) {
       entry.implementation = "ONNX Runtime";
       entry.segment = "host";

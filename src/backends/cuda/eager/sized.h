@@ -15,12 +15,8 @@ using SizedHalf = std::function<void(Lowering& op, std::int64_t total)>;
 View make_counts(Lowering& op, std::int64_t size);
 
 /// Calls `rest` once `counts`, from make_counts(), has reached the host. Until then other
-/// nodes run, so that all the sizes that do not depend on each other cost one wait.
+/// nodes run, so that all the sizes that do not depend on each other cost one wait. The operator's
+/// OpInfo must say `is_sized_by_data`.
 void when_counted(Lowering& op, const View& counts, SizedHalf rest);
-
-/// Does its lowering call when_counted()?
-inline bool is_sized_by_data(const Node& node) {
-  return node.is("NonZero") || node.is("Compress") || node.is("NonMaxSuppression");
-}
 
 }  // namespace foveal::cuda

@@ -319,8 +319,8 @@ std::size_t likely_arena_bytes(Plan plan, const Target& target) {
 Plan lower(Graph graph, ProgramResources& resources, bool specialized) {
   Target target = resources.target();
   target.specialized = specialized;
-  if (specialized) rewrite_for_shapes(graph, resources.options(), target);
-  std::optional<Graph> split = split_large_batches(graph, resources.options(), target);
+  rewrite_for_shapes(graph, resources.options(), target);
+  std::optional<Graph> split = split_to_save_memory(graph, resources.options(), target);
   Plan whole = record_plan(std::move(graph), resources, target);
   if (!split) return whole;
   // Parts cost a few percent of the time, so they must save a quarter of the memory.

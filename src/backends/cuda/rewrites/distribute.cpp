@@ -2,10 +2,10 @@
 
 #include "backends/cuda/expression.h"
 #include "backends/cuda/plan/placement.h"
-#include "backends/cuda/rewrites/rewrites.h"
 #include "core/convert.h"
 #include "core/shape.h"
 #include "graph/editor.h"
+#include "graph/pass.h"
 #include "graph/propagate.h"
 
 namespace foveal::cuda {
@@ -176,8 +176,8 @@ class Distributor {
   std::vector<ValueId>& sources_;
 };
 
-}  // namespace
-
+/// An activation or soft-argmax of a Concat of convolutions' results, seen through any views, is
+/// applied to each result instead. A detector's head then writes its scores where they are wanted.
 void distribute_over_concats(Graph& graph) {
   Graph changed = graph;
   std::vector<ValueId> sources;
@@ -189,4 +189,8 @@ void distribute_over_concats(Graph& graph) {
   if (!sources.empty() && std::ranges::all_of(sources, is_read_once)) graph = std::move(changed);
 }
 
+const RegisterPass kDistribute({"distribute_over_concats", PassStage::gpu_tuned,
+                                distribute_over_concats, "skip-concat"});
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -7,12 +7,14 @@
 #include "backends/cuda/ops/resize.h"
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/rewrites/layer.h"
-#include "backends/cuda/rewrites/rewrites.h"
+#include "backends/cuda/storage.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/editor.h"
 #include "graph/native_op.h"
+#include "graph/onnx_io.h"
+#include "graph/pass.h"
 
 namespace foveal::cuda {
 namespace {
@@ -56,13 +58,32 @@ void lower_pointwise(Lowering& op) {
   run_convolution(op, std::move(conv));
 }
 
-const RegisterNativeOp kPointwise({"Pointwise", infer_pointwise, refuse_on_host, true});
+std::vector<ValueId> expand_pointwise(GraphBuilder& make, const Node& node) {
+  const Value x = make.graph()[node.inputs[0]];
+  const Shape weights = shape_of(make.graph()[node.inputs[1]]);
+  std::vector<ValueId> parts{node.inputs[0]};
+  parts.insert(parts.end(), node.inputs.begin() + kAddend + 1, node.inputs.end());
+  const ValueId whole = make.add("Concat", parts, {{"axis", std::int64_t{1}}});
+  const ValueId bias = make.add("Cast", {node.inputs[2]}, {{"to", onnx_type(type_of(x))}});
+  const ValueId sums = make.add("Conv", {whole, node.inputs[1], bias});
+  if (node.inputs[kAddend] == kNoValue) return {sums};
+  Shape sizes = shape_of(x);
+  sizes[1] = weights[0];
+  const ValueId addend =
+      make.add("Resize", {node.inputs[kAddend], kNoValue, kNoValue, make.ints(sizes)});
+  return {make.add("Add", {sums, addend})};
+}
+
+const RegisterNativeOp kPointwise({.name = "Pointwise",
+                                   .infer = infer_pointwise,
+                                   .expand = expand_pointwise,
+                                   .info = {.kind = OpKind::product, .batch = batch::per_image}});
 const RegisterOperators kPointwiseOperator{{"foveal.Pointwise", {}, lower_pointwise, "", true}};
 
 class Rewriter {
  public:
-  Rewriter(Editor& editor, const Storage& storage, const Target& target)
-      : editor_(editor), graph_(editor.graph()), storage_(storage), target_(target) {}
+  Rewriter(Editor& editor, const Storage& storage, const PassContext& context)
+      : editor_(editor), graph_(editor.graph()), storage_(storage), context_(context) {}
 
   void visit(Node& node) {
     if (node.is("Concat")) spare_concat(node);
@@ -91,7 +112,7 @@ class Rewriter {
   ValueId before_upsampling(ValueId id) const {
     const Node* resize = editor_.producer(id);
     if (resize == nullptr || !editor_.is_read_once(id) || !only_repeats(graph_, *resize) ||
-        !target_.optimizations.has(Optimization::fuse_upsample)) {
+        !context_.enabled.has(Optimization::fuse_upsample)) {
       return kNoValue;
     }
     const Shape& small = shape_of(graph_[resize->inputs[0]]);
@@ -111,8 +132,8 @@ class Rewriter {
       narrow |= channels_of(id) < kLineChannels;
     }
     return narrow && channels % 16 == 0 && channels <= kMostChannels &&
-           elements >= kLeastElements * target_.multiprocessors &&
-           target_.optimizations.has(Optimization::skip_concat);
+           elements >= kLeastElements * context_.multiprocessors &&
+           context_.enabled.has(Optimization::skip_concat);
   }
 
   Node pointwise_for(const Node& conv, const Layer& layer, const Tensor& weights,
@@ -206,14 +227,19 @@ class Rewriter {
   Editor& editor_;
   Graph& graph_;
   const Storage& storage_;
-  const Target& target_;
+  const PassContext& context_;
 };
 
-}  // namespace
-
-void widen_pointwise_convs(Graph& graph, const Storage& storage, const Target& target) {
+/// A 1x1 convolution takes in the Concat or upsampling beside it, as foveal.Pointwise. It reads
+/// narrow parts where they lie, and convolves an upsampled part before the upsampling.
+void widen_pointwise_convs(Graph& graph, const PassContext& context) {
+  const Storage storage = choose_storage(graph, context.options);
   Editor::run(graph,
-              [&](Editor& editor, Node& node) { Rewriter(editor, storage, target).visit(node); });
+              [&](Editor& editor, Node& node) { Rewriter(editor, storage, context).visit(node); });
 }
 
+const RegisterPass kWiden({"widen_pointwise_convs", PassStage::gpu_tuned, widen_pointwise_convs,
+                           "own-conv"});
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "backends/cuda/lowering.h"
-#include "backends/cuda/rewrites/rewrites.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/native_op.h"
@@ -40,7 +39,13 @@ void lower(Lowering& op) {
                 .cover(y.count()));
 }
 
-const RegisterNativeOp kNative({"SoftArgmax", infer, refuse_on_host, true});
+std::vector<ValueId> expand(GraphBuilder& make, const Node& node) {
+  const ValueId odds = make.add("Softmax", {node.inputs[0]}, {{"axis", std::int64_t{1}}});
+  return {make.add("Conv", {odds, node.inputs[1]})};
+}
+
+const RegisterNativeOp kNative(
+    {.name = "SoftArgmax", .infer = infer, .expand = expand, .info = {.batch = batch::per_image}});
 const RegisterOperators kOperators{{"foveal.SoftArgmax", {}, lower}};
 
 /// A 1x1 convolution to one channel, without a bias.
@@ -79,9 +84,7 @@ void fuse_soft_argmax(Graph& graph) {
       const std::int64_t axis = match[transposed] == kNoValue ? 1 : reader.get_ints("perm")[1];
       if (!normalizes_only(*editor.producer(match[odds]), axis)) continue;
       reader.inputs[0] = match[logits];
-      editor.become("SoftArgmax", {node.inputs[0], node.inputs[1]});
-      node.domain = kNativeDomain;
-      node.opset = 1;
+      editor.become_native("SoftArgmax", {node.inputs[0], node.inputs[1]});
       return;
     }
   });

@@ -5,13 +5,14 @@
 #include "backends/cuda/fusion.h"
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/rewrites/layer.h"
-#include "backends/cuda/rewrites/rewrites.h"
+#include "backends/cuda/storage.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/batch_axis.h"
 #include "graph/editor.h"
 #include "graph/ops/op_info.h"
+#include "graph/pass.h"
 #include "graph/propagate.h"
 
 namespace foveal::cuda {
@@ -43,20 +44,21 @@ using Values = std::map<ValueId, ValueId>;
 
 class BatchSplitter {
  public:
-  BatchSplitter(const Graph& graph, const Storage& storage, const Target& target,
+  BatchSplitter(const Graph& graph, const Storage& storage, const PassContext& context,
                 std::int64_t batch)
       : graph_(graph),
         result_(graph),
+        make_(result_, ""),
         uses_(graph),
         storage_(storage),
         batch_(batch),
-        least_bytes_(kLargeBytes * target.multiprocessors) {
+        least_bytes_(kLargeBytes * context.multiprocessors) {
     std::vector<int> nodes(graph.nodes.size());
     std::iota(nodes.begin(), nodes.end(), 0);
     const auto same_shape = [&](ValueId a, ValueId b) { return graph[a].shape == graph[b].shape; };
     group_of_.resize(nodes.size());
     for (const Group& group :
-         fuse(graph, uses_, nodes, target.optimizations, [](int) { return false; }, same_shape)) {
+         fuse(graph, uses_, nodes, context.enabled, [](int) { return false; }, same_shape)) {
       std::vector<int>& members = groups_.emplace_back(group.chain);
       if (group.anchor >= 0) members.insert(members.begin(), group.anchor);
       for (const int node : members) group_of_[node] = static_cast<int>(groups_.size()) - 1;
@@ -67,7 +69,7 @@ class BatchSplitter {
     find_blocks();
     const std::vector<Stretch> stretches = find_stretches();
     if (stretches.empty()) return std::nullopt;
-    result_.nodes.clear();
+    make_.take_nodes();
     int done = 0;
     for (const Stretch stretch : stretches) {
       keep({done, stretch.begin});
@@ -279,7 +281,7 @@ class BatchSplitter {
   }
 
   void keep(Stretch stretch) {
-    for (const int node : nodes_of(stretch)) result_.nodes.push_back(graph_.nodes[node]);
+    for (const int node : nodes_of(stretch)) make_.insert(graph_.nodes[node]);
   }
 
   void emit_in_parts(Stretch stretch) {
@@ -294,22 +296,23 @@ class BatchSplitter {
                  .attributes = {{"split", sizes}}};
       for (std::size_t part = 0; part < sizes.size(); ++part)
         split.outputs.push_back(add_rows(id, sizes[part], parts[part]));
-      result_.nodes.push_back(std::move(split));
+      make_.insert(std::move(split));
     }
     for (std::size_t part = 0; part < sizes.size(); ++part) {
       for (const int node : nodes_of(stretch))
-        result_.nodes.push_back(copy_for(graph_.nodes[node], sizes[part], parts[part]));
+        make_.insert(copy_for(graph_.nodes[node], sizes[part], parts[part]));
     }
     for (const ValueId id : outputs) {
       std::vector<ValueId> pieces;
       pieces.reserve(parts.size());
       for (const Values& part : parts) pieces.push_back(part.at(id));
-      result_.nodes.push_back(concat_for({.name = graph_[id].name, .outputs = {id}}, pieces, 0));
+      make_.insert(concat_for({.name = graph_[id].name, .outputs = {id}}, pieces, 0));
     }
   }
 
   const Graph& graph_;
   Graph result_;
+  GraphBuilder make_;
   Uses uses_;
   const Storage& storage_;
   std::int64_t batch_;
@@ -322,16 +325,19 @@ class BatchSplitter {
   std::vector<Block> blocks_;
 };
 
-}  // namespace
-
-std::optional<Graph> split_large_batches(const Graph& graph, const Options& options,
-                                         const Target& target) {
-  if (graph.inputs.empty() || !target.optimizations.has(Optimization::split_batch))
-    return std::nullopt;
-  const Shape& first = shape_of(graph[graph.inputs[0]]);
-  if (first.empty() || first[0] < 2) return std::nullopt;
-  const Storage storage = choose_storage(graph, options);
-  return BatchSplitter(graph, storage, target, first[0]).run();
+/// The layers around the largest tensors run on a part of the batch at a time, so that those
+/// tensors never exist whole.
+void split_large_batches(Graph& graph, const PassContext& context) {
+  if (graph.inputs.empty()) return;
+  const Shape first = shape_of(graph[graph.inputs[0]]);
+  if (first.empty() || first[0] < 2) return;
+  const Storage storage = choose_storage(graph, context.options);
+  std::optional<Graph> split = BatchSplitter(graph, storage, context, first[0]).run();
+  if (split) graph = std::move(*split);
 }
 
+const RegisterPass kSplitBatches({"split_large_batches", PassStage::gpu_split, split_large_batches,
+                                  "split-batch"});
+
+}  // namespace
 }  // namespace foveal::cuda

@@ -5,6 +5,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/interpolation.h"
 #include "graph/onnx_io.h"
 #include "graph/ops/shapes/rules.h"
 
@@ -128,7 +129,7 @@ std::optional<Shape> resize(const Node& node, Operands inputs) {
   for (std::int64_t& axis : axes) from.push_back(shape[axis = normalize_axis(axis, shape.size())]);
 
   Ints sizes(axes.size(), -1);
-  const Value* scales = operand(inputs, node.opset < 11 ? 1 : 2);
+  const Value* scales = operand(inputs, interpolation::scales_input(node));
   if (scales != nullptr && scales->constant && scales->constant->size() > 0) {
     const auto factors = to_vector<float>(*scales->constant);
     if (factors.size() != axes.size())
