@@ -4,21 +4,10 @@
 #include "core/log.h"
 #include "engine/state.h"
 #include "engine_flags.h"
-#include "foveal/detector.h"
-#include "tasks/recipe_choice.h"
+#include "foveal/unstable/tasks.h"
 
 namespace foveal::cli {
 namespace {
-
-bool is_detector(const Model& model) {
-  if (model.recipe().empty()) return recognize_recipe(model).has_value();
-  try {
-    parse_recipe(model.recipe());
-    return true;
-  } catch (const InvalidInput&) {
-    return false;  // The engine file carries another task's recipe.
-  }
-}
 
 class Build : public Command {
  public:
@@ -58,10 +47,10 @@ class Build : public Command {
     Engine engine(engine_.model, engine_.options);
     const bool sizes_known = engine.state()->router->preferred_shapes().has_value();
     if (!detector_.recipe.empty() || !detector_.labels_file.empty() ||
-        is_detector(*model_of(engine))) {
+        unstable::recognize_task(engine).value_or("embed") != "embed") {
       // The file should hold every batch size that it will be run at, and no others.
       engine_.options.max_batch = model_of(engine)->options().max_batch.value_or(1);
-      const Detector detector(engine_.model, detector_, engine_.options);
+      const Predictor detector(engine_.model, detector_, engine_.options);
       detector.warm_up();
       engine = detector.engine();
     } else if (!sizes_known) {
@@ -73,7 +62,7 @@ class Build : public Command {
   }
 
   EngineFlags engine_;
-  DetectorOptions detector_;
+  PredictorOptions detector_;
   std::filesystem::path output_;
 };
 

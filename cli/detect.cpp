@@ -8,9 +8,9 @@
 #include "core/log.h"
 #include "detect_formats.h"
 #include "foveal/detector.h"
+#include "foveal/unstable/tasks.h"
 #include "job_settings.h"
 #include "stream_command.h"
-#include "tasks/detector_state.h"
 
 namespace foveal::cli {
 namespace {
@@ -41,12 +41,6 @@ void write_coco(const fs::path& lines, AtomicFile& file, std::span<const std::st
   for (std::string line; std::getline(input, line);) coco.add(line);
   if (!input.eof()) fail_io(lines, "read");
   coco.finish();
-}
-
-/// What a recipe does, whatever it is called.
-std::string rules_of(Recipe recipe) {
-  recipe.name.clear();
-  return recipe.to_toml();
 }
 
 class Detect final : public Command {
@@ -114,14 +108,14 @@ class Detect final : public Command {
  private:
   results::RunSettings settings(const Detector& detector) const {
     const DetectorOptions& given = detector_options_;
-    const Recipe& recipe = detector.state()->recipe;
+    const unstable::RecipeInUse recipe = unstable::recipe_in_use(detector.predictor());
     const std::string labels = content_hash(fmt::to_string(fmt::join(detector.labels(), "\n")));
     results::RunSettings all = model_settings(detector.engine(), options_);
     all.insert(all.end(), {{"--conf", given_text(given.conf), fmt::to_string(recipe.conf)},
                            {"--iou", given_text(given.iou), fmt::to_string(recipe.iou)},
                            {"--max-det", given_text(given.max_det), fmt::to_string(recipe.max_det)},
                            {"--labels", given.labels_file, labels},
-                           {"--recipe", given.recipe, rules_of(recipe)},
+                           {"--recipe", given.recipe, recipe.rules},
                            {"--format", format_, format_, false}});
     return all;
   }

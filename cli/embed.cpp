@@ -3,7 +3,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
-#include "engine/model.h"
+#include "foveal/unstable/tasks.h"
 #include "job_settings.h"
 #include "pipeline/box_file.h"
 #include "pipeline/embedding_task.h"
@@ -49,8 +49,8 @@ class Embed final : public Command {
             .task = pipeline::embedding_task(embedder, boxes_of),
             .settings = model_settings(embedder.engine(), options_),
             .vectors = &vectors};
-    job.settings.push_back(
-        {"--recipe", embedder_options_.recipe, model_of(embedder.engine())->recipe()});
+    job.settings.push_back({"--recipe", embedder_options_.recipe,
+                            unstable::recipe_in_use(embedder.predictor()).rules});
     job.settings.push_back({"--boxes", boxes_file_, boxes ? boxes->digest() : ""});
     job.members = [&](const Item& item, std::string& json) {
       const Embeddings& embeddings = embeddings_of(item);

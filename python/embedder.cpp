@@ -2,53 +2,32 @@
 
 #include <algorithm>
 #include <iterator>
+#include <memory>
 
-#include "arrays.h"
-#include "core/error.h"
-#include "pickling.h"
+#include "foveal/unstable/fail.h"
+#include "result.h"
 #include "result_stream.h"
 
 namespace foveal::python {
 namespace {
 
-nb::object flags_of(const Embeddings& embeddings) {
-  const Tensor flags(DType::boolean, {std::ssize(embeddings.valid)});
-  std::ranges::copy(embeddings.valid, flags.values<bool>().begin());
-  return to_numpy(flags);
+EmbeddingsResult as_result(const Embedder& embedder, const Embeddings& embeddings) {
+  const Tensor valid(DType::boolean, {std::ssize(embeddings.valid)});
+  std::ranges::copy(embeddings.valid, valid.values<bool>().begin());
+  return {{std::make_shared<Schema>(embedder.predictor().schema()), {embeddings.vectors, valid}}};
 }
 
-Embeddings embed(const Embedder& embedder, nb::handle images, nb::handle boxes,
-                 std::string_view channel_order) {
+EmbeddingsResult embed(const Embedder& embedder, nb::handle images, nb::handle boxes,
+                       std::string_view channel_order) {
   const Images given(images, channel_order);
-  if (boxes.is_none()) return without_gil([&] { return embedder(given.all()); });
+  if (boxes.is_none())
+    return without_gil([&] { return as_result(embedder, embedder(given.all())); });
   if (!given.single()) fail("boxes belong to one frame, but a sequence of images came");
   const Tensor rows = Inputs().tensor(boxes);
-  return without_gil([&] { return embedder(given.all()[0], rows); });
-}
-
-Embeddings embeddings_from(const nb::tuple& state) {
-  const Tensor vectors = Inputs().tensor(state[0]);
-  const auto valid = values_in<int>(state[1]);
-  if (vectors.shape().size() != 2 || vectors.shape()[0] != std::ssize(valid)) {
-    fail("expected a flag for each vector");
-  }
-  return {make_tensor(to_vector<float>(vectors), vectors.shape()), {valid.begin(), valid.end()}};
+  return without_gil([&] { return as_result(embedder, embedder(given.all()[0], rows)); });
 }
 
 void bind_embedder(nb::module_& module) {
-  nb::class_<Embeddings> type(module, "Embeddings", "A row for each box, in order.");
-  bind_rows(type, {"vectors", "valid"}, embeddings_from);
-  type.def_prop_ro(
-          "vectors", [](const Embeddings& self) { return to_numpy(self.vectors); },
-          "[n,D] float32. Each row has length 1.")
-      .def_prop_ro("valid", flags_of,
-                   "[n] bool. False for a box that is empty, outside the frame or not finite; its "
-                   "row is the vector of a black crop.")
-      .def("__len__", [](const Embeddings& self) { return self.size(); })
-      .def("__repr__", [](const Embeddings& self) {
-        return fmt::format("<foveal.Embeddings of shape {}>", self.vectors.shape());
-      });
-
   nb::class_<Embedder>(module, "Embedder",
                        "Turns parts of images into vectors. Threads may share it.")
       .def(
@@ -67,7 +46,7 @@ void bind_embedder(nb::module_& module) {
       .def(
           "get_features",
           [](const Embedder& self, nb::handle boxes, nb::handle frame) {
-            return to_numpy(embed(self, frame, boxes, "bgr").vectors);
+            return to_numpy(embed(self, frame, boxes, "bgr")["vectors"]);
           },
           "xyxys"_a, "img"_a, "BoxMOT's call: [n,D] vectors for the boxes of a BGR frame.")
       .def(
@@ -75,8 +54,9 @@ void bind_embedder(nb::module_& module) {
           [](const Embedder& self, nb::handle inputs, std::string_view decoder, bool keep_images) {
             const std::vector<std::string> sources = to_sources(inputs);
             const StreamOptions options = to_stream_options(decoder, keep_images);
-            return to_iterator(without_gil([&] { return stream(self, sources, options); }),
-                               [](Embeddings found) { return nb::cast(std::move(found)); });
+            return to_iterator(
+                without_gil([&] { return stream(self.predictor(), sources, options); }),
+                [](Result found) { return nb::cast(EmbeddingsResult{std::move(found)}); });
           },
           "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
           "Embeds each whole image of files, folders, patterns, lists and videos, in order.")

@@ -2,9 +2,9 @@
 
 #include <iterator>
 
-#include "arrays.h"
-#include "core/error.h"
+#include "foveal/unstable/fail.h"
 #include "pickling.h"
+#include "result.h"
 #include "result_stream.h"
 
 namespace foveal::python {
@@ -125,13 +125,20 @@ void bind_faces(nb::module_& module) {
       .def(
           "__call__",
           [](const FacePipeline& self, nb::handle images, std::string_view channel_order) {
-            const Images given(images, channel_order);
-            auto results = without_gil([&] { return self(given.all()); });
-            return given.single() ? nb::cast(std::move(results.front()))
-                                  : nb::cast(std::move(results));
+            return call_on(images, channel_order, self);
           },
           "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
           "A list of faces for one image, and a list of those for a sequence.")
+      .def(
+          "predict",
+          [](const FacePipeline& self, nb::handle images, std::string_view channel_order) {
+            return call_on(images, channel_order, [&](auto all) { return self.predict(all); });
+          },
+          "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
+          "The same as a Result for each image, with a row for each face.")
+      .def_prop_ro(
+          "schema", [](const FacePipeline&) { return schema_dict(FacePipeline::schema()); },
+          "Every column that a pack can give.")
       .def(
           "stream",
           [](const FacePipeline& self, nb::handle inputs, std::string_view decoder,

@@ -1,30 +1,15 @@
 #pragma once
 
-#include <memory>
-#include <optional>
+#include <cstddef>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "foveal/engine.h"
-#include "foveal/image.h"
-#include "foveal/options.h"
+#include "foveal/predictor.h"
 
 namespace foveal {
 
-/// What is unset comes from the recipe. One that cannot take effect on the model gives a warning.
-struct DetectorOptions {
-  /// A built-in recipe's name or a TOML file. Empty chooses one from the model.
-  std::string recipe{};
-  std::optional<float> conf{};
-  std::optional<float> iou{};
-  std::optional<int> max_det{};
-  /// Class names, which replace the model's own.
-  std::vector<std::string> labels{};
-  /// A file of them instead: a list, a table with ids, JSON or YAML.
-  std::string labels_file{};
-};
+using DetectorOptions = PredictorOptions;
 
 /// What one image holds, best score first.
 struct Detections {
@@ -35,6 +20,9 @@ struct Detections {
   std::size_t size() const { return boxes.size(); }
 };
 
+/// Copies the columns "boxes", "scores" and "classes".
+Detections to_detections(const Result& result);
+
 /// What one image holds, with its pixels and boxes left on the detector's device.
 struct DeviceDetections {
   Image image;
@@ -42,9 +30,12 @@ struct DeviceDetections {
   Tensor boxes;
   /// The same boxes on the host, with their scores and classes.
   Detections detections;
+  /// The same again, with any other columns that the model gives.
+  Result result;
 };
 
-/// Finds objects in images. Copies share the model, and any number of threads may call it at once.
+/// A Predictor whose task is "detect". Copies share the model, and any number of threads may call
+/// it at once.
 class Detector {
  public:
   explicit Detector(const std::string& model, const DetectorOptions& detector_options = {},
@@ -57,21 +48,18 @@ class Detector {
   DeviceDetections detect_on_device(const Image& image) const;
 
   /// Class names by id. Empty if neither the model, the recipe nor the options name them.
-  const std::vector<std::string>& labels() const;
+  const std::vector<std::string>& labels() const { return predictor_.schema().labels; }
   /// The name of the recipe in use.
-  const std::string& recipe() const;
-  const Engine& engine() const;
+  const std::string& recipe() const { return predictor_.recipe(); }
+  const Engine& engine() const { return predictor_.engine(); }
+  /// Its results also have what else the model gives, such as a face's points.
+  const Predictor& predictor() const { return predictor_; }
 
   /// Builds and runs every batch size up to the largest, so that no later call has to.
-  void warm_up() const;
-
-  /// Not part of the stable interface.
-  struct State;
-  explicit Detector(std::shared_ptr<State> state) : state_(std::move(state)) {}
-  const std::shared_ptr<State>& state() const { return state_; }
+  void warm_up() const { predictor_.warm_up(); }
 
  private:
-  std::shared_ptr<State> state_;
+  Predictor predictor_;
 };
 
 }  // namespace foveal

@@ -2,16 +2,12 @@
 
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "foveal/engine.h"
-#include "foveal/image.h"
-#include "foveal/options.h"
+#include "foveal/predictor.h"
 #include "foveal/stream.h"
-#include "foveal/tensor.h"
 
 namespace foveal {
 
@@ -31,8 +27,11 @@ struct Embeddings {
   std::size_t size() const { return valid.size(); }
 };
 
-/// Turns parts of images into vectors to compare by cosine. Copies share the model, and any number
-/// of threads may call it at once.
+/// From the columns "vectors" and "valid".
+Embeddings to_embeddings(const Result& result);
+
+/// A Predictor whose task is "embed": turns parts of images into vectors to compare by cosine.
+/// Copies share the model, and any number of threads may call it at once.
 class Embedder {
  public:
   /// Options::max_batch defaults to 64.
@@ -48,17 +47,14 @@ class Embedder {
 
   /// The length of a vector.
   std::int64_t dimension() const;
-  const Engine& engine() const;
+  const Engine& engine() const { return predictor_.engine(); }
+  const Predictor& predictor() const { return predictor_; }
 
   /// Builds and runs every batch size up to the largest, so that no later call has to.
-  void warm_up() const;
-
-  /// Not part of the stable interface.
-  struct State;
-  const std::shared_ptr<State>& state() const { return state_; }
+  void warm_up() const { predictor_.warm_up(); }
 
  private:
-  std::shared_ptr<State> state_;
+  Predictor predictor_;
 };
 
 /// Embeds the boxes that `boxes_of` gives for each frame of `inputs`, or without it each whole

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -11,6 +12,7 @@
 
 #include "foveal/image.h"
 #include "foveal/options.h"
+#include "foveal/result.h"
 #include "foveal/stream.h"
 
 namespace foveal {
@@ -47,6 +49,9 @@ struct Face {
   std::optional<float> mask;
 };
 
+/// From a result of FacePipeline::predict().
+std::vector<Face> to_faces(const Result& result);
+
 /// Finds faces and describes each. Copies share the models, and any number of threads may call it
 /// at once.
 class FacePipeline {
@@ -58,10 +63,16 @@ class FacePipeline {
   /// Each image's faces, best score first.
   std::vector<std::vector<Face>> operator()(std::span<const Image> images) const;
   std::vector<Face> operator()(const Image& image) const;
+  /// The same with a row for each face, and the columns of schema() that the pack's stages give.
+  std::vector<Result> predict(std::span<const Image> images) const;
+  /// Every column that a pack can give.
+  static const Schema& schema();
 
   /// The stages that the pack has.
   const std::vector<std::string>& stages() const;
   Device device() const;
+  /// The most images that one pass of the detection stage takes.
+  std::size_t max_batch() const;
 
   /// Builds and runs every stage's batch sizes, so that no later call has to.
   void warm_up() const;

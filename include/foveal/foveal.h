@@ -9,6 +9,8 @@
 #include "foveal/image.h"
 #include "foveal/nms.h"
 #include "foveal/options.h"
+#include "foveal/predictor.h"
+#include "foveal/result.h"
 #include "foveal/stream.h"
 #include "foveal/tensor.h"
 #include "foveal/version.h"

@@ -85,6 +85,8 @@ class ResultStream {
 
 /// Detects in each of `inputs`: images, videos, folders, glob patterns, .txt lists of those, or "-"
 /// for the standard input. Batches have the detector's Options::max_batch.
+ResultStream<Result> stream(const Predictor& predictor, std::vector<std::string> inputs,
+                            const StreamOptions& options = {});
 ResultStream<Detections> stream(const Detector& detector, std::vector<std::string> inputs,
                                 const StreamOptions& options = {});
 

@@ -1,12 +1,13 @@
 """Runs a task over a Ray Data dataset, with one engine an actor. Needs the `ray` extra."""
 
+import math
 import os
 import shutil
 import uuid
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,58 +23,53 @@ except ImportError as error:
 
 __all__ = ["apply", "run"]
 
-_Task = type[foveal.Detector] | type[foveal.Embedder] | type[foveal.FacePipeline]
+_Model = foveal.Predictor | foveal.Detector | foveal.Embedder | foveal.FacePipeline
+_Task = type[_Model]
 _Path = str | os.PathLike[str]
 _Pixels = NDArray[np.uint8]
 
-# Stated, not inferred, so that a batch in which nothing is found has the same schema as any other.
+# By a column's kind. Types are stated, not inferred, so that a batch in which nothing is found has
+# the same schema as any other.
 _FLOATS = pa.list_(pa.float32())
-_DETECTION = {"box": _FLOATS, "score": pa.float32(), "class": pa.int32(), "label": pa.string()}
-_FACE = {
+_TYPES = {
     "box": _FLOATS,
-    "score": pa.float32(),
     "points": pa.list_(_FLOATS),
-    "landmarks": pa.list_(_FLOATS),
-    "quality": pa.float32(),
+    "probability": pa.float32(),
+    "class_id": pa.int32(),
     "vector": _FLOATS,
-    "attributes": pa.map_(pa.string(), pa.float32()),
-    "mask": pa.float32(),
+    "number": pa.float32(),
+    "named_numbers": pa.map_(pa.string(), pa.float32()),
+    "flag": pa.bool_(),
 }
 
 
-def _detect(detector: foveal.Detector, images: list[_Pixels]) -> list[Any]:
-    labels = detector.labels
-    return [
-        [
-            {"box": box, "score": score, "class": index, "label": labels[index] if labels else None}
-            for box, score, index in zip(
-                found.boxes.tolist(), found.scores.tolist(), found.classes.tolist()
-            )
-        ]
-        for found in detector(images)
-    ]
+def _rows(result: foveal.Result) -> list[dict[str, Any]]:
+    """A dict for each row, with the keys of a JSON line."""
+    schema = result.schema
+    rows: list[dict[str, Any]] = [{} for _ in range(len(result))]
+    for column in schema["columns"]:
+        key, kind = column["key"], column["kind"]
+        for row, value in zip(rows, getattr(result, column["name"]).tolist()):
+            if kind == "named_numbers":
+                row[key] = dict(zip(column["names"], value))
+            elif kind != "probability" or not math.isnan(value):
+                row[key] = value
+            if kind == "class_id" and schema["labels"]:
+                row["label"] = schema["labels"][value]
+    return rows
 
 
-def _embed(embedder: foveal.Embedder, images: list[_Pixels]) -> list[Any]:
-    return list(embedder(images).vectors)
-
-
-def _find_faces(pipeline: foveal.FacePipeline, images: list[_Pixels]) -> list[Any]:
-    def plain(value: object) -> object:
-        return value.tolist() if isinstance(value, np.ndarray) else value
-
-    return [
-        [{field: plain(getattr(face, field)) for field in _FACE} for face in faces]
-        for faces in pipeline(images)
-    ]
-
-
-# For each task: its column's name and type, and the function that fills it.
-_COLUMNS: dict[type, tuple[str, Any, Any]] = {
-    foveal.Detector: ("detections", pa.list_(pa.struct(_DETECTION)), _detect),
-    foveal.Embedder: ("vector", _FLOATS, _embed),
-    foveal.FacePipeline: ("faces", pa.list_(pa.struct(_FACE)), _find_faces),
-}
+def _predict(model: _Model, images: list[_Pixels]) -> tuple[str, Any, list[Any]]:
+    """The name and type of the column that a model adds, and a value for each image."""
+    if isinstance(model, foveal.Embedder):
+        return "vector", _FLOATS, list(model(images).vectors)
+    fields = {}
+    for column in model.schema["columns"]:
+        fields[column["key"]] = _TYPES[column["kind"]]
+        if column["kind"] == "class_id":
+            fields["label"] = pa.string()
+    results = model.predict(images) if isinstance(model, foveal.FacePipeline) else model(images)
+    return model.schema["key"], pa.list_(pa.struct(fields)), [_rows(each) for each in results]
 
 
 def _load(source: str | bytes | None) -> _Pixels | str:
@@ -101,8 +97,8 @@ class _Actor:
         loaded = list(self.decoders.map(_load, sources.to_pylist()))
         images = [None if isinstance(item, str) else item for item in loaded]
 
-        name, kind, compute = _COLUMNS[type(self.task)]
-        results = iter(compute(self.task, [image for image in images if image is not None]))
+        name, kind, values = _predict(self.task, [image for image in images if image is not None])
+        results = iter(values)
         added = {
             "width": pa.array([i if i is None else i.shape[1] for i in images], pa.int32()),
             "height": pa.array([i if i is None else i.shape[0] for i in images], pa.int32()),
@@ -114,8 +110,8 @@ class _Actor:
         if sources.type in (pa.binary(), pa.large_binary()):
             replaced.append(self.column)
         table = table.drop_columns(replaced)
-        for key, values in added.items():
-            table = table.append_column(key, values)
+        for key, array in added.items():
+            table = table.append_column(key, array)
         return table
 
 
@@ -137,8 +133,10 @@ def apply(
     actor builds `task(model, **options)` once. By default there is an actor for each GPU of the
     cluster, or without GPUs for each node.
     """
-    if task not in _COLUMNS:
-        raise foveal.InvalidInput(f"task is {task!r}; expected Detector, Embedder or FacePipeline")
+    if task not in get_args(_Model):
+        raise foveal.InvalidInput(
+            f"task is {task!r}; expected Predictor, Detector, Embedder or FacePipeline"
+        )
     if isinstance(inputs, str | os.PathLike):
         raise foveal.InvalidInput(f"inputs is '{inputs}'; expected a dataset or a list of paths")
     if not ray.is_initialized():

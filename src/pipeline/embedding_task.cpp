@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "foveal/error.h"
-#include "tasks/batches.h"
 #include "tasks/boxes.h"
 
 namespace foveal {
@@ -13,7 +12,7 @@ namespace foveal {
 pipeline::Task pipeline::embedding_task(const Embedder& embedder,
                                         std::function<std::vector<Box>(const Frame&)> boxes_of) {
   constexpr std::size_t kFramesWithBoxes = 8;
-  const std::size_t batch = boxes_of ? kFramesWithBoxes : batch_size(embedder);
+  const std::size_t batch = boxes_of ? kFramesWithBoxes : embedder.predictor().max_batch();
   auto infer = [embedder, boxes_of = std::move(boxes_of)](std::span<Item* const> items) {
     std::vector<std::vector<Box>> boxes(items.size());
     for (std::size_t index = 0; index < items.size(); ++index) {
@@ -28,13 +27,9 @@ pipeline::Task pipeline::embedding_task(const Embedder& embedder,
         item.error = error.what();
       }
     }
-    const Embeddings all = embed_frames(embedder, images_of(items), boxes);
-    std::int64_t end = 0;
+    const std::vector<Result> results = embedder.predictor()(images_of(items), boxes);
     for (std::size_t index = 0; index < items.size(); ++index) {
-      const std::int64_t begin = std::exchange(end, end + std::ssize(boxes[index]));
-      if (!items[index]->error.empty()) continue;
-      items[index]->result = Embeddings{all.vectors.rows(begin, end),
-                                        {all.valid.begin() + begin, all.valid.begin() + end}};
+      if (items[index]->error.empty()) items[index]->result = to_embeddings(results[index]);
     }
   };
   return {.device = embedder.engine().device(),

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "tasks/batches.h"
-
 namespace foveal {
 
 pipeline::Task pipeline::face_task(const FacePipeline& faces) {
@@ -16,7 +14,7 @@ pipeline::Task pipeline::face_task(const FacePipeline& faces) {
   };
   // A detector that takes one image at a time must not keep the later stages from batching.
   constexpr std::size_t kLeastBatch = 4;
-  return {faces.device(), std::max(batch_size(faces), kLeastBatch), infer};
+  return {faces.device(), std::max(faces.max_batch(), kLeastBatch), infer};
 }
 
 ResultStream<std::vector<Face>> stream(const FacePipeline& faces, std::vector<std::string> inputs,

@@ -1,11 +1,11 @@
 #include "tasks/graph_thresholds.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <limits>
 #include <vector>
 
 #include "core/convert.h"
+#include "tasks/model_outputs.h"
 #include "vision/efficient_nms.h"
 
 namespace foveal {
@@ -18,15 +18,6 @@ constexpr std::size_t kIouInput = 3;
 constexpr std::size_t kConfInput = 4;
 /// How many nodes may lie between a comparison and the use of its result.
 constexpr int kMaskSteps = 6;
-
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, node.op) != ops.end();
-}
-
-bool only_reshapes(const Node& node) {
-  return is_one_of(node,
-                   {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"});
-}
 
 float plugin_conf(const Node& node) { return node.get_float("score_threshold", 0.5F); }
 
@@ -71,7 +62,7 @@ class ThresholdSearch {
       }
       add_nms(index);
       if (writes(node, is_score_)) mark(score_inputs(node), is_score_);
-      if (decides_scores && is_one_of(node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) {
+      if (decides_scores && is_any(&node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})) {
         comparisons.push_back(index);
       }
     }
@@ -97,8 +88,8 @@ class ThresholdSearch {
   /// Whether the node is part of a second stage, if it comes after an NMS. A product of two
   /// computed values is not: Ultralytics makes the kept boxes' masks with one.
   bool is_layer(const Node& node) const {
-    return is_one_of(node, {"Conv", "ConvInteger", "QLinearConv", "Gemm", "MatMulInteger",
-                            "QLinearMatMul", "RoiAlign"}) ||
+    return is_any(&node, {"Conv", "ConvInteger", "QLinearConv", "Gemm", "MatMulInteger",
+                          "QLinearMatMul", "RoiAlign"}) ||
            (node.is("MatMul") && graph_.constant(node.input(1)) != nullptr);
   }
 
@@ -120,17 +111,17 @@ class ThresholdSearch {
 
   /// Indices that the graph computes pick boxes. Constant ones may pick a column, as a Slice may.
   bool picks_boxes(const Node& node) const {
-    return is_one_of(node, {"Gather", "GatherND", "GatherElements", "Compress"}) &&
+    return is_any(&node, {"Gather", "GatherND", "GatherElements", "Compress"}) &&
            graph_.constant(node.input(1)) == nullptr;
   }
 
   /// The inputs that hold nothing but scores, if the node's output does. A factor, such as
   /// objectness, is at least the product.
   std::vector<ValueId> score_inputs(const Node& node) const {
-    if (is_one_of(node, {"Concat", "Mul"})) return node.inputs;
+    if (is_any(&node, {"Concat", "Mul"})) return node.inputs;
     if (node.is("Where")) return {node.input(1), node.input(2)};
-    if (is_one_of(node, {"ScatterND", "ScatterElements"})) return {node.input(0), node.input(2)};
-    const bool passes_on = is_one_of(node, {"Pad", "Expand", "TopK", "ReduceMax"}) ||
+    if (is_any(&node, {"ScatterND", "ScatterElements"})) return {node.input(0), node.input(2)};
+    const bool passes_on = is_any(&node, {"Pad", "Expand", "TopK", "ReduceMax"}) ||
                            picks_boxes(node) || only_reshapes(node);
     return passes_on ? std::vector{node.input(0)} : std::vector<ValueId>();
   }
@@ -150,9 +141,9 @@ class ThresholdSearch {
     const auto drops = [&](int index) {
       const Node& node = graph_.nodes[index];
       if (node.is("Shape")) return true;
-      if (is_one_of(node, {"NonZero", "Compress", "Mul"})) return true_if_high;
+      if (is_any(&node, {"NonZero", "Compress", "Mul"})) return true_if_high;
       if (node.is("Where")) return graph_.constant(node.input(true_if_high ? 1 : 2)) == nullptr;
-      const bool passes_on = only_reshapes(node) || is_one_of(node, {"Expand", "Not"}) ||
+      const bool passes_on = only_reshapes(node) || is_any(&node, {"Expand", "Not"}) ||
                              (node.is("And") && true_if_high);
       return passes_on &&
              drops_low_scores(node.outputs[0], true_if_high != node.is("Not"), depth + 1);

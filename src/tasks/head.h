@@ -1,69 +1,70 @@
 #pragma once
 
-#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "engine/model.h"
-#include "tasks/image_input.h"
+#include "foveal/result.h"
+#include "tasks/image_network.h"
+#include "tasks/model_outputs.h"
 #include "tasks/recipe.h"
-#include "vision/detect.h"
 
 namespace foveal {
 
-/// A model's outputs for one picture.
+/// Turns one model's outputs into a task's result.
 struct Head {
-  ImageInput input;
-  vision::Size canvas{};
-  /// Every shape is known but for what depends on the data, and a declared batch, which are -1.
-  std::vector<Value> outputs;
+  virtual ~Head() = default;
 
-  /// -1 for an empty name. Throws InvalidInput if no output has it.
-  int index_of(const std::string& name) const;
-  /// `"boxes" [1,100,4], "scores" [1,100]`, for messages.
-  std::string text() const;
-  /// How many rows of `count` each cell has, if that is a usual YOLO grid's times 1 or 3; else 0.
-  int rows_a_cell(std::int64_t count) const;
-};
+  /// Appends the nodes that decode the graph's outputs, and makes theirs the outputs. Each has a
+  /// row for each row of the image table.
+  virtual void append_to(ImageGraph& image) const = 0;
+  /// The result's columns, from those outputs on the host: one image's row, or any number of
+  /// crops'. Thread-safe.
+  virtual std::vector<Tensor> read(std::span<const Tensor> outputs) const = 0;
 
-Head head_of(const Model& model, const Preprocessing& preprocessing);
-
-/// Outputs that hold a thing each, by index, or -1.
-struct SeparateOutputs {
-  int boxes = -1;
-  int scores = -1;
-  int classes = -1;
-};
-
-/// By the names in `spec`, and otherwise by shapes, types and what the outputs are called.
-SeparateOutputs find_separate_outputs(const Head& head, const HeadSpec& spec);
-
-/// Ultralytics' `task`, or "".
-std::string task_of(const Graph& graph);
-
-/// The indices of the outputs of a head whose layout is `per_level`, each list by rising stride.
-struct LevelOutputs {
-  std::vector<int> boxes, scores, objectness, points;
-};
-
-struct BoundHead {
-  /// Its fields hold the indices of outputs where ValueIds belong.
-  vision::Detect op;
-  /// If there are any, they are joined, and take the place of the outputs in `op`.
-  LevelOutputs levels;
-  /// The columns of scores, background included. 0 if the head gives class ids.
+  /// The Predictor adds the labels, if a column is called "classes".
+  Schema schema;
+  /// How many classes the model scores, background included. 0 if its outputs do not say.
   int classes = 0;
-  /// Rows of different images could not be told apart.
+  /// A row of the image table is a box's crop, not a whole image.
+  bool takes_crops = false;
+  /// The outputs do not say which image of a batch a row is from.
   bool one_image_only = false;
-
-  /// Makes Detect's result the graph's only output or, `with_points`, that of FindPoints.
-  void append_to(Graph& graph, ValueId table, ValueId canvas, bool with_points = false) const;
 };
 
-/// The part of bind_head() for the layout `per_level`.
-BoundHead bind_levels(const Head& head, const HeadSpec& spec, vision::Decoding rule);
+/// Names of built-in recipes.
+using RecipeNames = std::vector<std::string_view>;
 
-/// Throws InvalidInput if the outputs do not fit the recipe.
-BoundHead bind_head(const Graph& graph, const Head& head, const Recipe& recipe);
+/// A task: its keys in a recipe, and the head that serves it.
+struct HeadType {
+  /// A recipe's `task`.
+  std::string_view task;
+  /// The built-in recipe that serves where none is given, and that a file with no `base` changes.
+  /// Empty if the task's models have too little in common.
+  std::string_view usual_recipe;
+  /// Takes the task's own keys, and calls Recipe::read_shared_keys().
+  void (*read_keys)(Settings& settings, Recipe& recipe);
+  /// What Recipe::to_toml() gives.
+  std::string (*write_keys)(const Recipe& recipe);
+  /// The recipes that may describe a model. Null if the task must be asked for.
+  RecipeNames (*recognize)(const ModelOutputs& outputs);
+  /// Throws InvalidInput if the model does not fit the recipe, in which it may settle values.
+  std::unique_ptr<Head> (*bind)(const Model& model, Recipe& recipe);
+};
+
+/// Registers a task when the library loads: `const RegisterHead kName({...});`.
+struct RegisterHead {
+  explicit RegisterHead(const HeadType& type) noexcept;
+};
+
+/// By task.
+const std::map<std::string_view, HeadType>& head_types();
+
+inline std::unique_ptr<Head> bind_head(const Model& model, Recipe& recipe) {
+  return head_types().at(recipe.task).bind(model, recipe);
+}
 
 }  // namespace foveal

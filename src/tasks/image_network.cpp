@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "core/convert.h"
@@ -99,6 +100,18 @@ Size ImageNetwork::canvas_for(Size picture) const {
   const Size wanted = preprocessing_.canvas_for(picture, largest_canvas_);
   return {std::max(wanted.width, smallest_canvas_.width),
           std::max(wanted.height, smallest_canvas_.height)};
+}
+
+std::vector<CanvasGroup> ImageNetwork::group_by_canvas(std::span<const Image> images) const {
+  std::map<std::pair<int, int>, std::size_t> places;
+  std::vector<CanvasGroup> groups;
+  for (std::size_t index = 0; index < images.size(); ++index) {
+    const Size canvas = canvas_for({images[index].width, images[index].height});
+    const auto [place, is_new] = places.try_emplace({canvas.width, canvas.height}, groups.size());
+    if (is_new) groups.push_back({.canvas = canvas});
+    groups[place->second].members.push_back(index);
+  }
+  return groups;
 }
 
 std::int64_t ImageNetwork::largest_batch() const { return runner_->pass_sizes().back(); }

@@ -2,14 +2,13 @@
 
 #include <cstdint>
 #include <functional>
-#include <map>
 #include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "engine/model.h"
 #include "engine/runner.h"
+#include "foveal/image.h"
 #include "tasks/image_input.h"
 #include "tasks/preprocessing.h"
 #include "vision/image_math.h"
@@ -21,6 +20,8 @@ struct ImageGraph {
   Graph graph;
   ValueId table = kNoValue;
   ValueId canvas = kNoValue;
+  /// Only if the rows are crops. int32 [rows]: 0 where there was nothing to cut.
+  ValueId valid = kNoValue;
 };
 
 /// Pictures that can share a pass, by index.
@@ -41,19 +42,10 @@ class ImageNetwork {
   /// Pictures of different sizes may need different canvases, and so different runs.
   bool canvas_varies() const { return canvas_varies_; }
   vision::Size canvas_for(vision::Size picture) const;
+  /// The only canvas, or a typical one.
+  vision::Size canvas() const { return canvas_; }
   /// Extra padding would change a picture's result, so only those with one canvas share a pass.
-  template <class Picture>
-  std::vector<CanvasGroup> group_by_canvas(std::span<const Picture> pictures) const {
-    std::map<std::pair<int, int>, std::size_t> places;
-    std::vector<CanvasGroup> groups;
-    for (std::size_t index = 0; index < pictures.size(); ++index) {
-      const vision::Size canvas = canvas_for({pictures[index].width, pictures[index].height});
-      const auto [place, is_new] = places.try_emplace({canvas.width, canvas.height}, groups.size());
-      if (is_new) groups.push_back({.canvas = canvas});
-      groups[place->second].members.push_back(index);
-    }
-    return groups;
-  }
+  std::vector<CanvasGroup> group_by_canvas(std::span<const Image> images) const;
   /// The most rows that one pass takes.
   std::int64_t largest_batch() const;
 
@@ -74,7 +66,6 @@ class ImageNetwork {
   std::shared_ptr<Model> model_;
   Preprocessing preprocessing_;
   bool canvas_varies_ = false;
-  /// The only canvas, or a typical one.
   vision::Size canvas_{};
   vision::Size smallest_canvas_{};
   vision::Size largest_canvas_{};

@@ -76,6 +76,26 @@ vision::ImageRow stage_image(const Image& image, Device device, Executor& execut
   return row;
 }
 
+Image staged_image(Image image, const vision::ImageRow& row, std::span<const Tensor> copies) {
+  if (row.pixels == image.data) return image;
+  image.data = row.pixels;
+  image.stride = row.stride;
+  image.device = copies.back().device();
+  image.owner = copies.back().owner();
+  return image;
+}
+
+std::vector<Tensor> bring_to_host(Executor& executor, std::vector<Tensor> outputs) {
+  for (Tensor& output : outputs) {
+    if (!output.device().is_cuda()) continue;
+    const Tensor on_host(output.dtype(), output.shape());
+    executor.copy(output, on_host);
+    output = on_host;
+  }
+  executor.synchronize();
+  return outputs;
+}
+
 Tensor table_over(std::span<const vision::ImageRow> rows) {
   return Tensor::wrap(rows.data(), DType::i32,
                       {static_cast<std::int64_t>(rows.size()), vision::kImageRowWords});

@@ -18,6 +18,12 @@ void check_image(const Image& image);
 vision::ImageRow stage_image(const Image& image, Device device, Executor& executor,
                              std::vector<Tensor>& copies);
 
+/// The image that stage_image() has just returned `row` for, where its pixels now are.
+Image staged_image(Image image, const vision::ImageRow& row, std::span<const Tensor> copies);
+
+/// Waits for the executor, and returns the outputs of its run on the host.
+std::vector<Tensor> bring_to_host(Executor& executor, std::vector<Tensor> outputs);
+
 /// An image table over `rows`, which it does not copy.
 Tensor table_over(std::span<const vision::ImageRow> rows);
 

@@ -13,10 +13,9 @@ namespace {
 constexpr std::size_t kCocoClasses = 80;
 
 /// How many labels name every class that can be reported, or 0 if nothing says.
-std::size_t labels_needed(const Graph& graph, const BoundHead& bound, const Recipe& recipe) {
-  if (bound.classes == 0) return metadata_labels(graph.metadata).names.size();
-  return std::max(bound.classes + recipe.rule.class_offset - (recipe.head.background_last ? 1 : 0),
-                  0);
+std::size_t labels_needed(const Graph& graph, int classes, const Recipe& recipe) {
+  if (classes == 0) return metadata_labels(graph.metadata).names.size();
+  return std::max(classes + recipe.rule.class_offset - (recipe.head.background_last ? 1 : 0), 0);
 }
 
 bool names_background(std::string_view name) {
@@ -65,14 +64,17 @@ void fit_table(std::vector<std::string>& names, const Recipe& recipe, std::size_
 
 }  // namespace
 
-std::vector<std::string> choose_labels(const Model& model, const BoundHead& bound,
-                                       const Recipe& recipe, Labels given) {
+std::vector<std::string> choose_labels(const Model& model, int classes, const Recipe& recipe,
+                                       Labels given) {
+  if (recipe.is_from_engine_file && given.names.empty() && !model.labels().empty()) {
+    return model.labels();
+  }
   Labels labels = std::move(given);
   if (labels.names.empty()) labels = {recipe.labels};
   if (labels.names.empty()) labels = {model.labels()};
   const bool from_metadata = labels.names.empty();
   if (from_metadata) labels = metadata_labels(model.graph().metadata);
-  const std::size_t needed = labels_needed(model.graph(), bound, recipe);
+  const std::size_t needed = labels_needed(model.graph(), classes, recipe);
   if (labels.names.empty()) {
     labels = config_labels(model.name());
     if (labels.names.size() != needed || needed == 0) return {};
@@ -85,7 +87,7 @@ std::vector<std::string> choose_labels(const Model& model, const BoundHead& boun
   const bool by_id = labels.has_ids || named < size;
   by_id ? fit_table(names, recipe, needed) : fit_list(names, recipe, needed);
   if (recipe.head.background_last && names.size() == needed + 1) names.pop_back();
-  if (needed > 0 && names.size() != needed && (bound.classes > 0 || !from_metadata)) {
+  if (needed > 0 && names.size() != needed && (classes > 0 || !from_metadata)) {
     fail("{} has {} names{}, but the model has {} classes under recipe {}",
          from_metadata ? "the metadata" : "the label list", named,
          named < size ? fmt::format(" with ids up to {}", size - 1) : "", needed, recipe.name);

@@ -14,9 +14,9 @@
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
 #include "engine/runner.h"
+#include "graph/builder.h"
 #include "graph/native_op.h"
 #include "vision/efficient_nms.h"
-#include "vision/nodes.h"
 
 namespace foveal {
 namespace {
@@ -33,15 +33,16 @@ Graph graph_for(const std::vector<Tensor>& inputs, const NmsOptions& options) {
                                             .shape = input.shape()}));
   }
   graph.outputs =
-      vision::add_native(graph, std::string(vision::kEfficientNms), graph.inputs,
-                         {{"score_threshold", options.score_threshold},
-                          {"iou_threshold", options.iou_threshold},
-                          {"max_output_boxes", std::int64_t{options.max_output_boxes}},
-                          {"background_class", std::int64_t{options.background_class}},
-                          {"score_activation", std::int64_t{options.score_activation ? 1 : 0}},
-                          {"box_coding", std::int64_t{options.box_coding}},
-                          {"class_agnostic", std::int64_t{options.class_agnostic ? 1 : 0}}},
-                         4);
+      GraphBuilder(graph, "foveal")
+          .add_native(std::string(vision::kEfficientNms), graph.inputs,
+                      {{"score_threshold", options.score_threshold},
+                       {"iou_threshold", options.iou_threshold},
+                       {"max_output_boxes", std::int64_t{options.max_output_boxes}},
+                       {"background_class", std::int64_t{options.background_class}},
+                       {"score_activation", std::int64_t{options.score_activation ? 1 : 0}},
+                       {"box_coding", std::int64_t{options.box_coding}},
+                       {"class_agnostic", std::int64_t{options.class_agnostic ? 1 : 0}}},
+                      4);
   return graph;
 }
 

@@ -16,8 +16,11 @@ namespace foveal {
 
 constexpr int kMostDetections = 100'000;
 
-/// What a run of a head's columns holds.
-enum class Column : std::uint8_t {
+/// In the order of vision::Activation.
+constexpr std::array<std::string_view, 3> kActivations{"none", "sigmoid", "softmax"};
+
+/// What a run of an output's columns holds.
+enum class Packed : std::uint8_t {
   box,  ///< Four columns.
   objectness,
   scores,  ///< A column for each class.
@@ -36,7 +39,7 @@ enum class HeadLayout : std::uint8_t {
 /// Where a model's outputs keep boxes and scores.
 struct HeadSpec {
   /// What the one output holds, in order. Empty if boxes and scores are outputs of their own.
-  std::vector<Column> columns;
+  std::vector<Packed> columns;
   HeadLayout layout = HeadLayout::automatic;
   /// 0: all the columns that are left.
   int class_count = 0;
@@ -63,12 +66,8 @@ enum class PointUnits : std::uint8_t {
 struct CropSpec {
   vision::CropShape shape = vision::CropShape::box;
   float margin = 1;
-  /// The output to read. Empty takes the only one, or the only one of rank 2.
-  std::string output;
   /// For landmarks. Unset: fractions.
   std::optional<PointUnits> units;
-  /// What makes a mask classifier's numbers probabilities. Unset: from the end of its graph.
-  std::optional<vision::Activation> activation;
   std::optional<int> mask_class;
 };
 
@@ -82,17 +81,22 @@ struct Thresholds {
 /// Everything between a network and its user, as data. docs/detection.md and docs/reid.md have the
 /// keys.
 struct Recipe {
-  enum class Task : std::uint8_t {
-    detect,  ///< Boxes from a picture.
-    embed,   ///< Numbers for each crop: a vector, landmarks or attributes.
-  };
-  static constexpr std::array<std::string_view, 2> kTaskNames{"detect", "embed"};
-
-  Task task = Task::detect;
+  /// That of a HeadType.
+  std::string task = "detect";
   std::string name;
   Preprocessing input;
-  /// A detector's classes, or a name for each of a crop's attributes.
+  /// The classes' names, or a name for each of a crop's attributes.
   std::vector<std::string> labels;
+  /// The name or file that load_recipe() was given.
+  std::string given_as;
+  /// Then the labels that the engine file carries fit it already.
+  bool is_from_engine_file = false;
+
+  // For a task that reads one output.
+  /// Empty takes the only one, or the only one of rank 2.
+  std::string output;
+  /// What makes a classifier's numbers probabilities. Unset: from the end of its graph.
+  std::optional<vision::Activation> activation;
 
   // For `detect`.
   HeadSpec head;
@@ -101,7 +105,7 @@ struct Recipe {
   float conf = 0.25F;
   float iou = 0.45F;
   int max_det = 300;
-  /// What the user's own file says, if load_recipe() read one.
+  /// What the user's own file says, if load_recipe() read one, and then the caller's options.
   Thresholds stated;
   /// What replaces the thresholds inside the graph, so that an engine file keeps the choice.
   Thresholds in_graph;
@@ -113,22 +117,29 @@ struct Recipe {
   /// Refuses any other key that nobody has taken. `task` and `base` are the loader's to take.
   void read(Settings& settings);
   /// Text that parse_recipe() turns into this again, whatever becomes of the built-in recipes.
-  /// What only a face stage reads is left out.
   std::string to_toml() const;
+  /// For HeadType::read_keys. Takes `labels`, [input] and the output's name, and returns the rest
+  /// of [output].
+  Settings read_shared_keys(Settings& settings, std::string& output_name);
+  /// For HeadType::write_keys. Writes `labels` and [input], and opens [output].
+  void write_shared_keys(TomlWriter& toml) const;
   /// Warns of the keys that only one face stage reads, unless that is `reader`.
   void warn_of_stage_keys(std::string_view reader) const;
 };
 
-std::vector<std::string> builtin_recipe_names(Recipe::Task task);
-/// Throws InvalidInput, with the names that the task has.
-Recipe builtin_recipe(std::string_view name, Recipe::Task task = Recipe::Task::detect);
+std::vector<std::string> builtin_recipe_names(std::string_view task);
 
 /// It has a dot or a slash, or else it exists and is not a built-in recipe's name.
 bool is_recipe_file(const std::string& name_or_path);
 
-/// A recipe with no `base` starts from `usual`. One for another task than that is refused.
-Recipe parse_recipe(std::string_view toml, const Recipe& usual = {});
-/// The same for a built-in recipe's name or a file. An empty name gives `usual`.
-Recipe load_recipe(const std::string& name_or_path, const Recipe& usual = {});
+// These refuse a recipe for another task than `task`, unless that is empty.
+
+/// Throws InvalidInput, with the names that there are.
+Recipe builtin_recipe(std::string_view name, std::string_view task = {});
+/// A recipe with no `base` changes the built-in one called `usual`, or else its task's usual one.
+Recipe parse_recipe(std::string_view toml, std::string_view task = {}, std::string_view usual = {});
+/// The same for a built-in recipe's name or a file.
+Recipe load_recipe(const std::string& name_or_path, std::string_view task = {},
+                   std::string_view usual = {});
 
 }  // namespace foveal

@@ -4,17 +4,13 @@
 #include <optional>
 
 #include "core/error.h"
-#include "tasks/recipe.h"
+#include "tasks/head.h"
 #include "tasks/recipe_files.h"
 
 namespace foveal {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string_view name_of(Recipe::Task task) {
-  return Recipe::kTaskNames.at(static_cast<std::size_t>(task));
-}
 
 std::string name_of(const RecipeFile& file) { return fs::path(file.path).stem(); }
 
@@ -26,43 +22,48 @@ const RecipeFile* find_builtin(std::string_view name) {
 }
 
 /// A recipe need not state its task if it has `conf` or `crop`, since each belongs to one.
-Recipe::Task task_in(Settings& settings, Recipe::Task usual) {
-  const Recipe::Task implied = settings.has("crop")   ? Recipe::Task::embed
-                               : settings.has("conf") ? Recipe::Task::detect
-                                                      : usual;
-  return settings.choice<Recipe::Task>("task", Recipe::kTaskNames).value_or(implied);
+std::string_view task_in(Settings& settings, std::string_view otherwise) {
+  std::vector<std::string_view> tasks;
+  for (const auto& entry : head_types()) tasks.push_back(entry.first);
+  if (const auto index = settings.choice<std::size_t>("task", tasks)) return tasks[*index];
+  return settings.has("crop") ? "embed" : settings.has("conf") ? "detect" : otherwise;
 }
 
-Recipe resolve(Settings settings, const Recipe& usual) {
-  if (const Recipe::Task task = task_in(settings, usual.task); task != usual.task) {
-    fail("the recipe's task is {}; expected {}", name_of(task), name_of(usual.task));
-  }
+Recipe resolve(Settings settings, std::string_view wanted, std::string_view usual) {
+  const std::string_view task = task_in(settings, wanted);
+  if (!wanted.empty() && task != wanted) fail("the recipe's task is {}; expected {}", task, wanted);
+  if (usual.empty() && !task.empty()) usual = head_types().at(task).usual_recipe;
   const std::optional<std::string> base = settings.text("base");
-  Recipe recipe = base ? builtin_recipe(*base, usual.task) : usual;
+  Recipe recipe = base || !usual.empty() ? builtin_recipe(base ? *base : usual, task) : Recipe();
+  if (!task.empty()) recipe.task = task;
   recipe.read(settings);
   return recipe;
 }
 
 }  // namespace
 
-std::vector<std::string> builtin_recipe_names(Recipe::Task task) {
+std::vector<std::string> builtin_recipe_names(std::string_view task) {
   std::vector<std::string> names;
   for (const RecipeFile& file : recipe_files()) {
     Settings settings = Settings::parse(file.text);
-    if (task_in(settings, Recipe::Task::detect) == task) names.push_back(name_of(file));
+    if (task.empty() || task_in(settings, "detect") == task) names.push_back(name_of(file));
   }
   std::ranges::sort(names);
   return names;
 }
 
-Recipe builtin_recipe(std::string_view name, Recipe::Task task) {
+Recipe builtin_recipe(std::string_view name, std::string_view task) {
   const RecipeFile* file = find_builtin(name);
   Settings settings = Settings::parse(file != nullptr ? file->text : "");
-  if (file == nullptr || task_in(settings, Recipe::Task::detect) != task) {
-    fail("no recipe for the task {} is called {}; the built-in ones are {}", name_of(task),
-         toml_string(name), fmt::join(builtin_recipe_names(task), ", "));
+  const std::string_view own = task_in(settings, "detect");
+  if (file == nullptr || (!task.empty() && own != task)) {
+    fail("no recipe{}{} is called {}; the built-in ones are {}",
+         task.empty() ? "" : " for the task ", task, toml_string(name),
+         fmt::join(builtin_recipe_names(task), ", "));
   }
-  Recipe recipe = resolve(settings, {.task = task});
+  const std::optional<std::string> base = settings.text("base");
+  Recipe recipe = base ? builtin_recipe(*base) : Recipe{.task = std::string(own)};
+  recipe.read(settings);
   recipe.name = name;
   return recipe;
 }
@@ -73,17 +74,22 @@ bool is_recipe_file(const std::string& name_or_path) {
          (find_builtin(name_or_path) == nullptr && fs::exists(name_or_path, ignored));
 }
 
-Recipe parse_recipe(std::string_view toml, const Recipe& usual) {
-  return resolve(Settings::parse(toml), usual);
+Recipe parse_recipe(std::string_view toml, std::string_view task, std::string_view usual) {
+  return resolve(Settings::parse(toml), task, usual);
 }
 
-Recipe load_recipe(const std::string& name_or_path, const Recipe& usual) {
-  if (name_or_path.empty()) return usual;
-  if (!is_recipe_file(name_or_path)) return builtin_recipe(name_or_path, usual.task);
+Recipe load_recipe(const std::string& name_or_path, std::string_view task, std::string_view usual) {
+  if (!is_recipe_file(name_or_path)) {
+    Recipe recipe = builtin_recipe(name_or_path, task);
+    recipe.given_as = name_or_path;
+    return recipe;
+  }
   const Settings settings = Settings::read(name_or_path);
   return with_context(name_or_path, [&] {
-    Recipe recipe = resolve(settings, usual);
-    const bool has_base = !usual.name.empty() || settings.has("base");
+    Recipe recipe = resolve(settings, task, usual);
+    recipe.given_as = name_or_path;
+    const bool has_base = settings.has("base") || !usual.empty() ||
+                          !head_types().at(recipe.task).usual_recipe.empty();
     if (!has_base && !(settings.has("input") && settings.has("output"))) {
       fail("a recipe needs a base, such as base = \"yolov8\", or both [input] and [output]");
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <cstddef>
 #include <filesystem>
 #include <memory>
@@ -71,5 +73,21 @@ void set_if(T& member, std::optional<U> value) {
 
 /// `text` in quotes, as TOML spells it.
 std::string toml_string(std::string_view text);
+
+/// Writes what Settings reads, a key a line.
+struct TomlWriter {
+  std::string text;
+
+  template <class T>
+  void put(std::string_view key, const T& value) {
+    text += fmt::format("{} = {}\n", key, value);
+  }
+  void put_text(std::string_view key, std::string_view value) { put(key, toml_string(value)); }
+  /// `names` is in the order of the enumeration.
+  template <class Enum>
+  void put_choice(std::string_view key, std::span<const std::string_view> names, Enum value) {
+    put_text(key, names[static_cast<std::size_t>(value)]);
+  }
+};
 
 }  // namespace foveal

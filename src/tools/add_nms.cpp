@@ -8,12 +8,12 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "graph/builder.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
-#include "tasks/head.h"
+#include "tasks/heads/box_layout.h"
 #include "tasks/recipe_choice.h"
 #include "vision/efficient_nms.h"
-#include "vision/nodes.h"
 
 namespace foveal {
 namespace {
@@ -86,7 +86,8 @@ struct Candidates {
 };
 
 /// YOLOX gives offsets from each row's cell.
-ValueId decode_grid(Builder& make, ValueId raw, const Head& head, const vision::Grid& grid) {
+ValueId decode_grid(Builder& make, ValueId raw, const ModelOutputs& head,
+                    const vision::Grid& grid) {
   if (head.input.size.width == 0 || head.input.size.height == 0) {
     fail<Unsupported>("its boxes lie on a grid, so the model needs a fixed height and width");
   }
@@ -105,32 +106,32 @@ ValueId decode_grid(Builder& make, ValueId raw, const Head& head, const vision::
                   {make.join(centres, sizes), make.constant(make_tensor(strides, {rows, 1}))});
 }
 
-Candidates read_head(Builder& make, const Graph& graph, const Head& head, const Recipe& recipe) {
-  const BoundHead bound = bind_head(graph, head, recipe);
-  const vision::Detect& op = bound.op;
-  const vision::Decoding& rule = op.rule;
+Candidates read_head(Builder& make, const Graph& graph, const ModelOutputs& head,
+                     const Recipe& recipe) {
+  const BoxLayout bound = bind_boxes(head, recipe);
+  const vision::Decoding& rule = bound.rule;
   if (rule.suppression == vision::Suppression::none || bound.classes == 0) {
     fail("the model needs no NMS: recipe {} reads final boxes from it", recipe.name);
   }
-  const bool is_yolo = rule.units == vision::BoxUnits::pixels &&
-                       rule.coding <= BoxCoding::grid_exp &&
-                       rule.activation == vision::Activation::none && rule.objectness_power == 0 &&
-                       rule.background < 0 && rule.class_offset == 0 && bound.levels.boxes.empty();
-  if (!is_yolo || head.outputs[op.boxes.tensor].shape.value_or(Shape{}).size() != 3) {
+  const bool is_yolo =
+      rule.units == vision::BoxUnits::pixels && rule.coding <= BoxCoding::grid_exp &&
+      rule.activation == vision::Activation::none && rule.objectness_power == 0 &&
+      rule.background < 0 && rule.class_offset == 0 && recipe.head.layout != HeadLayout::per_level;
+  if (!is_yolo || head.shape(bound.boxes.outputs[0]).size() != 3) {
     fail<Unsupported>("recipe {} does not describe a YOLO head", recipe.name);
   }
   std::map<ValueId, ValueId> rows;
-  const auto take = [&](const vision::Field& field, std::int64_t count) {
-    const auto [entry, is_new] = rows.emplace(field.tensor, graph.outputs[field.tensor]);
+  const auto take = [&](const OutputPlace& field, std::int64_t count) {
+    const auto [entry, is_new] = rows.emplace(field.outputs[0], graph.outputs[field.outputs[0]]);
     ValueId& id = entry->second;
     if (is_new && graph[id].dtype != DType::f32) id = make.cast(id, DType::f32);
-    if (is_new && op.columns_first) id = make.swap_last_axes(id);
+    if (is_new && bound.columns_first) id = make.swap_last_axes(id);
     return make.columns(id, field.column, count);
   };
-  Candidates found{take(op.boxes, 4), take(op.scores, bound.classes),
+  Candidates found{take(bound.boxes, 4), take(bound.scores, bound.classes),
                    rule.coding != BoxCoding::corners, bound.classes};
-  if (op.objectness.tensor != kNoValue)
-    found.scores = make.add("Mul", {found.scores, take(op.objectness, 1)});
+  if (bound.objectness.exists())
+    found.scores = make.add("Mul", {found.scores, take(bound.objectness, 1)});
   if (rule.coding == BoxCoding::grid_exp)
     found.boxes = decode_grid(make, found.boxes, head, rule.grid);
   return found;
@@ -215,12 +216,10 @@ void declare_outputs(Graph& graph, const Results& results, const Value& picture,
 
 Graph with_nms(const Model& model, const NmsSettings& settings) {
   Graph graph = model.graph();
-  const Recipe recipe = !settings.recipe.empty() ? load_recipe(settings.recipe)
-                        : !model.recipe().empty()
-                            ? parse_recipe(model.recipe())
-                            : choose_recipe(graph, head_of(model, {.multiple = 32}));
+  const Recipe recipe = settings.recipe.empty() ? own_recipe(model, "detect")
+                                                : load_recipe(settings.recipe, "detect");
   log(LogLevel::info, "reading the head with recipe {}", recipe.name);
-  const Head head = head_of(model, recipe.input);
+  const ModelOutputs head(model, recipe.input);
   Builder make(graph);
   const Candidates found = read_head(make, graph, head, recipe);
 
@@ -235,8 +234,9 @@ Graph with_nms(const Model& model, const NmsSettings& settings) {
   const auto nms = vision::EfficientNms::from_node({.attributes = attributes});
   const Results results = settings.standard
                               ? add_standard_nms(make, found, nms)
-                              : vision::add_native(graph, std::string(vision::kEfficientNms),
-                                                   {found.boxes, found.scores}, attributes, 4);
+                              : GraphBuilder(graph, "foveal")
+                                    .add_native(std::string(vision::kEfficientNms),
+                                                {found.boxes, found.scores}, attributes, 4);
   declare_outputs(graph, results, model.graph()[graph.inputs[head.input.index]], settings.max_det);
   remove_dead_nodes(graph);
 

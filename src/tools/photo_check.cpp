@@ -8,6 +8,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "graph/builder.h"
 #include "tasks/image_table.h"
 #include "tasks/recipe_choice.h"
 #include "vision/nodes.h"
@@ -51,9 +52,9 @@ bool has_twin(const Detection& one, const std::vector<Detection>& others, float 
 
 PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
     : model_(std::move(model)), input_(require_image_input(model_->graph())) {
-  const std::optional<Recipe> known = !recipe.empty()             ? load_recipe(recipe)
-                                      : !model_->recipe().empty() ? parse_recipe(model_->recipe())
-                                                                  : recognize_recipe(*model_);
+  const bool is_stated = !recipe.empty() || !model_->recipe().empty();
+  const std::optional<Recipe> known =
+      is_stated ? choose_recipe(*model_, recipe) : recognize_recipe(*model_);
   recipe_ = known.value_or(Recipe{.input = {.scale = 1.0 / 255}});
   if (input_.channels == 1) recipe_.input.colours = vision::Colours::grey;
   if (follows_picture(recipe_.input.fit) && (input_.size.width > 0 || input_.size.height > 0)) {
@@ -63,9 +64,11 @@ PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
     log(LogLevel::info, "the model has no recipe, so photos are stretched, in RGB from 0 to 1");
     return;
   }
+  if (recipe_.task != "detect") return;
   try {
-    head_ = bind_head(model_->graph(), head_of(*model_, recipe_.input), recipe_);
-    head_->op.capacity = std::max(recipe_.max_det, kCandidates);
+    head_ = bind_boxes(ModelOutputs(*model_, recipe_.input), recipe_);
+    head_->points = {};
+    capacity_ = std::max(recipe_.max_det, kCandidates);
   } catch (const InvalidInput& error) {
     log(LogLevel::info, "comparing raw outputs only: {}", error.what());
   }
@@ -88,7 +91,7 @@ PhotoCheck::Photo PhotoCheck::prepare(Image image) const {
 
   row_shapes(model_->graph(), input_, photo.canvas);  // Refuses inputs that a photo cannot fill.
   Graph graph = model_->graph();
-  graph.nodes.clear();
+  GraphBuilder(graph, "foveal").take_nodes();
   graph.outputs = graph.inputs;
   const ValueId table = graph.add_constant("table", table_of(photo));
   const ValueId canvas = graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas));
@@ -120,9 +123,10 @@ std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& o
   }
   const ValueId table = graph.add_constant("table", table_of(photo));
   head_.value().append_to(graph, table,
-                          graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas)));
+                          graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas)),
+                          capacity_);
   const Tensor found = run_on_cpu(std::move(graph))[0];
-  std::vector<Detection> detections(head_.value().op.capacity);
+  std::vector<Detection> detections(capacity_);
   std::memcpy(detections.data(), found.data(), detections.size() * sizeof(Detection));
   detections.resize(detections[0].count);
   return detections;
@@ -135,7 +139,7 @@ PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got, co
   const std::array sides{decode(photo, want), decode(photo, got)};
   Photo unsuppressed = photo;
   unsuppressed.row.max_overlap = 1;
-  unsuppressed.row.max_detections = head_->op.capacity;
+  unsuppressed.row.max_detections = capacity_;
   Twins twins;
   for (const int side : {0, 1}) {
     std::vector<Detection> lone = sides[side];

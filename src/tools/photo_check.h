@@ -7,7 +7,7 @@
 
 #include "engine/model.h"
 #include "foveal/image.h"
-#include "tasks/head.h"
+#include "tasks/heads/box_layout.h"
 #include "tasks/recipe.h"
 #include "vision/decode_math.h"
 
@@ -47,7 +47,9 @@ class PhotoCheck {
   std::shared_ptr<Model> model_;
   ImageInput input_;
   Recipe recipe_;
-  std::optional<BoundHead> head_;
+  std::optional<BoxLayout> head_;
+  /// The most boxes that decode() can give.
+  int capacity_ = 0;
 };
 
 }  // namespace foveal

@@ -9,14 +9,12 @@ constexpr int kFacePoints = 5;
 
 /// A row of FindPoints' output, an int32 tensor [images, capacity, kFaceWords].
 struct FoundFace {
-  Corners box;
+  Detection detection;
   Point points[kFacePoints];
-  float score;
-  /// How many of this image's rows are in use.
-  int count;
+  int unused[2];
 };
 
-constexpr int kFaceWords = 16;
+constexpr int kFaceWords = 20;
 static_assert(sizeof(FoundFace) == sizeof(int) * kFaceWords);
 
 /// `offset(i)` is number i of the ten in the head's row that `detection` came from. YuNet and SCRFD
@@ -24,7 +22,7 @@ static_assert(sizeof(FoundFace) == sizeof(int) * kFaceWords);
 template <class Offset>
 FOVEAL_SHARED FoundFace find_points(const Detection& detection, const ImageRow& image, Grid grid,
                                     Size canvas, Offset offset) {
-  FoundFace face{detection.box, {}, detection.score, detection.count};
+  FoundFace face{detection, {}, {}};
   const Cell cell = cell_of(grid, canvas, detection.index);
   for (int i = 0; i < kFacePoints; ++i) {
     const float x = (cell.column + offset(2 * i)) * cell.stride;

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <cstring>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/builder.h"
 #include "graph/native_op.h"
 #include "vision/nodes.h"
 
@@ -118,9 +120,15 @@ ValueId add_place_crops(Graph& graph, ValueId table, ValueId canvas, CropRule ru
   const Attributes attributes{{"shape", static_cast<std::int64_t>(rule.shape)},
                               {"margin", rule.margin},
                               {"centred", std::int64_t{rule.centred}}};
-  const ValueId valid = add_native(graph, "PlaceCrops", {requests, canvas}, attributes)[0];
-  graph.nodes.back().outputs = {table, valid};
-  std::rotate(graph.nodes.begin(), graph.nodes.end() - 1, graph.nodes.end());
+  const ValueId valid = graph.add_value({.name = "foveal/valid"});
+  GraphBuilder make(graph, "foveal", GraphBuilder::Place::front);
+  make.insert({.op = "PlaceCrops",
+               .domain = std::string(kNativeDomain),
+               .opset = 1,
+               .name = "foveal/PlaceCrops",
+               .inputs = {requests, canvas},
+               .outputs = {table, valid},
+               .attributes = attributes});
   return valid;
 }
 
@@ -134,7 +142,8 @@ ValueId add_find_points(Graph& graph, ValueId table, ValueId canvas, ValueId det
   const Attributes attributes{{"first_stride", std::int64_t{grid.first_stride}},
                               {"levels", std::int64_t{grid.levels}},
                               {"anchors", std::int64_t{grid.anchors}}};
-  return add_native(graph, "FindPoints", {table, canvas, detections, head}, attributes)[0];
+  return GraphBuilder(graph, "foveal")
+      .add_native("FindPoints", {table, canvas, detections, head}, attributes)[0];
 }
 
 Grid points_grid_of(const Node& node) {
@@ -143,7 +152,7 @@ Grid points_grid_of(const Node& node) {
 }
 
 ValueId add_normalize(Graph& graph, ValueId vectors) {
-  return add_native(graph, "Normalize", {vectors}, {})[0];
+  return GraphBuilder(graph, "foveal").add_native("Normalize", {vectors}, {})[0];
 }
 
 }  // namespace foveal::vision

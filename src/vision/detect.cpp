@@ -9,6 +9,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "graph/builder.h"
 #include "graph/native_op.h"
 #include "vision/candidates.h"
 #include "vision/nodes.h"
@@ -148,15 +149,15 @@ ValueId Detect::add_to(Graph& graph, ValueId table, ValueId canvas) const {
   });
   const std::vector<std::int64_t> columns{boxes.column, scores.column, objectness.column,
                                           class_ids.column};
-  return add_native(
-      graph, "Detect",
-      {table, canvas, boxes.tensor, scores.tensor, objectness.tensor, class_ids.tensor},
-      {{"columns", columns},
-       {"classes", std::int64_t{classes}},
-       {"columns_first", std::int64_t{columns_first ? 1 : 0}},
-       {"rule", members},
-       {"dense_boxes", std::int64_t{dense_boxes ? 1 : 0}},
-       {"capacity", std::int64_t{capacity}}})[0];
+  return GraphBuilder(graph, "foveal")
+      .add_native("Detect",
+                  {table, canvas, boxes.tensor, scores.tensor, objectness.tensor, class_ids.tensor},
+                  {{"columns", columns},
+                   {"classes", std::int64_t{classes}},
+                   {"columns_first", std::int64_t{columns_first ? 1 : 0}},
+                   {"rule", members},
+                   {"dense_boxes", std::int64_t{dense_boxes ? 1 : 0}},
+                   {"capacity", std::int64_t{capacity}}})[0];
 }
 
 Detect Detect::from_node(const Node& node) {

@@ -1,4 +1,4 @@
-// A thread completes one face. a.table [N,32], a.detections [N,K,8] and a.faces [N,K,16] are dense,
+// A thread completes one face. a.table [N,32], a.detections [N,K,8] and a.faces [N,K,20] are dense,
 // and a.head is [N,rows,10].
 #pragma once
 

@@ -1,18 +1,11 @@
 #include "vision/nodes.h"
 
 #include <cstring>
-#include <utility>
 
 #include "core/error.h"
 #include "core/shape.h"
 
 namespace foveal::vision {
-
-std::vector<ValueId> add_native(Graph& graph, const std::string& op, std::vector<ValueId> inputs,
-                                Attributes attributes, std::size_t output_count) {
-  return GraphBuilder(graph, "foveal")
-      .add_native(op, std::move(inputs), std::move(attributes), output_count);
-}
 
 Tensor canvas_tensor(std::int64_t rows, Size size) {
   return Tensor::wrap(nullptr, DType::u8, {rows, size.height, size.width, 0});

@@ -1,17 +1,11 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
-#include <vector>
 
-#include "graph/builder.h"
+#include "graph/graph.h"
 #include "vision/image_math.h"
 
 namespace foveal::vision {
-
-/// Appends a native operator, and returns its outputs.
-std::vector<ValueId> add_native(Graph& graph, const std::string& op, std::vector<ValueId> inputs,
-                                Attributes attributes, std::size_t output_count = 1);
 
 /// An empty uint8 tensor [rows, height, width, 0]. Its shape tells operators the size of the
 /// network's input: as a constant it fixes that size, and as a graph input it lets one program take

@@ -16,7 +16,8 @@ SOURCES := tests/fuzz/parsers \
 		tensor text version) \
 	$(addprefix src/formats/,box_columns box_table csv engine_file foreign json label_lines labels npy \
 		syntax yaml) \
-	$(addprefix src/tasks/,boxes metadata preprocessing recipe recipe_loader settings) \
+	$(addprefix src/tasks/,boxes head metadata preprocessing recipe recipe_loader settings) \
+	$(patsubst $(ROOT)/%.cpp,%,$(wildcard $(ROOT)/src/tasks/heads/*.cpp)) \
 	$(addprefix src/pipeline/,box_file box_matching)
 OBJECTS := $(SOURCES:%=$(OUT)/%.o) $(OUT)/recipe_files.o
 RECIPES := $(wildcard $(ROOT)/src/tasks/recipes/*.toml)

@@ -109,9 +109,9 @@ void npy(std::string_view input) {
 
 void recipe(std::string_view input) {
   // The input's length chooses the task.
-  const Recipe usual{.task = input.size() % 2 == 0 ? Recipe::Task::detect : Recipe::Task::embed};
-  const std::string toml = parse_recipe(input, usual).to_toml();
-  require([&] { return parse_recipe(toml, usual).to_toml() == toml; });
+  const std::string_view task = input.size() % 2 == 0 ? "" : "embed";
+  const std::string toml = parse_recipe(input, task).to_toml();
+  require([&] { return parse_recipe(toml, task).to_toml() == toml; });
 }
 
 void box_file(std::string_view input) {
@@ -163,7 +163,7 @@ std::vector<Target> targets() {
       {"recipe",
        recipe,
        {builtin_recipe("yolox").to_toml(), builtin_recipe("detr").to_toml(),
-        builtin_recipe("yunet").to_toml(), builtin_recipe("pfld", Recipe::Task::embed).to_toml(),
+        builtin_recipe("yunet").to_toml(), builtin_recipe("pfld").to_toml(),
         "base = \"yolov8\"\nlabels = [\"a\"]\ninput.size = [320, 320]\n"}},
       {"box_file",
        box_file,

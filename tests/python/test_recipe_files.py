@@ -133,7 +133,7 @@ def test_an_engine_file_carries_recipe_and_labels(tmp_path, model):
         ("output.layout = 'per_level'", "columns and classes must be empty"),
         ("task = 'embed'", "task is embed; expected detect"),
         ("crop = 'box'", "task is embed; expected detect"),
-        ("task = 'segment'", "expected one of detect, embed"),
+        ("task = 'segment'", "expected one of .*detect, embed"),
         ("a" + ".a" * 100000 + " = 1", "more than 32 parts"),
     ],
     ids=lambda text: text[:20],

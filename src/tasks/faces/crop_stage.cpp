@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
+#include <map>
 #include <numeric>
 #include <utility>
 
@@ -9,6 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
+#include "tasks/model_outputs.h"
 #include "vision/crops.h"
 
 namespace foveal::faces {
@@ -16,18 +19,13 @@ namespace {
 
 using vision::Activation;
 
-bool only_relabels(const Node& node) {
-  return node.is("Identity") || node.is("Cast") || node.is("Reshape") || node.is("Flatten") ||
-         node.is("Squeeze") || node.is("Unsqueeze");
-}
-
 /// Models converted from MXNet subtract the mean and scale the pixels themselves.
 bool normalizes_itself(const Graph& graph) {
   const Uses uses(graph);
   const auto next = [&](ValueId id) -> const Node* {
     for (int index = uses.only_consumer(id); index >= 0;) {
       const Node& node = graph.nodes[index];
-      if (!only_relabels(node)) return &node;
+      if (!only_reshapes(node)) return &node;
       index = uses.only_consumer(node.outputs[0]);
     }
     return nullptr;
@@ -35,16 +33,6 @@ bool normalizes_itself(const Graph& graph) {
   const Node* first = graph.inputs.empty() ? nullptr : next(graph.inputs[0]);
   const Node* second = first != nullptr && first->is("Sub") ? next(first->outputs[0]) : nullptr;
   return second != nullptr && (second->is("Mul") || second->is("Div"));
-}
-
-bool ends_in_probabilities(const Graph& graph, std::size_t output) {
-  const Uses uses(graph);
-  for (int index = uses.producer(graph.outputs[output]); index >= 0;) {
-    const Node& node = graph.nodes[index];
-    if (!only_relabels(node)) return node.is("Softmax") || node.is("Sigmoid");
-    index = uses.producer(node.inputs[0]);
-  }
-  return false;
 }
 
 std::string_view default_recipe(Stage stage, const Graph& graph) {
@@ -62,17 +50,16 @@ std::string_view default_recipe(Stage stage, const Graph& graph) {
 
 Recipe recipe_for(Stage stage, const Model& model, const StageSetup& setup) {
   const std::string_view fallback = default_recipe(stage, model.graph());
-  Recipe recipe =
-      with_context(name_of(stage), [&] { return setup.load(fallback, Recipe::Task::embed); });
+  Recipe recipe = with_context(name_of(stage), [&] { return setup.load(fallback, "embed"); });
   recipe.warn_of_stage_keys(name_of(stage));
   log(LogLevel::info, "{}: {} with the recipe {}", name_of(stage), model.name(),
       setup.recipe.empty() ? fallback : setup.recipe);
   return recipe;
 }
 
-std::vector<std::size_t> outputs_for(Stage stage, const Model& model, const CropSpec& crop) {
-  if (stage != Stage::attributes || !crop.output.empty()) {
-    return {with_context(model.name(), [&] { return choose_output(model.graph(), crop); })};
+std::vector<std::size_t> outputs_for(Stage stage, const Model& model, const std::string& name) {
+  if (stage != Stage::attributes || !name.empty()) {
+    return {with_context(model.name(), [&] { return choose_output(model.graph(), name); })};
   }
   std::vector<std::size_t> all(model.graph().outputs.size());
   std::iota(all.begin(), all.end(), 0);
@@ -100,10 +87,10 @@ CropStage::CropStage(Stage stage, std::shared_ptr<Model> model, const StageSetup
     : stage_(stage),
       model_(std::move(model)),
       recipe_(recipe_for(stage, *model_, setup)),
-      outputs_(outputs_for(stage, *model_, recipe_.crop)),
+      outputs_(outputs_for(stage, *model_, recipe_.output)),
       gives_probabilities_(ends_in_probabilities(model_->graph(), outputs_.at(0))),
-      network_(model_, recipe_, setup.options.max_batch.value_or(1),
-               [this](Graph& graph, ValueId /*valid*/) { choose_outputs(graph); }) {}
+      network_(crop_network(model_, recipe_, setup.options.max_batch.value_or(1),
+                            [this](ImageGraph& image) { choose_outputs(image.graph); })) {}
 
 void CropStage::choose_outputs(Graph& graph) const {
   std::vector<ValueId> chosen;
@@ -113,8 +100,8 @@ void CropStage::choose_outputs(Graph& graph) const {
   graph.outputs = std::move(chosen);
 }
 
-void CropStage::read(std::span<const Tensor> outputs, std::span<const vision::CropRequest> requests,
-                     std::span<Face* const> faces) const {
+Tensor CropStage::read(std::span<const Tensor> outputs,
+                       std::span<const vision::CropRequest> requests, Column& column) const {
   const Shape& shape = outputs[0].shape();
   const bool in_pairs = shape.size() == 2 ? shape[1] % 2 == 0 : shape.size() == 3 && shape[2] == 2;
   if (stage_ == Stage::landmarks && !in_pairs) {
@@ -122,64 +109,78 @@ void CropStage::read(std::span<const Tensor> outputs, std::span<const vision::Cr
   }
   std::vector<Tensor> tables;
   tables.reserve(outputs.size());
-  for (const Tensor& output : outputs) tables.push_back(by_face(output, faces.size()));
-  std::vector<std::span<const float>> rows(tables.size());
-  for (std::size_t index = 0; index < faces.size(); ++index) {
-    std::ranges::transform(tables, rows.begin(), [index](const Tensor& table) {
-      const auto columns = static_cast<std::size_t>(table.shape()[1]);
-      return table.values<const float>().subspan(index * columns, columns);
-    });
-    const std::span<const float> values = rows[0];
-    Face& face = *faces[index];
-    if (stage_ == Stage::landmarks) {
-      read_landmarks(values, requests[index], face);
-    } else if (stage_ == Stage::quality) {
-      face.quality = std::reduce(values.begin(), values.end()) / static_cast<float>(values.size());
-    } else if (stage_ == Stage::recognition) {
-      face.vector.assign(values.begin(), values.end());
-    } else if (stage_ == Stage::attributes) {
-      read_attributes(rows, face);
-    } else {
-      face.mask = mask_probability(values);
-    }
+  for (const Tensor& output : outputs) tables.push_back(by_face(output, requests.size()));
+  if (stage_ == Stage::recognition) return tables[0];
+  if (stage_ == Stage::landmarks) return read_landmarks(tables[0], requests);
+  if (stage_ == Stage::attributes) return read_attributes(tables, column.names);
+  std::vector<float> numbers;
+  for (std::int64_t face = 0; face < std::ssize(requests); ++face) {
+    const auto values = tables[0].rows(face, face + 1).values<const float>();
+    const float mean =
+        std::reduce(values.begin(), values.end()) / static_cast<float>(values.size());
+    numbers.push_back(stage_ == Stage::quality ? mean : mask_probability(values));
   }
+  return make_tensor(numbers);
 }
 
-void CropStage::read_landmarks(std::span<const float> values, const vision::CropRequest& request,
-                               Face& face) const {
+Tensor CropStage::read_landmarks(const Tensor& table,
+                                 std::span<const vision::CropRequest> requests) const {
   const auto in_pixels = [&](float value, int side) {
     if (recipe_.crop.units == PointUnits::pixels) return value;
     const float fraction = recipe_.crop.units == PointUnits::centred ? (value + 1) / 2 : value;
     return fraction * static_cast<float>(side);
   };
   const vision::Size canvas = network_.canvas();
-  std::vector<vision::Point> points;
-  for (std::size_t at = 0; at < values.size(); at += 2) {
-    points.push_back(
-        {in_pixels(values[at], canvas.width), in_pixels(values[at + 1], canvas.height)});
+  std::vector<float> points;
+  for (std::int64_t face = 0; face < std::ssize(requests); ++face) {
+    const vision::ImageRow row = vision::place_crop(requests[face], crop_rule(recipe_), canvas).row;
+    const auto values = table.rows(face, face + 1).values<const float>();
+    for (std::size_t at = 0; at < values.size(); at += 2) {
+      const float x = in_pixels(values[at], canvas.width);
+      const float y = in_pixels(values[at + 1], canvas.height);
+      const vision::Point point =
+          needs_points() ? vision::Point{row.warp[0] * x + row.warp[1] * y + row.warp[2],
+                                         row.warp[3] * x + row.warp[4] * y + row.warp[5]}
+                         : vision::to_image(row, {x, y});
+      points.insert(points.end(), {point.x, point.y});
+    }
   }
-  network_.to_image(request, points);
-  for (const vision::Point& point : points) face.landmarks.push_back({point.x, point.y});
+  return make_tensor(points, {table.shape()[0], table.shape()[1] / 2, 2});
 }
 
-void CropStage::read_attributes(std::span<const std::span<const float>> outputs, Face& face) const {
+Tensor CropStage::read_attributes(std::span<const Tensor> tables,
+                                  std::vector<std::string>& names) const {
   const Graph& graph = model_->graph();
   const std::vector<std::string>& labels = recipe_.labels;
   std::size_t count = 0;
-  for (const auto& values : outputs) count += values.size();
+  for (const Tensor& table : tables) count += table.shape()[1];
   if (!labels.empty() && labels.size() != count) {
     fail("the recipe has {} labels, but the model gives {} values", labels.size(), count);
   }
-  for (std::size_t output = 0, label = 0; output < outputs.size(); ++output) {
+  // Each attribute's table and column, in the order of their names.
+  std::map<std::string, std::pair<const Tensor*, std::int64_t>> places;
+  for (std::size_t output = 0; output < tables.size(); ++output) {
     const std::string& name = graph[graph.outputs[outputs_[output]]].name;
-    for (std::size_t at = 0; at < outputs[output].size(); ++at) {
-      const std::string own = outputs[output].size() == 1 ? name : fmt::format("{}[{}]", name, at);
-      const std::string& key = labels.empty() ? own : labels[label++];
-      if (!face.attributes.emplace(key, outputs[output][at]).second) {
+    const std::int64_t width = tables[output].shape()[1];
+    for (std::int64_t at = 0; at < width; ++at) {
+      const std::string own = width == 1 ? name : fmt::format("{}[{}]", name, at);
+      const std::string& key = labels.empty() ? own : labels[places.size()];
+      if (!places.try_emplace(key, &tables[output], at).second) {
         fail("two attributes are named \"{}\"", key);
       }
     }
   }
+  const std::int64_t faces = tables[0].shape()[0];
+  Tensor values(DType::f32, {faces, std::ssize(places)});
+  for (const auto& [name, place] : places) {
+    const auto& [table, at] = place;
+    for (std::int64_t face = 0; face < faces; ++face) {
+      values.values<float>()[face * count + names.size()] =
+          table->values<const float>()[face * table->shape()[1] + at];
+    }
+    names.push_back(name);
+  }
+  return values;
 }
 
 float CropStage::mask_probability(std::span<const float> values) const {
@@ -190,7 +191,7 @@ float CropStage::mask_probability(std::span<const float> values) const {
   }
   const Activation for_logits = is_single ? Activation::sigmoid : Activation::softmax;
   const Activation activation =
-      recipe_.crop.activation.value_or(gives_probabilities_ ? Activation::none : for_logits);
+      recipe_.activation.value_or(gives_probabilities_ ? Activation::none : for_logits);
   if (activation == Activation::none) return values[chosen];
   if (activation == Activation::sigmoid) return vision::logistic(values[chosen]);
   float sum = 0;

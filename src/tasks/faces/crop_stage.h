@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "foveal/faces.h"
-#include "tasks/crop_network.h"
+#include "tasks/crops.h"
 #include "tasks/faces/pack.h"
 
 namespace foveal::faces {
@@ -18,17 +18,17 @@ class CropStage {
 
   const std::string& model_name() const { return model_->name(); }
   bool needs_points() const { return recipe_.crop.shape == vision::CropShape::aligned; }
-  const CropNetwork& network() const { return network_; }
+  const ImageNetwork& network() const { return network_; }
 
-  /// Fills in this stage's part of each face, from what network() gave for `requests`.
-  void read(std::span<const Tensor> outputs, std::span<const vision::CropRequest> requests,
-            std::span<Face* const> faces) const;
+  /// This stage's column, from what network() gave for `requests`. Attributes get their names.
+  Tensor read(std::span<const Tensor> outputs, std::span<const vision::CropRequest> requests,
+              Column& column) const;
 
  private:
   void choose_outputs(Graph& graph) const;
-  void read_landmarks(std::span<const float> values, const vision::CropRequest& request,
-                      Face& face) const;
-  void read_attributes(std::span<const std::span<const float>> outputs, Face& face) const;
+  // Each table is float32 [faces, values].
+  Tensor read_landmarks(const Tensor& table, std::span<const vision::CropRequest> requests) const;
+  Tensor read_attributes(std::span<const Tensor> tables, std::vector<std::string>& names) const;
   float mask_probability(std::span<const float> values) const;
 
   Stage stage_;
@@ -37,7 +37,7 @@ class CropStage {
   /// Indices of the model's outputs that the stage reads.
   std::vector<std::size_t> outputs_;
   bool gives_probabilities_ = false;
-  CropNetwork network_;
+  ImageNetwork network_;
 };
 
 }  // namespace foveal::faces

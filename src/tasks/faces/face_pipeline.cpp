@@ -1,15 +1,17 @@
 #include <algorithm>
+#include <cstring>
 #include <exception>
 #include <iterator>
 #include <utility>
 
 #include "core/error.h"
+#include "core/log.h"
 #include "foveal/faces.h"
-#include "tasks/batches.h"
+#include "tasks/boxes.h"
 #include "tasks/faces/crop_stage.h"
-#include "tasks/faces/face_finder.h"
 #include "tasks/faces/mask_detector.h"
 #include "tasks/image_table.h"
+#include "tasks/predictor_state.h"
 
 namespace foveal {
 namespace {
@@ -18,128 +20,172 @@ using faces::CropStage;
 using faces::MaskDetector;
 using faces::Stage;
 using faces::StageSetup;
-using FaceLists = std::vector<std::vector<Face>>;
 
 /// So many images are on the device at once, unless the detector takes more.
 constexpr std::size_t kImagesAtOnce = 32;
+constexpr int kMostFaces = 5000;
+/// The columns of FacePipeline::schema() that the detection stage gives. Each other has one.
+constexpr std::size_t kFinderColumns = 3;
 
-Image image_of(const vision::ImageRow& row, Device device) {
-  return {row.pixels, row.width, row.height, static_cast<PixelFormat>(row.format),
-          row.stride, device};
+Predictor open_finder(const StageSetup& setup, const FaceOptions& face_options) {
+  const Engine engine(setup.model, setup.options);
+  const std::shared_ptr<Model> model = model_of(engine);
+  // Of the two families, only YuNet has objectness.
+  const auto is_objectness = [&](ValueId id) { return model->graph()[id].name == "obj_8"; };
+  const bool is_yunet = std::ranges::any_of(model->graph().outputs, is_objectness);
+  Recipe recipe = setup.load(is_yunet ? "yunet" : "scrfd", "detect");
+  recipe.warn_of_stage_keys("detection");
+  // The pack's thresholds have replaced those that its recipe file states.
+  recipe.stated = {};
+  set_if(recipe.conf, face_options.conf);
+  set_if(recipe.iou, face_options.iou);
+  set_if(recipe.max_det, face_options.max_det);
+  check_thresholds({recipe.conf, recipe.iou, recipe.max_det}, kMostFaces);
+
+  const std::string context =
+      model->name() + (setup.recipe.empty() ? ": its outputs are not those of yunet or scrfd" : "");
+  std::unique_ptr<Head> head = with_context(context, [&] { return bind_head(*model, recipe); });
+  if (recipe.head.layout != HeadLayout::per_level || head->classes != 1) {
+    fail(
+        "{}: recipe {} is not a face detector's: expected layout = \"per_level\" and one class, as "
+        "in yunet and scrfd",
+        context, recipe.name);
+  }
+  log(LogLevel::info, "detection: {} with the recipe {}", model->name(), recipe.name);
+  return Predictor(std::make_shared<Predictor::State>(engine, recipe, std::move(head)));
 }
 
-/// A stage's work, queued on its own stream so that the stages overlap.
-struct QueuedStage {
-  const CropStage* stage;
-  std::shared_ptr<Executor> executor;
-  std::vector<Tensor> outputs;
-
-  void bring_to_host() {
-    for (Tensor& output : outputs) {
-      if (!output.device().is_cuda()) continue;
-      const Tensor on_host(output.dtype(), output.shape());
-      executor->copy(output, on_host);
-      output = on_host;
+void add_requests(const vision::ImageRow& row, const Result& found,
+                  std::vector<vision::CropRequest>& requests) {
+  const Tensor* points = found.find("points");
+  std::int64_t face = 0;
+  for (const Box& box : boxes_in(found["boxes"])) {
+    vision::CropRequest& request = requests.emplace_back(request_in(row));
+    request.box = corners_of(box);
+    if (points != nullptr) {
+      std::memcpy(request.points, points->rows(face, face + 1).data(), sizeof request.points);
     }
-    executor->synchronize();
+    ++face;
   }
-};
+}
+
+/// A later stage's column for no faces.
+Tensor no_values(const Column& column) {
+  if (column.kind == Column::Kind::points) return {DType::f32, {0, 0, 2}};
+  const bool is_list =
+      column.kind == Column::Kind::vector || column.kind == Column::Kind::named_numbers;
+  return is_list ? Tensor(DType::f32, {0, 0}) : Tensor();
+}
 
 }  // namespace
 
 struct FacePipeline::State {
-  State(std::map<Stage, StageSetup> pack, const FaceOptions& face_options)
-      : finder(pack.at(Stage::detection), face_options) {
-    for (auto& [stage, setup] : pack) {
-      names.emplace_back(faces::name_of(stage));
-      if (stage == Stage::detection) continue;
-      setup.options.device = finder.device();
-      const std::shared_ptr<Model> model = model_of(Engine(setup.model, setup.options));
-      if (stage == Stage::mask && MaskDetector::fits(setup, model->graph())) {
-        mask_detector.emplace(setup);
-        continue;
-      }
-      stages.push_back(std::make_unique<CropStage>(stage, model, setup));
-      if (stages.back()->needs_points() && !finder.gives_points()) {
-        fail("{}: gives no face points, but the {} stage aligns faces by them",
-             pack.at(Stage::detection).model, faces::name_of(stage));
-      }
-    }
-  }
+  State(std::map<Stage, StageSetup> pack, const FaceOptions& face_options);
 
-  std::size_t images_at_once() const {
-    return std::max<std::size_t>(kImagesAtOnce, finder.network().largest_batch());
-  }
+  std::vector<Result> run(std::span<const Image> images) const;
+  /// Sets the first of `values` and `columns`, one for each crop stage.
+  void run_stages(std::span<const vision::CropRequest> requests, std::span<Tensor> values,
+                  std::span<Column> columns) const;
 
-  FaceLists run(std::span<const Image> images) const;
-  void run_stages(std::span<const vision::CropRequest> requests,
-                  std::span<Face* const> faces) const;
-
-  faces::FaceFinder finder;
+  Predictor finder;
   std::vector<std::unique_ptr<CropStage>> stages;
   std::optional<MaskDetector> mask_detector;
+  /// The finder's columns, and then one for each later stage.
+  Schema schema{.key = FacePipeline::schema().key};
   std::vector<std::string> names;
+  std::vector<unstable::FaceStage> setups;
+  FaceOptions given;
 };
 
-FaceLists FacePipeline::State::run(std::span<const Image> images) const {
-  const std::shared_ptr<Executor> executor = finder.network().acquire();
+FacePipeline::State::State(std::map<Stage, StageSetup> pack, const FaceOptions& face_options)
+    : finder(open_finder(pack.at(Stage::detection), face_options)), given(face_options) {
+  const std::vector<Column>& all = FacePipeline::schema().columns;
+  const bool has_points = finder.schema().find("points") != nullptr;
+  schema.columns.assign(all.begin(), all.begin() + kFinderColumns - (has_points ? 0 : 1));
+  for (auto& [stage, setup] : pack) {
+    setup.options.device = finder.engine().device();
+    const Engine engine =
+        stage == Stage::detection ? finder.engine() : Engine(setup.model, setup.options);
+    setups.push_back({names.emplace_back(faces::name_of(stage)), engine, setup.options,
+                      setup.recipe, is_recipe_file(setup.recipe), setup.origin});
+    if (stage == Stage::detection) continue;
+    schema.columns.push_back(all[kFinderColumns + static_cast<std::size_t>(stage) - 1]);
+    if (stage == Stage::mask && MaskDetector::fits(setup, model_of(engine)->graph())) {
+      mask_detector.emplace(engine, setup);
+      continue;
+    }
+    stages.push_back(std::make_unique<CropStage>(stage, model_of(engine), setup));
+    if (stages.back()->needs_points() && !has_points) {
+      fail("{}: gives no face points, but the {} stage aligns faces by them",
+           pack.at(Stage::detection).model, faces::name_of(stage));
+    }
+  }
+}
+
+std::vector<Result> FacePipeline::State::run(std::span<const Image> images) const {
+  const std::shared_ptr<Executor> executor = finder.state().network.acquire();
   // Each image goes up once, and every stage reads it there.
   std::vector<Tensor> copies;
   std::vector<vision::ImageRow> rows;
+  std::vector<Image> staged;
   for (const Image& image : images) {
-    rows.push_back(stage_image(image, finder.device(), *executor, copies));
+    rows.push_back(stage_image(image, finder.engine().device(), *executor, copies));
+    staged.push_back(staged_image(image, rows.back(), copies));
   }
-  FaceLists found = finder.find(*executor, rows);
-
+  std::vector<Result> found = with_context(
+      model_of(finder.engine())->name(), [&] { return finder.state().predict(*executor, staged); });
   std::vector<vision::CropRequest> requests;
-  std::vector<Face*> faces;
-  std::vector<Image> peopled;
-  std::vector<std::vector<Face>*> their_faces;
-  for (std::size_t index = 0; index < rows.size(); ++index) {
-    if (found[index].empty()) continue;
-    peopled.push_back(image_of(rows[index], finder.device()));
-    their_faces.push_back(&found[index]);
-    for (Face& face : found[index]) {
-      faces.push_back(&face);
-      vision::CropRequest& request = requests.emplace_back(request_in(rows[index]));
-      request.box = corners_of(face.box);
-      std::ranges::transform(face.points, std::begin(request.points),
-                             [](const auto& point) { return vision::Point{point[0], point[1]}; });
-    }
+  for (std::size_t index = 0; index < rows.size(); ++index)
+    add_requests(rows[index], found[index], requests);
+
+  // The later stages' columns, with a row for each face of every image.
+  const auto named = std::make_shared<Schema>(schema);
+  const std::span later = std::span(named->columns).last(names.size() - 1);
+  std::vector<Tensor> values(later.size());
+  if (requests.empty()) {
+    std::ranges::transform(later, values.begin(), no_values);
+  } else {
+    run_stages(requests, values, later);
+    if (mask_detector) values.back() = mask_detector->describe(staged, found);
   }
-  if (faces.empty()) return found;
-  run_stages(requests, faces);
-  if (mask_detector) mask_detector->describe(peopled, their_faces);
+  std::int64_t end = 0;
+  for (Result& result : found) {
+    const std::int64_t begin = std::exchange(end, end + std::ssize(result));
+    std::vector columns{result["boxes"], result["scores"]};
+    if (const Tensor* points = result.find("points")) columns.push_back(*points);
+    for (const Tensor& all : values) columns.push_back(all.rows(begin, end));
+    result = Result(named, std::move(columns));
+  }
   return found;
 }
 
 void FacePipeline::State::run_stages(std::span<const vision::CropRequest> requests,
-                                     std::span<Face* const> faces) const {
+                                     std::span<Tensor> values, std::span<Column> columns) const {
   // Every queued stage is waited for even after a failure: it reads the images, and what it has
   // found wrong must not reach the next call.
   std::exception_ptr failure;
-  const auto attempt = [&](const QueuedStage& queued, auto&& step) {
-    try {
-      with_context(queued.stage->model_name(), step);
-    } catch (...) {
-      if (!failure) failure = std::current_exception();
+  const auto for_each_stage = [&](auto&& step) {
+    for (std::size_t index = 0; index < stages.size(); ++index) {
+      try {
+        with_context(stages[index]->model_name(), [&] { step(*stages[index], index); });
+      } catch (...) {
+        if (!failure) failure = std::current_exception();
+      }
     }
   };
-  std::vector<QueuedStage> queue;
-  queue.reserve(stages.size());
-  for (const auto& stage : stages) queue.push_back({stage.get(), stage->network().acquire(), {}});
-  for (QueuedStage& queued : queue) {
-    attempt(queued, [&] {
-      queued.outputs =
-          queued.stage->network().run(*queued.executor, requests, finder.device().is_cuda());
-    });
-  }
-  for (QueuedStage& queued : queue) {
-    attempt(queued, [&] {
-      queued.bring_to_host();
-      if (!failure) queued.stage->read(queued.outputs, requests, faces);
-    });
-  }
+  // Each stage is queued on a stream of its own, so that they overlap.
+  std::vector<std::shared_ptr<Executor>> executors;
+  executors.reserve(stages.size());
+  for (const auto& stage : stages) executors.push_back(stage->network().acquire());
+  std::vector<std::vector<Tensor>> outputs(stages.size());
+  const bool on_gpu = finder.engine().device().is_cuda();
+  for_each_stage([&](const CropStage& stage, std::size_t index) {
+    outputs[index] = run_crops(stage.network(), *executors[index], requests, on_gpu);
+  });
+  for_each_stage([&](const CropStage& stage, std::size_t index) {
+    const std::vector<Tensor> on_host = bring_to_host(*executors[index], outputs[index]);
+    if (!failure) values[index] = stage.read(on_host, requests, columns[index]);
+  });
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -148,32 +194,42 @@ FacePipeline::FacePipeline(const std::filesystem::path& pack, const FaceOptions&
     : state_(std::make_shared<State>(faces::read_pack(pack, face_options, options), face_options)) {
 }
 
-FaceLists FacePipeline::operator()(std::span<const Image> images) const {
-  FaceLists found;
+std::vector<Result> FacePipeline::predict(std::span<const Image> images) const {
+  std::vector<Result> found;
   while (!images.empty()) {
-    const std::size_t count = std::min(images.size(), state_->images_at_once());
+    const std::size_t count = std::min(images.size(), std::max(kImagesAtOnce, max_batch()));
     std::ranges::move(state_->run(images.first(count)), std::back_inserter(found));
     images = images.subspan(count);
   }
   return found;
 }
 
+std::vector<std::vector<Face>> FacePipeline::operator()(std::span<const Image> images) const {
+  std::vector<std::vector<Face>> found(images.size());
+  std::ranges::transform(predict(images), found.begin(), to_faces);
+  return found;
+}
+
 std::vector<Face> FacePipeline::operator()(const Image& image) const {
-  return std::move(state_->run({&image, 1})[0]);
+  return to_faces(state_->run({&image, 1})[0]);
 }
 
 const std::vector<std::string>& FacePipeline::stages() const { return state_->names; }
 
-Device FacePipeline::device() const { return state_->finder.device(); }
+Device FacePipeline::device() const { return state_->finder.engine().device(); }
+
+std::size_t FacePipeline::max_batch() const { return state_->finder.max_batch(); }
 
 void FacePipeline::warm_up() const {
-  state_->finder.network().warm_up();
+  state_->finder.warm_up();
   for (const auto& stage : state_->stages) stage->network().warm_up();
   if (state_->mask_detector) state_->mask_detector->warm_up();
 }
 
-std::size_t batch_size(const FacePipeline& faces) {
-  return static_cast<std::size_t>(faces.state()->finder.network().largest_batch());
+const std::vector<unstable::FaceStage>& unstable::stages_of(const FacePipeline& faces) {
+  return faces.state()->setups;
 }
+
+const FaceOptions& unstable::options_of(const FacePipeline& faces) { return faces.state()->given; }
 
 }  // namespace foveal

@@ -1,10 +1,15 @@
 #include "tasks/faces/mask_detector.h"
 
 #include <algorithm>
+#include <limits>
+#include <optional>
 
+#include "core/convert.h"
 #include "core/error.h"
-#include "tasks/crop_network.h"
-#include "tasks/detector_state.h"
+#include "tasks/boxes.h"
+#include "tasks/crops.h"
+#include "tasks/predictor_state.h"
+#include "tasks/recipe_choice.h"
 
 namespace foveal::faces {
 namespace {
@@ -13,14 +18,15 @@ constexpr int kMostMasks = 1000;
 /// Low, because two detectors draw a face's box differently.
 constexpr float kLeastOverlap = 0.3F;
 
-Detector detector_of(StageSetup& setup) {
+Predictor detector_of(const Engine& engine, StageSetup& setup) {
   const DetectorOptions options = with_context(setup.origin, [&] {
     Settings& settings = setup.overrides;
-    return DetectorOptions{.recipe = setup.recipe,
-                           .conf = settings.number("conf", 0, 1),
+    return DetectorOptions{.conf = settings.number("conf", 0, 1),
                            .iou = settings.number("iou", 0, 1)};
   });
-  return Detector(make_detector_state(Engine(setup.model, setup.options), options, kMostMasks));
+  Recipe recipe = choose_recipe(*model_of(engine), setup.recipe, "detect");
+  recipe.max_det = kMostMasks;
+  return Predictor(make_predictor_state(engine, recipe, options));
 }
 
 int mask_class_of(StageSetup& setup, const vision::Decoding& rule) {
@@ -36,25 +42,33 @@ int mask_class_of(StageSetup& setup, const vision::Decoding& rule) {
 }  // namespace
 
 bool MaskDetector::fits(const StageSetup& setup, const Graph& graph) {
-  if (std::ranges::count(builtin_recipe_names(Recipe::Task::embed), setup.recipe) > 0) return false;
+  if (std::ranges::count(builtin_recipe_names("embed"), setup.recipe) > 0) return false;
   return std::ranges::any_of(
       graph.outputs, [&](ValueId id) { return graph[id].shape.value_or(Shape{}).size() == 3; });
 }
 
-MaskDetector::MaskDetector(StageSetup setup)
-    : detector_(detector_of(setup)),
-      mask_class_(mask_class_of(setup, detector_.state()->recipe.rule)) {}
+MaskDetector::MaskDetector(const Engine& engine, StageSetup setup)
+    : detector_(detector_of(engine, setup)),
+      mask_class_(mask_class_of(setup, detector_.state().recipe.rule)) {}
 
-void MaskDetector::describe(std::span<const Image> images,
-                            std::span<std::vector<Face>* const> faces) const {
-  const std::vector<Detections> found = detector_(images);
-  for (std::size_t image = 0; image < images.size(); ++image) {
-    for (Face& face : *faces[image]) face.mask = probability(face.box, found[image]);
+Tensor MaskDetector::describe(std::span<const Image> images, std::span<const Result> faces) const {
+  std::vector<Image> peopled;
+  for (std::size_t index = 0; index < images.size(); ++index) {
+    if (faces[index].size() > 0) peopled.push_back(images[index]);
   }
+  const std::vector<Result> results = detector_(peopled);
+  auto next = results.begin();
+  std::vector<float> masks;
+  for (const Result& own : faces) {
+    if (own.size() == 0) continue;
+    const Detections found = to_detections(*next++);
+    for (const Box& face : boxes_in(own["boxes"])) masks.push_back(probability(face, found));
+  }
+  return make_tensor(masks);
 }
 
-std::optional<float> MaskDetector::probability(const Box& face, const Detections& found) const {
-  std::optional<float> best;
+float MaskDetector::probability(const Box& face, const Detections& found) const {
+  float best = std::numeric_limits<float>::quiet_NaN();
   float most = kLeastOverlap;
   for (std::size_t index = 0; index < found.size(); ++index) {
     const float amount = vision::overlap(corners_of(face), corners_of(found.boxes[index]));

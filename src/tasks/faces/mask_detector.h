@@ -1,11 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
 #include "foveal/detector.h"
-#include "foveal/faces.h"
 #include "graph/graph.h"
 #include "tasks/faces/pack.h"
 
@@ -17,16 +15,16 @@ class MaskDetector {
   /// False for a classifier of crops.
   static bool fits(const StageSetup& setup, const Graph& graph);
 
-  explicit MaskDetector(StageSetup setup);
+  MaskDetector(const Engine& engine, StageSetup setup);
 
-  /// Sets the mask of the faces in each image.
-  void describe(std::span<const Image> images, std::span<std::vector<Face>* const> faces) const;
+  /// The probability of a mask for each face of each image in turn. NaN for one that it missed.
+  Tensor describe(std::span<const Image> images, std::span<const Result> faces) const;
   void warm_up() const { detector_.warm_up(); }
 
  private:
-  std::optional<float> probability(const Box& face, const Detections& found) const;
+  float probability(const Box& face, const Detections& found) const;
 
-  Detector detector_;
+  Predictor detector_;
   int mask_class_;
 };
 

@@ -204,8 +204,8 @@ class PackReader {
 
 }  // namespace
 
-Recipe StageSetup::load(std::string_view usual, Recipe::Task task) const {
-  Recipe loaded = load_recipe(recipe, builtin_recipe(usual, task));
+Recipe StageSetup::load(std::string_view usual, std::string_view task) const {
+  Recipe loaded = recipe.empty() ? builtin_recipe(usual) : load_recipe(recipe, task, usual);
   Settings table = overrides;
   with_context(origin, [&] { loaded.read(table); });
   return loaded;

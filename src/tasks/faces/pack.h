@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -10,14 +9,14 @@
 #include <vector>
 
 #include "foveal/faces.h"
+#include "foveal/unstable/tasks.h"
 #include "tasks/recipe.h"
 
 namespace foveal::faces {
 
 enum class Stage : std::uint8_t { detection, landmarks, quality, recognition, attributes, mask };
 
-constexpr std::array<std::string_view, 6> kStageNames{"detection",   "landmarks",  "quality",
-                                                      "recognition", "attributes", "mask"};
+constexpr auto kStageNames = unstable::kFaceStages;
 
 constexpr std::string_view name_of(Stage stage) {
   return kStageNames[static_cast<std::size_t>(stage)];
@@ -35,7 +34,7 @@ struct StageSetup {
   Options options;
 
   /// With the overrides. `usual` is the built-in recipe that serves if no other is named.
-  Recipe load(std::string_view usual, Recipe::Task task) const;
+  Recipe load(std::string_view usual, std::string_view task) const;
 };
 
 /// The stages of the pack at `path`, detection among them, with the options applied.

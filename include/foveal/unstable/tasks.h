@@ -1,0 +1,54 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "foveal/faces.h"
+#include "foveal/predictor.h"
+
+/// What foveal's own fronts need of the tasks. It may change in any release.
+namespace foveal::unstable {
+
+/// What a predictor's results depend on, besides its engine and its labels.
+struct RecipeInUse {
+  float conf = 0;
+  float iou = 0;
+  int max_det = 0;
+  /// The recipe as TOML, without its name.
+  std::string rules;
+  /// What the constructor was given.
+  PredictorOptions given;
+  Options engine_options;
+};
+
+RecipeInUse recipe_in_use(const Predictor& predictor);
+
+/// Whether images of any sizes can share a pass.
+bool has_one_input_size(const Predictor& predictor);
+
+/// The task that a Predictor with no options would have, or nothing if that is not clear.
+std::optional<std::string> recognize_task(const Engine& engine);
+
+constexpr std::array<std::string_view, 6> kFaceStages{"detection",   "landmarks",  "quality",
+                                                      "recognition", "attributes", "mask"};
+
+struct FaceStage {
+  std::string name;
+  Engine engine;
+  /// What the engine was opened with.
+  Options options;
+  /// As given: a built-in recipe's name, a file, or empty for the stage's default.
+  std::string recipe;
+  bool recipe_is_file = false;
+  /// The pack's TOML file or, if it has none, its folder.
+  std::string origin;
+};
+
+/// In the order of FacePipeline::stages().
+const std::vector<FaceStage>& stages_of(const FacePipeline& faces);
+const FaceOptions& options_of(const FacePipeline& faces);
+
+}  // namespace foveal::unstable

@@ -1,0 +1,38 @@
+#include "tasks/crops.h"
+
+#include <iterator>
+
+#include "vision/crops.h"
+
+namespace foveal {
+
+vision::CropRequest request_in(const vision::ImageRow& row) {
+  return {.pixels = row.pixels,
+          .width = row.width,
+          .height = row.height,
+          .stride = row.stride,
+          .format = row.format};
+}
+
+ImageNetwork crop_network(const std::shared_ptr<Model>& model, const Recipe& recipe,
+                          std::int64_t largest_batch,
+                          const std::function<void(ImageGraph&)>& finish) {
+  Preprocessing preprocessing = recipe.input;
+  if (recipe.crop.shape == vision::CropShape::aligned) preprocessing.filter = vision::Filter::warp;
+  const auto cut_and_finish = [&](ImageGraph& image) {
+    image.valid =
+        vision::add_place_crops(image.graph, image.table, image.canvas, crop_rule(recipe));
+    finish(image);
+  };
+  return {model, preprocessing, largest_batch, cut_and_finish};
+}
+
+std::vector<Tensor> run_crops(const ImageNetwork& network, Executor& executor,
+                              std::span<const vision::CropRequest> requests,
+                              bool outputs_on_device) {
+  const Shape shape{std::ssize(requests), vision::kImageRowWords};
+  const Tensor table = Tensor::wrap(requests.data(), DType::i32, shape);
+  return network.run(executor, table, network.canvas(), outputs_on_device);
+}
+
+}  // namespace foveal

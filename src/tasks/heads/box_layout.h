@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tasks/head.h"
+#include "vision/decode_math.h"
+
+/// The three ways in which a detector's outputs hold its boxes. Each has a file, with a function
+/// that recognizes such a model and one that binds a recipe to it.
+namespace foveal {
+
+/// The rows of RT-DETR's outputs.
+constexpr std::int64_t kRtDetrQueries = 300;
+
+/// Where the outputs keep one thing.
+struct OutputPlace {
+  /// Indices: none, one, or one for each level of the grid, by rising stride.
+  std::vector<int> outputs;
+  int column = 0;
+
+  bool exists() const { return !outputs.empty(); }
+};
+
+struct BoxLayout {
+  OutputPlace boxes, scores, objectness, class_ids, points;
+  /// 0 takes every column from the first score on.
+  int score_columns = 0;
+  /// The outputs are [images, columns, rows].
+  bool columns_first = false;
+  vision::Decoding rule;
+  /// The columns of scores, background included. 0 if the model gives class ids.
+  int classes = 0;
+  /// Rows of different images could not be told apart.
+  bool one_image_only = false;
+
+  /// Makes the graph's only output that of Detect, with dense boxes, or with `points` that of
+  /// FindPoints. An image gets `capacity` boxes at most.
+  void append_to(Graph& graph, ValueId table, ValueId canvas, int capacity) const;
+};
+
+/// Throws InvalidInput if the outputs do not fit the recipe.
+BoxLayout bind_boxes(const ModelOutputs& outputs, const Recipe& recipe);
+
+/// One output has everything, side by side: YOLO.
+RecipeNames recognize_packed(const ModelOutputs& outputs);
+BoxLayout bind_packed(const ModelOutputs& outputs, const Recipe& recipe);
+
+/// Boxes, scores and any classes are outputs of their own: DETR, Faster R-CNN. Recognition gives
+/// nothing, as opposed to no recipe, if there are no such outputs.
+std::optional<RecipeNames> recognize_separate(const ModelOutputs& outputs);
+BoxLayout bind_separate(const ModelOutputs& outputs, const Recipe& recipe);
+
+/// Each level of the grid has outputs of its own: YuNet, SCRFD.
+RecipeNames recognize_levels(const ModelOutputs& outputs);
+BoxLayout bind_levels(const ModelOutputs& outputs, const Recipe& recipe);
+
+}  // namespace foveal

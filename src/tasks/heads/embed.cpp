@@ -1,0 +1,81 @@
+// The task "embed": a vector of length 1 for each crop. The face stages share its recipe keys.
+#include <array>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "tasks/head.h"
+#include "vision/crops.h"
+
+namespace foveal {
+namespace {
+
+// In the order of their enumerations.
+constexpr std::array<std::string_view, 3> kCropShapes{"box", "square", "aligned"};
+constexpr std::array<std::string_view, 3> kPointUnits{"fraction", "centred", "pixels"};
+
+struct EmbedHead final : Head {
+  void append_to(ImageGraph& image) const override {
+    Graph& graph = image.graph;
+    graph.outputs = {vision::add_normalize(graph, graph.outputs[output]), image.valid};
+  }
+
+  std::vector<Tensor> read(std::span<const Tensor> outputs) const override {
+    return {outputs[0], convert(outputs[1], DType::boolean)};
+  }
+
+  std::size_t output = 0;
+};
+
+/// These keys may stand in [output] or, as is handier in a pack's table, at the top.
+void read_stage_keys(Settings& settings, Recipe& recipe) {
+  set_if(recipe.crop.units, settings.choice<PointUnits>("units", kPointUnits));
+  set_if(recipe.activation, settings.choice<vision::Activation>("activation", kActivations));
+  set_if(recipe.crop.mask_class, settings.integer("mask_class", 0, 1 << 16));
+}
+
+void read_embed_keys(Settings& settings, Recipe& recipe) {
+  set_if(recipe.crop.shape, settings.choice<vision::CropShape>("crop", kCropShapes));
+  set_if(recipe.crop.margin, settings.number("margin", 0.1, 10));
+  if (settings.has("margin") && recipe.crop.shape != vision::CropShape::square) {
+    fail("margin applies only to crop = \"square\"");
+  }
+  read_stage_keys(settings, recipe);
+  Settings output = recipe.read_shared_keys(settings, recipe.output);
+  if (recipe.input.fit != Fit::stretch && recipe.input.fit != Fit::centre) {
+    fail("a crop's input.fit is \"stretch\" or \"centre\"");
+  }
+  read_stage_keys(output, recipe);
+  output.refuse_unknown();
+}
+
+/// What only a face stage reads is left out.
+std::string write_embed_keys(const Recipe& recipe) {
+  TomlWriter toml;
+  if (!recipe.name.empty()) toml.put_text("name", recipe.name);
+  toml.put_choice("crop", kCropShapes, recipe.crop.shape);
+  if (recipe.crop.shape == vision::CropShape::square) toml.put("margin", recipe.crop.margin);
+  toml.put_text("output", recipe.output);
+  return toml.text + "\n[input]\n" + recipe.input.to_toml();
+}
+
+std::unique_ptr<Head> bind_embed(const Model& model, Recipe& recipe) {
+  recipe.warn_of_stage_keys("an Embedder");
+  // A box has no points to align by, so a face is taken as aligned already.
+  if (recipe.crop.shape == vision::CropShape::aligned) recipe.crop.shape = vision::CropShape::box;
+  auto head = std::make_unique<EmbedHead>();
+  head->schema = {
+      "embeddings",
+      {{"vectors", "vector", Column::Kind::vector}, {"valid", "valid", Column::Kind::flag}}};
+  head->takes_crops = true;
+  head->output = choose_output(model.graph(), recipe.output);
+  return head;
+}
+
+const RegisterHead kEmbed({.task = "embed",
+                           .usual_recipe = "boxmot",
+                           .read_keys = read_embed_keys,
+                           .write_keys = write_embed_keys,
+                           .bind = bind_embed});
+
+}  // namespace
+}  // namespace foveal

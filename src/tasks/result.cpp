@@ -1,0 +1,99 @@
+#include "foveal/result.h"
+
+#include <algorithm>
+#include <iterator>
+#include <utility>
+
+#include "core/error.h"
+#include "core/shape.h"
+
+namespace foveal {
+namespace {
+
+bool is_of_kind(const Column& column, const Tensor& values) {
+  const Shape& shape = values.shape();
+  const auto is = [&](DType dtype, std::size_t rank) {
+    return values.dtype() == dtype && shape.size() == rank && !values.device().is_cuda();
+  };
+  switch (column.kind) {
+    case Column::Kind::box:
+      return is(DType::f32, 2) && shape[1] == 4;
+    case Column::Kind::points:
+      return is(DType::f32, 3) && shape[2] == 2;
+    case Column::Kind::probability:
+    case Column::Kind::number:
+      return is(DType::f32, 1);
+    case Column::Kind::class_id:
+      return is(DType::i32, 1);
+    case Column::Kind::vector:
+      return is(DType::f32, 2);
+    case Column::Kind::named_numbers:
+      return is(DType::f32, 2) && shape[1] == std::ssize(column.names);
+    case Column::Kind::flag:
+      return is(DType::boolean, 1);
+    case Column::Kind::match:
+      return is(DType::f32, 2) && shape[1] == 2;
+  }
+  return false;
+}
+
+}  // namespace
+
+const Column* Schema::find(std::string_view name) const {
+  const auto found = std::ranges::find(columns, name, &Column::name);
+  return found == columns.end() ? nullptr : &*found;
+}
+
+Result::Result(std::shared_ptr<const Schema> schema, std::vector<Tensor> columns)
+    : schema_(std::move(schema)), columns_(std::move(columns)) {
+  const std::vector<Column>& wanted = this->schema().columns;
+  if (columns_.size() != wanted.size()) {
+    fail("a result has {} columns, but its schema has {}", columns_.size(), wanted.size());
+  }
+  for (std::size_t index = 0; index < wanted.size(); ++index) {
+    const Tensor& values = columns_[index];
+    if (!is_of_kind(wanted[index], values) || values.shape()[0] != columns_[0].shape()[0]) {
+      fail("the column \"{}\" is {} {} on {}, which does not fit its kind or the other columns",
+           wanted[index].name, name_of(values.dtype()), shape_text(values.shape()),
+           values.device().str());
+    }
+  }
+}
+
+const Schema& Result::schema() const {
+  static const Schema kNone;
+  return schema_ ? *schema_ : kNone;
+}
+
+const Tensor* Result::find(std::string_view name) const {
+  const Column* column = schema().find(name);
+  return column == nullptr ? nullptr : &columns_[column - schema_->columns.data()];
+}
+
+const Tensor& Result::operator[](std::string_view name) const {
+  if (const Tensor* values = find(name)) return *values;
+  fail("the result has no column \"{}\"", name);
+}
+
+Result Result::rows(std::int64_t begin, std::int64_t end) const {
+  Result part = *this;
+  for (Tensor& values : part.columns_) values = values.rows(begin, end);
+  return part;
+}
+
+Result Result::take(std::span<const std::int64_t> rows) const {
+  Result part = *this;
+  for (Tensor& values : part.columns_) {
+    Shape shape = values.shape();
+    shape[0] = std::ssize(rows);
+    const Tensor whole = std::exchange(values, Tensor(values.dtype(), shape));
+    auto* out = static_cast<std::byte*>(values.data());
+    for (const std::int64_t index : rows) {
+      const Tensor row = whole.rows(index, index + 1);
+      out = std::copy_n(static_cast<const std::byte*>(row.data()), row.bytes(), out);
+    }
+  }
+  return part;
+}
+
+}  // namespace foveal
