@@ -5,9 +5,8 @@
 #include <cstdio>
 #include <sstream>
 
-#include "core/error.h"
-#include "core/file.h"
-#include "core/option_table.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/option_table.h"
 
 namespace foveal::cli {
 namespace {

@@ -10,8 +10,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "formats/syntax.h"
 #include "foveal/options.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal::cli {
 

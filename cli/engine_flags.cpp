@@ -1,14 +1,9 @@
 #include "engine_flags.h"
 
-#include <algorithm>
 #include <sstream>
 
-#include "core/error.h"
-#include "core/file.h"
-#include "core/log.h"
-#include "core/shape.h"
-#include "engine/state.h"
-#include "formats/npy.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/log.h"
 
 namespace foveal::cli {
 namespace {
@@ -28,10 +23,10 @@ void set_pools(Options& options, Text text) {
 
 void EngineFlags::declare_shapes(Flags& flags) {
   flags.custom("--shapes", "S", "The inputs' shapes, as images:8x3x640x640,...",
-               [this](Text text) { shapes = parse_shapes(text); });
+               [this](Text text) { sizes.shapes = parse_shapes(text); });
   flags.custom("--batch", "N", "The number of rows", [this](Text text) {
-    batch = parse_number<std::int64_t>(text);
-    if (batch < 1) fail("the batch must be at least 1");
+    sizes.batch = parse_number<std::int64_t>(text);
+    if (sizes.batch < 1) fail("the batch must be at least 1");
   });
 }
 
@@ -84,66 +79,6 @@ void EngineFlags::settle() {
     log(LogLevel::info, "as in trtexec, the precision is tf32; add --fp16 for speed");
     options.precision = Precision::tf32;
   }
-}
-
-std::vector<Shape> EngineFlags::input_shapes(const Engine& engine,
-                                             std::optional<std::int64_t> assumed) const {
-  const OpenModel& opened = *engine.state()->model;
-  const Signature& signature = opened.signature();
-  std::vector<Shape> result = signature.preferred_shapes();
-  std::optional<std::int64_t> rows = batch;
-  if (!rows && signature.lead() >= 0) {
-    const TensorInfo& lead = engine.inputs()[signature.lead()];
-    for (const auto& [name, shape] : shapes) {
-      if ((name.empty() || name == lead.name) && !shape.empty()) rows = shape[0];
-    }
-    if (!rows && signature.fixed_batch() <= 1 && !opened.options().shapes.contains(lead.name)) {
-      rows = opened.options().max_batch.value_or(1);
-    }
-  }
-  for (const auto& [name, shape] : shapes) result[input_index(engine.inputs(), name)] = shape;
-  const std::vector<bool> batched = signature.declared_batched();
-  for (std::size_t i = 0; i < result.size(); ++i) {
-    if (rows && batched[i] && !result[i].empty()) result[i][0] = *rows;
-    if (!assumed && std::ranges::count(result[i], -1) > 0) {
-      fail("{}: input \"{}\" has shape {}; give its size with --shapes", model,
-           engine.inputs()[i].name, shape_text(result[i]));
-    }
-    if (assumed) std::ranges::replace(result[i], -1, *assumed);
-  }
-  return result;
-}
-
-TensorMap read_inputs(const Engine& engine, const std::vector<std::string>& arguments) {
-  TensorMap inputs;
-  std::vector<std::string> bare;
-  for (const std::string& argument : arguments) {
-    std::error_code ignored;
-    const std::size_t equals = argument.find('=');
-    if (equals == std::string::npos || std::filesystem::exists(argument, ignored)) {
-      bare.push_back(argument);
-      continue;
-    }
-    const std::string& name =
-        engine.inputs()[input_index(engine.inputs(), argument.substr(0, equals))].name;
-    if (!inputs.emplace(name, read_npy(argument.substr(equals + 1))).second) {
-      fail("input \"{}\" is given twice", name);
-    }
-  }
-  for (const std::string& file : bare) {
-    const auto open = std::ranges::find_if(
-        engine.inputs(), [&](const TensorInfo& input) { return !inputs.contains(input.name); });
-    if (open == engine.inputs().end()) {
-      fail("{} files are given, but the model has {} input(s)", arguments.size(), inputs.size());
-    }
-    inputs.emplace(open->name, read_npy(file));
-  }
-  return inputs;
-}
-
-void check_output(const std::filesystem::path& path) {
-  check_replaceable(path, "an engine file", is_engine_file);
-  const AtomicFile trial(path);
 }
 
 }  // namespace foveal::cli

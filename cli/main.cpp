@@ -6,8 +6,8 @@
 #include <new>
 
 #include "command.h"
-#include "core/error.h"
-#include "core/log.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/log.h"
 #include "foveal/version.h"
 
 namespace foveal::cli {

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "backends/cuda/lowering.h"
 #include "command.h"
+#include "foveal/unstable/doctor.h"
 
 namespace foveal::cli {
 namespace {
@@ -14,9 +14,8 @@ class Operators : public Command {
 
   int run() override {
     std::string table = "| operator | left to the CPU |\n|---|---|\n";
-    for (const cuda::Operator* entry : cuda::all_operators()) {
-      const bool is_native = entry->name.starts_with(fmt::format("{}.", kNativeDomain));
-      if (!is_native) table += fmt::format("| {} | {} |\n", entry->name, entry->limits);
+    for (const auto& [name, limits] : gpu_operators()) {
+      table += fmt::format("| {} | {} |\n", name, limits);
     }
     print(table);
     return kAllDone;

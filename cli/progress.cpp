@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "command.h"
-#include "core/log.h"
+#include "foveal/unstable/log.h"
 
 namespace foveal::cli {
 namespace {

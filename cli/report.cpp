@@ -3,10 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
-#include "core/text.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/syntax.h"
+#include "foveal/unstable/text.h"
 
 namespace foveal::cli {
 namespace {
@@ -41,28 +40,27 @@ std::string table(Rows rows, std::size_t first_number) {
   return text;
 }
 
-Json steps_json(const PlanReport& plan, bool timed) {
-  Json steps = Json::array();
-  for (const StepReport& step : plan.steps) {
-    steps.push_back({{"name", step.name},
-                     {"ops", step.ops},
-                     {"implementation", step.implementation},
-                     {"segment", step.segment},
-                     {"bytes", step.bytes},
-                     {"flops", step.flops}});
-    if (timed) steps.back()["milliseconds"] = step.milliseconds;
-  }
-  return steps;
+std::string section(std::string_view title, const Rows& rows) {
+  return rows.empty() ? "" : fmt::format("\n{}\n{}", title, table(rows));
 }
 
 std::string steps_table(const PlanReport& plan, bool timed) {
-  Rows rows{{"step", "operators", "kernel", "segment", "moves", "MFLOP"}};
+  Rows rows{{"step", "operators", "kernel", "segment", "precision", "moves", "MFLOP"}};
   if (timed) rows[0].insert(rows[0].end(), {"us", "%", "GB/s", "TFLOP/s"});
   double total = 0;
   for (const StepReport& step : plan.steps) total += step.milliseconds;
+  // Many steps share a reason, so each is a footnote.
+  std::vector<std::string> reasons;
   for (const StepReport& step : plan.steps) {
+    std::string precision = step.precision;
+    if (!step.reason.empty()) {
+      const auto index = std::ranges::find(reasons, step.reason) - reasons.begin();
+      if (index == std::ssize(reasons)) reasons.push_back(step.reason);
+      precision += fmt::format(" [{}]", index + 1);
+    }
     rows.push_back({shortened(step.name), shortened(step.ops), shortened(step.implementation),
-                    step.segment, bytes_text(step.bytes), fmt::format("{:.1f}", step.flops / 1e6)});
+                    step.segment, precision, bytes_text(step.bytes),
+                    fmt::format("{:.1f}", step.flops / 1e6)});
     if (!timed || step.milliseconds <= 0) continue;
     rows.back().insert(
         rows.back().end(),
@@ -71,7 +69,11 @@ std::string steps_table(const PlanReport& plan, bool timed) {
          fmt::format("{:.0f}", static_cast<double>(step.bytes) / step.milliseconds / 1e6),
          fmt::format("{:.1f}", step.flops / step.milliseconds / 1e9)});
   }
-  return table(std::move(rows), 4);
+  Rows notes;
+  for (const std::string& reason : reasons) {
+    notes.push_back({fmt::format("[{}]", notes.size() + 1), reason});
+  }
+  return table(std::move(rows), 5) + section("Reasons for the precisions", notes);
 }
 
 }  // namespace foveal::cli

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "backends/backend.h"
-#include "formats/json.h"
+#include "foveal/plan.h"
 
 namespace foveal::cli {
 
@@ -13,8 +15,10 @@ using Rows = std::vector<std::vector<std::string>>;
 /// Indented columns, aligned left up to `first_number` and right from there.
 std::string table(Rows rows, std::size_t first_number = SIZE_MAX);
 
-/// `timed` adds what Executor::profile() measures.
-Json steps_json(const PlanReport& plan, bool timed);
+/// A table under a title. Empty if there are no rows.
+std::string section(std::string_view title, const Rows& rows);
+
+/// With each step's precision and its reason. `timed` adds each step's time and rates.
 std::string steps_table(const PlanReport& plan, bool timed);
 
 }  // namespace foveal::cli

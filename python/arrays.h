@@ -8,9 +8,10 @@
 #include <vector>
 
 #include "binding.h"
-#include "cuda_events.h"
+#include "foveal/engine.h"
 #include "foveal/image.h"
 #include "foveal/tensor.h"
+#include "held_memory.h"
 
 namespace foveal::python {
 
@@ -40,6 +41,8 @@ class Inputs {
 
   /// From a NumPy array, any DLPack tensor, or what numpy.asarray takes. Copies only if it must.
   Tensor tensor(nb::handle array);
+  /// From a dict of those, by input name.
+  TensorMap tensors(nb::handle feeds);
   ArrayView view(nb::handle array);
   /// `view`, which came from `array`, without gaps and in row-major order.
   Tensor dense(ArrayView view, nb::handle array);

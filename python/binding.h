@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "foveal/options.h"
+#include "foveal/unstable/fail.h"
 
 namespace nb = nanobind;
 

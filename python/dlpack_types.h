@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "core/dtype_table.h"
+#include "foveal/unstable/dtype_table.h"
 
 namespace foveal::python {
 

@@ -3,8 +3,8 @@
 #include <mutex>
 
 #include "arrays.h"
-#include "core/error.h"
-#include "core/shape.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/text.h"
 
 namespace foveal::python {
 namespace {
@@ -33,15 +33,7 @@ nb::dict run_on(const Engine& engine, nb::handle feeds, nb::handle stream, nb::h
   if (const auto given = to_stream(stream); engine.device().is_cuda()) options.stream = given;
 
   Inputs arrays(options.stream);
-  TensorMap inputs;
-  for (const nb::handle key : feeds) {
-    const std::string name = nb::str(key).c_str();
-    try {
-      inputs.emplace(name, arrays.tensor(nb::object(feeds[key])));
-    } catch (const Error&) {
-      rethrow_with_context(fmt::format("input '{}'", name));
-    }
-  }
+  const TensorMap inputs = arrays.tensors(feeds);
 
   std::optional<Event> done;
   TensorMap outputs = without_gil([&] {

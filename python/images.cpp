@@ -5,10 +5,11 @@
 #include <limits>
 
 #include "arrays.h"
-#include "core/error.h"
-#include "core/parallel.h"
-#include "core/shape.h"
-#include "media/codecs.h"
+#include "foveal/unstable/exif.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/parallel.h"
+#include "foveal/unstable/tensors.h"
+#include "foveal/unstable/text.h"
 
 namespace foveal::python {
 namespace {
@@ -100,7 +101,7 @@ Image pillow_pixels(nb::handle picture) {
   const nb::object exif = picture.attr("info").attr("get")("exif");
   if (!nb::isinstance<nb::bytes>(exif) || stored.format != PixelFormat::rgb) return stored;
   const auto block = nb::borrow<nb::bytes>(exif);
-  return media::upright(stored, media::exif_orientation({block.c_str(), block.size()}));
+  return apply_exif_orientation(stored, {block.c_str(), block.size()});
 }
 
 Image pixels_of(nb::handle value, bool bgr) {

@@ -4,10 +4,10 @@
 #include <string_view>
 
 #include "arrays.h"
-#include "core/error.h"
-#include "core/shape.h"
 #include "dlpack_types.h"
 #include "foveal/engine.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/tensors.h"
 
 namespace foveal::python {
 namespace {
@@ -200,6 +200,19 @@ Tensor gather_through_host(ArrayView view) {
 Inputs::Inputs(std::optional<Stream> stream) : stream_(stream) { release_held_memory(); }
 
 Tensor Inputs::tensor(nb::handle array) { return dense(view(array), array); }
+
+TensorMap Inputs::tensors(nb::handle feeds) {
+  TensorMap inputs;
+  for (const nb::handle key : feeds) {
+    const std::string name = nb::str(key).c_str();
+    try {
+      inputs.emplace(name, tensor(nb::object(feeds[key])));
+    } catch (const Error&) {
+      rethrow_with_context(fmt::format("input '{}'", name));
+    }
+  }
+  return inputs;
+}
 
 ArrayView Inputs::view(nb::handle array) {
   if (nb::isinstance<DeviceArray>(array)) {

@@ -1,7 +1,7 @@
 #include "foveal/nms.h"
 
 #include "arrays.h"
-#include "core/error.h"
+#include "foveal/unstable/fail.h"
 
 namespace foveal::python {
 namespace {

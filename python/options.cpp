@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "binding.h"
-#include "core/error.h"
-#include "core/option_table.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/option_table.h"
 
 namespace foveal::python {
 namespace {

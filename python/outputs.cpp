@@ -3,12 +3,12 @@
 #include <type_traits>
 
 #include "arrays.h"
-#include "core/convert.h"
-#include "core/error.h"
-#include "core/log.h"
-#include "core/shape.h"
 #include "dlpack_types.h"
 #include "foveal/engine.h"
+#include "foveal/unstable/fail.h"
+#include "foveal/unstable/log.h"
+#include "foveal/unstable/tensors.h"
+#include "foveal/unstable/text.h"
 
 namespace foveal::python {
 namespace {

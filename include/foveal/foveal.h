@@ -1,5 +1,8 @@
 #pragma once
 
+#include "foveal/add_nms.h"
+#include "foveal/bench.h"
+#include "foveal/build.h"
 #include "foveal/detector.h"
 #include "foveal/device.h"
 #include "foveal/embedder.h"
@@ -7,10 +10,13 @@
 #include "foveal/error.h"
 #include "foveal/faces.h"
 #include "foveal/image.h"
+#include "foveal/inspect.h"
 #include "foveal/nms.h"
 #include "foveal/options.h"
 #include "foveal/predictor.h"
 #include "foveal/result.h"
+#include "foveal/plan.h"
 #include "foveal/stream.h"
 #include "foveal/tensor.h"
+#include "foveal/verify.h"
 #include "foveal/version.h"

@@ -78,6 +78,54 @@ def decode_image(
     encoded: bytes | bytearray | memoryview | NDArray[np.uint8],
 ) -> NDArray[np.uint8]: ...
 def copy_to(array: _Array, device: object) -> NDArray[Any] | DeviceArray: ...
+def build(
+    model: _Path,
+    output: _Path | None = None,
+    *,
+    recipe: _Path | None = None,
+    labels: _Path | None = None,
+    **options: Unpack[_Options],
+) -> Engine: ...
+def inspect(
+    model: _Path,
+    *,
+    input_shapes: Mapping[str, _Shape] = ...,
+    batch: int | None = None,
+    **options: Unpack[_Options],
+) -> dict[str, Any]: ...
+def bench(
+    model: _Path,
+    inputs: Mapping[str, _Array] | _Path | Sequence[_Path] | None = None,
+    *,
+    input_shapes: Mapping[str, _Shape] = ...,
+    batch: int | None = None,
+    warm_up: float = 200,
+    iterations: int = 10,
+    duration: float = 3,
+    profile: bool = False,
+    **options: Unpack[_Options],
+) -> dict[str, Any]: ...
+def verify(
+    model: _Path,
+    inputs: Mapping[str, _Array] | _Path | Sequence[_Path] | None = None,
+    *,
+    recipe: _Path | None = None,
+    input_shapes: Mapping[str, _Shape] = ...,
+    batch: int | None = None,
+    seed: int | None = None,
+    **options: Unpack[_Options],
+) -> dict[str, Any]: ...
+def add_nms(
+    model: _Path,
+    output: _Path,
+    *,
+    recipe: _Path | None = None,
+    conf: float | None = None,
+    iou: float | None = None,
+    max_det: int = 100,
+    class_agnostic: bool = False,
+    standard: bool = False,
+) -> None: ...
 def efficient_nms(
     boxes: _Array,
     scores: _Array,

@@ -82,30 +82,6 @@ Options parse_options(const Json& json) {
   return options;
 }
 
-Json options_json(const Options& options) {
-  Json json;
-  for (const OptionInfo& option : option_table()) {
-    if (!option.has(OptionInfo::kStored)) continue;
-    const std::string key = manifest_key(option);
-    option.visit(
-        options, [&](bool on) { json[key] = on; },
-        [&](const NameList& names) { json[key] = names; },
-        [&]<std::integral T>(const std::optional<T>& number) {
-          if (number) json[key] = *number;
-        },
-        [&]<NamedEnum T>(const std::optional<T>& choice) {
-          if (choice) json[key] = name_of(*choice);
-        },
-        [&](const ShapeRanges& ranges) {
-          json[key] = Json::object();
-          for (const auto& [name, range] : ranges) {
-            json[key][name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
-          }
-        });
-  }
-  return json;
-}
-
 ModelFile parse_body(const Json& manifest, std::string_view bytes) {
   ModelFile file;
   file.written_by = manifest.at("foveal").get<std::string>();
@@ -133,6 +109,30 @@ ModelFile parse_body(const Json& manifest, std::string_view bytes) {
 }
 
 }  // namespace
+
+Json options_json(const Options& options) {
+  Json json;
+  for (const OptionInfo& option : option_table()) {
+    if (!option.has(OptionInfo::kStored)) continue;
+    const std::string key = manifest_key(option);
+    option.visit(
+        options, [&](bool on) { json[key] = on; },
+        [&](const NameList& names) { json[key] = names; },
+        [&]<std::integral T>(const std::optional<T>& number) {
+          if (number) json[key] = *number;
+        },
+        [&]<NamedEnum T>(const std::optional<T>& choice) {
+          if (choice) json[key] = name_of(*choice);
+        },
+        [&](const ShapeRanges& ranges) {
+          json[key] = Json::object();
+          for (const auto& [name, range] : ranges) {
+            json[key][name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
+          }
+        });
+  }
+  return json;
+}
 
 Json parse_json_object(std::string_view text) {
   if (text.size() > limits::kMetadataBytes) return {};

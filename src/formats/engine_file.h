@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <string_view>
 
+#include "formats/json.h"
 #include "formats/model_file.h"
 
 /// The format that docs/engine-file.md describes.
@@ -16,5 +17,8 @@ constexpr std::size_t kEngineFileBytes = std::size_t{1} << 32;
 ModelFile parse_engine_file(std::string_view bytes);
 
 void write_engine_file(const std::filesystem::path& path, const ModelFile& file);
+
+/// The options that an engine file keeps, as its manifest spells them.
+Json options_json(const Options& options);
 
 }  // namespace foveal

@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
+#include "foveal/unstable/exif.h"
 #include "media/codecs.h"
 
 namespace foveal {
@@ -143,6 +144,10 @@ void fail_cut_short(std::string_view format, std::string_view bytes) {
 }
 
 }  // namespace media
+
+Image apply_exif_orientation(const Image& stored, std::string_view block) {
+  return media::upright(stored, media::exif_orientation(block));
+}
 
 Image decode_image(std::span<const std::byte> encoded) {
   return media::decode_picture({reinterpret_cast<const char*>(encoded.data()), encoded.size()}, {});

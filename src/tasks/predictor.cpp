@@ -76,9 +76,4 @@ bool unstable::has_one_input_size(const Predictor& predictor) {
   return !predictor.state().network.canvas_varies();
 }
 
-std::optional<std::string> unstable::recognize_task(const Engine& engine) {
-  const std::optional<Recipe> recipe = recognize_recipe(*model_of(engine));
-  return recipe ? std::optional(recipe->task) : std::nullopt;
-}
-
 }  // namespace foveal

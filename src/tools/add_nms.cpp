@@ -1,4 +1,4 @@
-#include "tools/add_nms.h"
+#include "foveal/add_nms.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,12 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/file.h"
+#include "core/limits.h"
 #include "core/log.h"
 #include "graph/builder.h"
+#include "engine/model.h"
+#include "formats/model_file.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
 #include "tasks/heads/box_layout.h"
@@ -26,34 +30,12 @@ using Results = std::vector<ValueId>;
 /// The first with ScatterND and GatherElements.
 constexpr int kStandardOpset = 11;
 
-/// Appends ONNX nodes in the graph's own opset.
-class Builder {
+/// Adds shorthands that hold for any opset.
+class Builder : public GraphBuilder {
  public:
-  explicit Builder(Graph& graph) : graph_(graph) {
-    const auto first = std::ranges::find(graph.nodes, "", &Node::domain);
-    opset_ = first == graph.nodes.end() ? kStandardOpset : first->opset;
-  }
+  using GraphBuilder::GraphBuilder;
 
-  int opset() const { return opset_; }
-  ValueId constant(Tensor tensor) { return graph_.add_constant("nms/constant", std::move(tensor)); }
-  ValueId ints(const Ints& values) { return constant(make_tensor(values)); }
   ValueId number(float value) { return constant(make_tensor<float>({value}, {})); }
-
-  ValueId add(const std::string& op, std::vector<ValueId> inputs, Attributes attributes = {}) {
-    graph_.nodes.push_back({.op = op,
-                            .opset = opset_,
-                            .name = "nms/" + op,
-                            .inputs = std::move(inputs),
-                            .attributes = std::move(attributes)});
-    return another_output();
-  }
-
-  /// Of the last node.
-  ValueId another_output() {
-    Node& node = graph_.nodes.back();
-    return node.outputs.emplace_back(graph_.add_value({.name = node.name}));
-  }
-
   ValueId cast(ValueId id, DType dtype) { return add("Cast", {id}, {{"to", onnx_type(dtype)}}); }
   ValueId reshape(ValueId id, const Ints& shape) { return add("Reshape", {id, ints(shape)}); }
   ValueId swap_last_axes(ValueId id) { return add("Transpose", {id}, {{"perm", Ints{0, 2, 1}}}); }
@@ -62,19 +44,15 @@ class Builder {
   }
 
   ValueId columns(ValueId id, std::int64_t first, std::int64_t count) {
-    if (opset_ >= 10) return add("Slice", {id, ints({first}), ints({first + count}), ints({2})});
+    if (opset() >= 10) return add("Slice", {id, ints({first}), ints({first + count}), ints({2})});
     return add("Slice", {id},
                {{"starts", Ints{first}}, {"ends", Ints{first + count}}, {"axes", Ints{2}}});
   }
 
   ValueId reduce(const std::string& op, ValueId id, std::int64_t axis) {
-    if (opset_ >= (op == "ReduceSum" ? 13 : 18)) return add(op, {id, ints({axis})});
+    if (opset() >= (op == "ReduceSum" ? 13 : 18)) return add(op, {id, ints({axis})});
     return add(op, {id}, {{"axes", Ints{axis}}});
   }
-
- private:
-  Graph& graph_;
-  int opset_;
 };
 
 /// Boxes [B,N,4] and scores [B,N,C].
@@ -170,10 +148,12 @@ Results add_standard_nms(Builder& make, const Candidates& found, const vision::E
   const ValueId kept =
       make.add("ScatterND", {none, chosen, make.add("GatherND", {scores, chosen})});
   const ValueId flat = make.add("Flatten", {make.swap_last_axes(kept)});
-  const ValueId best = make.add(
-      "TopK",
-      {make.add("Pad", {flat, make.ints({0, 0, 0, nms.capacity}), make.number(-1)}), capacity});
-  const ValueId positions = make.another_output();
+  const ValueId padded =
+      make.add("Pad", {flat, make.ints({0, 0, 0, nms.capacity}), make.number(-1)});
+  const std::vector<ValueId> top = make.add_copy(
+      {.op = "TopK", .opset = make.opset(), .inputs = {padded, capacity}, .outputs = {0, 0}});
+  const ValueId best = top[0];
+  const ValueId positions = top[1];
 
   const ValueId used = make.add("Greater", {best, make.number(-0.5F)});
   const ValueId ones = make.cast(used, DType::i64);
@@ -212,15 +192,13 @@ void declare_outputs(Graph& graph, const Results& results, const Value& picture,
   graph.outputs = results;
 }
 
-}  // namespace
-
-Graph with_nms(const Model& model, const NmsSettings& settings) {
+Graph with_nms(const Model& model, const AddNmsOptions& settings) {
   Graph graph = model.graph();
   const Recipe recipe = settings.recipe.empty() ? own_recipe(model, "detect")
                                                 : load_recipe(settings.recipe, "detect");
   log(LogLevel::info, "reading the head with recipe {}", recipe.name);
   const ModelOutputs head(model, recipe.input);
-  Builder make(graph);
+  Builder make(graph, "nms");
   const Candidates found = read_head(make, graph, head, recipe);
 
   Attributes attributes{{"score_threshold", settings.conf.value_or(recipe.conf)},
@@ -234,7 +212,7 @@ Graph with_nms(const Model& model, const NmsSettings& settings) {
   const auto nms = vision::EfficientNms::from_node({.attributes = attributes});
   const Results results = settings.standard
                               ? add_standard_nms(make, found, nms)
-                              : GraphBuilder(graph, "foveal")
+                              : make
                                     .add_native(std::string(vision::kEfficientNms),
                                                 {found.boxes, found.scores}, attributes, 4);
   declare_outputs(graph, results, model.graph()[graph.inputs[head.input.index]], settings.max_det);
@@ -248,6 +226,35 @@ Graph with_nms(const Model& model, const NmsSettings& settings) {
   result.labels = recipe.labels;
   graph.metadata["foveal.recipe"] = result.to_toml();
   return graph;
+}
+
+}  // namespace
+
+void add_nms(const std::string& model, const std::filesystem::path& output,
+             const AddNmsOptions& options) {
+  std::error_code ignored;
+  if (std::filesystem::equivalent(output, model, ignored)) {
+    fail("{}: the output would replace the model that it is made from", output.string());
+  }
+  check_replaceable(output, "a model that add-nms wrote", [](const std::filesystem::path& path) {
+    std::error_code error;
+    return std::filesystem::file_size(path, error) <= limits::kModelBytes &&
+           was_exported_by_foveal(read_file(path, limits::kModelBytes));
+  });
+  const auto is_fraction = [](std::optional<float> value) {
+    return !value || (*value >= 0 && *value <= 1);
+  };
+  if (!is_fraction(options.conf)) fail("--conf must be from 0 to 1");
+  if (!is_fraction(options.iou) || options.iou == 0) {
+    fail("--iou must be over 0, and at most 1");
+  }
+  if (options.max_det < 1 || options.max_det > kMostDetections) {
+    fail("--max-det must be from 1 to {}", kMostDetections);
+  }
+  const Engine engine(model, {.device = Device::cpu()});
+  write_file(output,
+             with_context(model, [&] { return export_onnx(with_nms(*model_of(engine), options)); }));
+  log(LogLevel::info, "wrote {}", output.string());
 }
 
 }  // namespace foveal

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,9 +27,6 @@ RecipeInUse recipe_in_use(const Predictor& predictor);
 
 /// Whether images of any sizes can share a pass.
 bool has_one_input_size(const Predictor& predictor);
-
-/// The task that a Predictor with no options would have, or nothing if that is not clear.
-std::optional<std::string> recognize_task(const Engine& engine);
 
 constexpr std::array<std::string_view, 6> kFaceStages{"detection",   "landmarks",  "quality",
                                                       "recognition", "attributes", "mask"};

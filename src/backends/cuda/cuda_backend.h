@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "foveal/unstable/doctor.h"
 
 namespace foveal::cuda {
 
@@ -17,14 +18,6 @@ PlanReport describe_offline(const Graph& graph, std::span<const Shape> input_sha
 
 /// A synchronous copy between the host and a GPU, or between GPUs.
 Tensor copy_to(const Tensor& tensor, Device device);
-
-/// A GPU or a library, for `foveal doctor`.
-struct Component {
-  std::string name;
-  bool found = false;
-  /// Its version and place, or why it is missing and how to get it.
-  std::string detail;
-};
 
 /// The driver, each GPU, NVRTC and cuDNN. Never throws for what is missing.
 std::vector<Component> survey();

@@ -1,13 +1,9 @@
-#include "cuda_events.h"
-
-#include <list>
-#include <mutex>
-#include <utility>
+#include "foveal/unstable/event.h"
 
 #include "gpu/capture.h"
 #include "gpu/gpu.h"
 
-namespace foveal::python {
+namespace foveal {
 namespace {
 
 using cuda::Capture;
@@ -18,17 +14,7 @@ std::optional<std::uint64_t> capture_on(Stream stream) {
   return capture ? std::optional<std::uint64_t>(capture->id()) : std::nullopt;
 }
 
-struct HeldMemory {
-  using Entries = std::list<std::pair<Event, std::shared_ptr<const void>>>;
-  std::mutex mutex;
-  Entries entries;
-};
-
-HeldMemory& held_memory() {
-  // Never destroyed: at exit, the driver and the memory's owners may be gone already.
-  static auto& held = *new HeldMemory;
-  return held;
-}
+CUevent event_in(const std::shared_ptr<void>& handle) { return static_cast<CUevent>(handle.get()); }
 
 }  // namespace
 
@@ -37,7 +23,7 @@ Event::Event(Device device, Stream stream) : device_(device), stream_(stream) {
   const Gpu::Scope scope(gpu);
   capture_ = capture_on(stream);
   handle_ = gpu.create_event();
-  FOVEAL_CU(cuEventRecord, handle_.get(), static_cast<CUstream>(stream));
+  FOVEAL_CU(cuEventRecord, event_in(handle_), static_cast<CUstream>(stream));
 }
 
 bool Event::is_being_captured() const { return capture_ && capture_ == capture_on(stream_); }
@@ -49,19 +35,19 @@ void Event::precede(Stream stream) const {
   if (capture_ && !is_being_captured()) return;
   // A graph cannot wait for work outside it.
   if (!capture_ && capture_on(stream)) return wait();
-  FOVEAL_CU(cuStreamWaitEvent, static_cast<CUstream>(stream), handle_.get(), 0);
+  FOVEAL_CU(cuStreamWaitEvent, static_cast<CUstream>(stream), event_in(handle_), 0);
 }
 
 void Event::wait() const {
   const Gpu::Scope scope(Gpu::open(device_.index));
   if (is_being_captured()) cuda::refuse_capture("a result is read before any replay has made it");
-  if (!capture_) FOVEAL_CU(cuEventSynchronize, handle_.get());
+  if (!capture_) FOVEAL_CU(cuEventSynchronize, event_in(handle_));
 }
 
 bool Event::reached() const {
   if (capture_) return true;
   const Gpu::Scope scope(Gpu::open(device_.index));
-  const CUresult result = cuda::driver().cuEventQuery(handle_.get());
+  const CUresult result = cuda::driver().cuEventQuery(event_in(handle_));
   if (result == CUDA_ERROR_NOT_READY) return false;
   cuda::check(result, "cuEventQuery");
   return true;
@@ -75,20 +61,4 @@ void wait_for(Device device, Stream stream) {
   FOVEAL_CU(cuStreamSynchronize, static_cast<CUstream>(stream));
 }
 
-void hold_until(Event event, std::shared_ptr<const void> memory) {
-  HeldMemory& held = held_memory();
-  const std::scoped_lock lock(held.mutex);
-  held.entries.emplace_back(std::move(event), std::move(memory));
-}
-
-void release_held_memory() {
-  HeldMemory& held = held_memory();
-  // Destroyed after the lock is given up, since a deleter may take the GIL or hold more memory.
-  HeldMemory::Entries finished;
-  const std::scoped_lock lock(held.mutex);
-  while (!held.entries.empty() && held.entries.front().first.reached()) {
-    finished.splice(finished.end(), held.entries, held.entries.begin());
-  }
-}
-
-}  // namespace foveal::python
+}  // namespace foveal

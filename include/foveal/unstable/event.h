@@ -6,9 +6,8 @@
 
 #include "foveal/device.h"
 
-struct CUevent_st;
-
-namespace foveal::python {
+/// Ordering between GPU streams, for tensors that come from another library.
+namespace foveal {
 
 /// The point that a stream's queue had reached when the event was made. Copies share it.
 ///
@@ -30,16 +29,10 @@ class Event {
   Stream stream_;
   /// The capture that the event was recorded in.
   std::optional<std::uint64_t> capture_;
-  std::shared_ptr<CUevent_st> handle_;
+  std::shared_ptr<void> handle_;
 };
 
 /// Blocks until the stream's queue is empty.
 void wait_for(Device device, Stream stream);
 
-/// Holds memory that queued work still uses, so that its owner cannot recycle it too soon.
-void hold_until(Event event, std::shared_ptr<const void> memory);
-
-/// Lets go of the held memory whose event has been reached.
-void release_held_memory();
-
-}  // namespace foveal::python
+}  // namespace foveal

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "foveal/engine.h"
+#include "foveal/inspect.h"
+#include "foveal/plan.h"
+
+namespace foveal {
+
+struct BenchOptions {
+  InputSizes sizes{};
+  /// Real values, as tensors or as "[NAME=]FILE.npy". Other inputs get made-up ones.
+  TensorMap tensors{};
+  std::vector<std::string> files{};
+  double warm_up_milliseconds = 200;
+  /// The fewest runs of each kind.
+  int iterations = 10;
+  /// The least time for all kinds together.
+  double seconds = 3;
+  /// Also times each step of the plan.
+  bool profile = false;
+  /// An engine file to write. Empty writes none.
+  std::filesystem::path save_engine{};
+};
+
+/// Milliseconds for one run, by the host's clock.
+struct Timing {
+  std::size_t samples = 0;
+  double min = 0;
+  double median = 0;
+  double mean = 0;
+  double p90 = 0;
+  double p95 = 0;
+  double p99 = 0;
+  double max = 0;
+};
+
+struct Benchmark {
+  std::string model;
+  Device device;
+  std::string device_name;
+  Precision precision = Precision::fp16;
+  std::map<std::string, Shape> shapes;
+  std::int64_t batch = 1;
+  double build_seconds = 0;
+
+  double runs_per_second = 0;
+  double rows_per_second = 0;
+  /// On a GPU: device tensors, queued in bursts. A sample is a burst's mean.
+  std::optional<Timing> back_to_back;
+  /// One run on device tensors, until its results are complete.
+  Timing without_copies;
+  /// One run from host tensors to host tensors.
+  Timing with_copies;
+  /// On a GPU: the host's time to queue one run.
+  std::optional<Timing> enqueue;
+
+  MemoryUsage memory;
+  /// On a GPU: calls to the allocator during `back_to_back`.
+  std::optional<std::uint64_t> steady_allocations;
+  /// Of the first pass. Its steps have times if `profiled`.
+  PlanReport plan;
+  bool profiled = false;
+};
+
+/// Builds the model, and measures its throughput and latency.
+Benchmark bench(const std::string& model, const BenchOptions& bench_options = {},
+                const Options& options = {});
+
+/// What `foveal bench --json` prints.
+std::string to_json(const Benchmark& benchmark);
+
+}  // namespace foveal

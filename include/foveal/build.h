@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "foveal/engine.h"
+
+namespace foveal {
+
+struct BuildOptions {
+  /// The engine file to write. Empty only fills the cache.
+  std::filesystem::path output{};
+  /// For the file to carry, as in PredictorOptions.
+  std::string recipe{};
+  std::string labels_file{};
+};
+
+/// Tunes every shape of the profile. A model that has a recipe is also built as its task runs it.
+Engine build(const std::string& model, const BuildOptions& build_options = {},
+             const Options& options = {});
+
+}  // namespace foveal

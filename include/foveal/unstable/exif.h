@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string_view>
+
+#include "foveal/image.h"
+
+namespace foveal {
+
+/// A host image in RGB, turned upright as its file's EXIF block says.
+Image apply_exif_orientation(const Image& stored, std::string_view block);
+
+}  // namespace foveal

@@ -1,0 +1,46 @@
+#include "tools/arguments.h"
+
+#include <algorithm>
+
+#include "core/error.h"
+#include "core/file.h"
+#include "core/shape.h"
+#include "engine/state.h"
+
+namespace foveal {
+
+std::vector<Shape> input_shapes(const Engine& engine, const InputSizes& sizes,
+                                std::optional<std::int64_t> assumed) {
+  if (sizes.batch.value_or(1) < 1) fail("the batch must be at least 1");
+  const OpenModel& opened = *engine.state()->model;
+  const Signature& signature = opened.signature();
+  std::vector<Shape> result = signature.preferred_shapes();
+  std::optional<std::int64_t> rows = sizes.batch;
+  if (!rows && signature.lead() >= 0) {
+    const TensorInfo& lead = engine.inputs()[signature.lead()];
+    for (const auto& [name, shape] : sizes.shapes) {
+      if ((name.empty() || name == lead.name) && !shape.empty()) rows = shape[0];
+    }
+    if (!rows && signature.fixed_batch() <= 1 && !opened.options().shapes.contains(lead.name)) {
+      rows = opened.options().max_batch.value_or(1);
+    }
+  }
+  for (const auto& [name, shape] : sizes.shapes) result[input_index(engine.inputs(), name)] = shape;
+  const std::vector<bool> batched = signature.declared_batched();
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    if (rows && batched[i] && !result[i].empty()) result[i][0] = *rows;
+    if (!assumed && std::ranges::count(result[i], -1) > 0) {
+      fail("{}: input \"{}\" has shape {}; give its size with --shapes", opened.name(),
+           engine.inputs()[i].name, shape_text(result[i]));
+    }
+    if (assumed) std::ranges::replace(result[i], -1, *assumed);
+  }
+  return result;
+}
+
+void check_engine_path(const std::filesystem::path& path) {
+  check_replaceable(path, "an engine file", is_engine_file);
+  const AtomicFile trial(path);
+}
+
+}  // namespace foveal

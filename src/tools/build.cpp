@@ -1,0 +1,56 @@
+#include "foveal/build.h"
+
+#include <chrono>
+
+#include "core/log.h"
+#include "engine/state.h"
+#include "foveal/predictor.h"
+#include "tasks/recipe_choice.h"
+#include "tools/arguments.h"
+
+namespace foveal {
+namespace {
+
+bool has_task_to_build(const Model& model) {
+  const std::optional<Recipe> recipe = recognize_recipe(model);
+  return recipe && recipe->task != "embed";
+}
+
+Engine tuned_engine(const std::string& model, const BuildOptions& wanted, Options options) {
+  Engine engine(model, options);
+  const bool sizes_known = engine.state()->router->preferred_shapes().has_value();
+  if (!wanted.recipe.empty() || !wanted.labels_file.empty() || has_task_to_build(*model_of(engine))) {
+    // The file should hold every batch size that it will be run at, and no others.
+    options.max_batch = model_of(engine)->options().max_batch.value_or(1);
+    const Predictor predictor(model, {.recipe = wanted.recipe, .labels_file = wanted.labels_file},
+                            options);
+    predictor.warm_up();
+    engine = predictor.engine();
+  } else if (!sizes_known) {
+    log(LogLevel::warning, "{}: an input's size is open, so nothing is tuned; give --opt-shapes",
+        model);
+  }
+  if (sizes_known) engine.warm_up();
+  return engine;
+}
+
+}  // namespace
+
+Engine build(const std::string& model, const BuildOptions& build_options, const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::filesystem::path& output = build_options.output;
+  if (!output.empty()) check_engine_path(output);
+  if (output.empty() && !build_options.labels_file.empty()) {
+    log(LogLevel::warning, "--labels has no effect without -o");
+  }
+
+  Engine engine = tuned_engine(model, build_options, options);
+  if (!output.empty()) engine.save(output);
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  log(LogLevel::info, "{} for {} in {:.1f} s",
+      output.empty() ? "built" : "wrote " + output.string(),
+      model_of(engine)->backend().device_name(), time.count());
+  return engine;
+}
+
+}  // namespace foveal

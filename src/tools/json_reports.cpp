@@ -1,0 +1,127 @@
+// The tools' results as JSON, which the command prints and Python returns.
+
+#include <nlohmann/json.hpp>
+
+#include "core/option_table.h"
+#include "formats/engine_file.h"
+#include "formats/json.h"
+#include "formats/syntax.h"
+#include "foveal/bench.h"
+#include "foveal/inspect.h"
+#include "foveal/verify.h"
+
+namespace foveal {
+namespace {
+
+/// In ASCII, since JSON need not escape the terminal controls past it.
+std::string ascii_text(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
+Json steps_json(const PlanReport& plan, bool timed) {
+  Json steps = Json::array();
+  for (const StepReport& step : plan.steps) {
+    steps.push_back({{"name", step.name},
+                     {"ops", step.ops},
+                     {"implementation", step.implementation},
+                     {"segment", step.segment},
+                     {"precision", step.precision},
+                     {"reason", step.reason},
+                     {"bytes", step.bytes},
+                     {"flops", step.flops}});
+    if (timed) steps.back()["milliseconds"] = step.milliseconds;
+  }
+  return steps;
+}
+
+Json tensors_json(const std::vector<TensorInfo>& tensors) {
+  Json list = Json::array();
+  for (const TensorInfo& info : tensors) {
+    list.push_back({{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", info.shape}});
+  }
+  return list;
+}
+
+Json timing_json(const Timing& timing) {
+  return {{"samples", timing.samples}, {"min", timing.min}, {"median", timing.median},
+          {"mean", timing.mean},       {"p90", timing.p90}, {"p95", timing.p95},
+          {"p99", timing.p99},         {"max", timing.max}};
+}
+
+}  // namespace
+
+std::string to_json(const Inspection& inspection) {
+  Json json = {{"model", inspection.model},
+               {"format", inspection.format},
+               {"version", inspection.format == "onnx" ? Json() : Json(inspection.version)},
+               {"metadata", inspection.metadata}};
+  if (inspection.format == "tensorrt") {
+    json["rebuild"] = inspection.rebuild_command;
+    return ascii_text(json);
+  }
+  json.update({{"inputs", tensors_json(inspection.inputs)},
+               {"outputs", tensors_json(inspection.outputs)},
+               {"recipe", inspection.recipe},
+               {"labels", inspection.labels},
+               {"max_batch", nullptr},
+               {"tuned_for", Json::array()},
+               {"plan", nullptr}});
+  json.update(options_json(inspection.options));
+  json["profile"] = json["shapes"];
+  json.erase("shapes");
+  for (const auto& entry : inspection.tuned_for) json["tuned_for"].push_back(entry.first);
+  if (const auto& plan = inspection.plan) {
+    json["plan"] = {
+        {"device", inspection.plan_device},           {"shapes", inspection.plan_shapes},
+        {"steps", steps_json(*plan, false)},          {"weight_bytes", plan->weight_bytes},
+        {"activation_bytes", plan->activation_bytes}, {"cpu_fallbacks", plan->cpu_fallbacks}};
+  } else {
+    json["plan_error"] = inspection.plan_error;
+  }
+  return ascii_text(json);
+}
+
+std::string to_json(const Benchmark& benchmark) {
+  Json json = {{"model", benchmark.model},
+               {"device", benchmark.device.str()},
+               {"device_name", benchmark.device_name},
+               {"precision", name_of(benchmark.precision)},
+               {"shapes", shapes_text(benchmark.shapes)},
+               {"batch", benchmark.batch},
+               {"build_seconds", benchmark.build_seconds},
+               {"runs_per_second", benchmark.runs_per_second},
+               {"rows_per_second", benchmark.rows_per_second},
+               {"without_copies", timing_json(benchmark.without_copies)},
+               {"with_copies", timing_json(benchmark.with_copies)},
+               {"cpu_fallbacks", benchmark.plan.cpu_fallbacks}};
+  json["memory"] = {{"weight_bytes", benchmark.plan.weight_bytes},
+                    {"activation_bytes", benchmark.plan.activation_bytes},
+                    {"used_bytes", benchmark.memory.used_bytes},
+                    {"peak_bytes", benchmark.memory.peak_bytes},
+                    {"reserved_bytes", benchmark.memory.reserved_bytes}};
+  if (benchmark.back_to_back) json["back_to_back"] = timing_json(*benchmark.back_to_back);
+  if (benchmark.enqueue) json["enqueue"] = timing_json(*benchmark.enqueue);
+  if (benchmark.steady_allocations) json["steady_allocations"] = *benchmark.steady_allocations;
+  if (benchmark.profiled) json["steps"] = steps_json(benchmark.plan, true);
+  return ascii_text(json);
+}
+
+std::string to_json(const Verification& verification) {
+  const std::optional<Precision>& precision = verification.precision;
+  Json json = {{"agrees", verification.agrees},
+               {"tolerance", verification.tolerance},
+               {"layer", verification.layer},
+               {"keep_fp32", verification.keep_fp32},
+               {"precision", precision ? Json(name_of(*precision)) : Json()},
+               {"report", verification.report}};
+  for (const SampleCheck& sample : verification.samples) {
+    json["samples"].push_back({{"name", sample.name},
+                               {"agrees", sample.agrees},
+                               {"errors", sample.errors},
+                               {"detections", sample.detections},
+                               {"only_ties", sample.only_ties}});
+  }
+  return ascii_text(json);
+}
+
+}  // namespace foveal
