@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/shape.h"
 #include "engine/state.h"
+#include "graph/builder.h"
 #include "graph/inference.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
@@ -272,18 +273,15 @@ std::optional<Finding> Verifier::first_overflow(const TensorMap& inputs) const {
     Graph graph = specialize(reference_, shapes_of(pass), cpu::evaluate);
     graph.outputs.clear();
     std::vector<Node> layers;
-    for (const Node& node : std::exchange(graph.nodes, {})) {
-      graph.nodes.push_back(node);
-      ValueId id = node.outputs[0];
+    GraphBuilder make(graph, "peak");
+    for (const Node& node : make.take_nodes()) {
+      make.insert(node);
+      const ValueId id = node.outputs[0];
       if (!node.domain.empty() || id == kNoValue || !graph[id].is_static() ||
           graph[id].dtype != DType::f32)
         continue;
-      for (const char* op : {"Abs", "ReduceMax"}) {
-        const ValueId input = std::exchange(id, graph.add_value({.name = op}));
-        graph.nodes.push_back(
-            {.op = op, .opset = node.opset, .name = op, .inputs = {input}, .outputs = {id}});
-      }
-      graph.outputs.push_back(id);
+      make.use_opset(node.opset);
+      graph.outputs.push_back(make.add("ReduceMax", {make.add("Abs", {id})}));
       layers.push_back(node);
     }
     const std::vector<Tensor> peaks = run_reference(*compile_reference(std::move(graph)), pass);
