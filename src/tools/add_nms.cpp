@@ -10,9 +10,9 @@
 #include "core/file.h"
 #include "core/limits.h"
 #include "core/log.h"
-#include "graph/builder.h"
 #include "engine/model.h"
 #include "formats/model_file.h"
+#include "graph/builder.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
 #include "tasks/heads/box_layout.h"
@@ -212,8 +212,7 @@ Graph with_nms(const Model& model, const AddNmsOptions& settings) {
   const auto nms = vision::EfficientNms::from_node({.attributes = attributes});
   const Results results = settings.standard
                               ? add_standard_nms(make, found, nms)
-                              : make
-                                    .add_native(std::string(vision::kEfficientNms),
+                              : make.add_native(std::string(vision::kEfficientNms),
                                                 {found.boxes, found.scores}, attributes, 4);
   declare_outputs(graph, results, model.graph()[graph.inputs[head.input.index]], settings.max_det);
   remove_dead_nodes(graph);
@@ -252,8 +251,8 @@ void add_nms(const std::string& model, const std::filesystem::path& output,
     fail("--max-det must be from 1 to {}", kMostDetections);
   }
   const Engine engine(model, {.device = Device::cpu()});
-  write_file(output,
-             with_context(model, [&] { return export_onnx(with_nms(*model_of(engine), options)); }));
+  write_file(output, with_context(
+                         model, [&] { return export_onnx(with_nms(*model_of(engine), options)); }));
   log(LogLevel::info, "wrote {}", output.string());
 }
 

@@ -19,11 +19,12 @@ bool has_task_to_build(const Model& model) {
 Engine tuned_engine(const std::string& model, const BuildOptions& wanted, Options options) {
   Engine engine(model, options);
   const bool sizes_known = engine.state()->router->preferred_shapes().has_value();
-  if (!wanted.recipe.empty() || !wanted.labels_file.empty() || has_task_to_build(*model_of(engine))) {
+  if (!wanted.recipe.empty() || !wanted.labels_file.empty() ||
+      has_task_to_build(*model_of(engine))) {
     // The file should hold every batch size that it will be run at, and no others.
     options.max_batch = model_of(engine)->options().max_batch.value_or(1);
     const Predictor predictor(model, {.recipe = wanted.recipe, .labels_file = wanted.labels_file},
-                            options);
+                              options);
     predictor.warm_up();
     engine = predictor.engine();
   } else if (!sizes_known) {
