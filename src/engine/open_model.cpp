@@ -115,7 +115,10 @@ Network OpenModel::network(std::span<const Shape> row_shapes) const {
     // integers.
     const bool keeps_integers = !backend().wants_simplified_graph() && is_quantized(graph);
     if (!keeps_integers && Optimizations(options().disable).has(Optimization::rebatch)) {
-      if (auto batched = rebatch(graph, row_shapes, cpu::evaluate)) return {std::move(*batched), 0};
+      const Evaluator evaluate = backend().wants_simplified_graph()
+                                     ? sparing_quantized_weights(graph, cpu::evaluate)
+                                     : cpu::evaluate;
+      if (auto batched = rebatch(graph, row_shapes, evaluate)) return {std::move(*batched), 0};
     }
     log(level, "{} takes one row at a time", name());
     return {graph, 1};

@@ -216,7 +216,11 @@ std::optional<Finding> Verifier::first_divergence(const TensorMap& inputs) const
 // probe shows only the values that cross one cut through the graph.
 std::optional<Finding> Verifier::bisect(const std::vector<Tensor>& inputs) const {
   const OpenModel& model = *engine_.state()->model;
-  const Graph graph = specialize(model.runnable(), shapes_of(inputs), cpu::evaluate);
+  Graph graph = model.runnable();
+  // A cut between a QuantizeLinear and its DequantizeLinear would have no floats to compare.
+  if (is_dequantized_)
+    absorb_quantization(graph, cpu::evaluate, Optimizations(model.options().disable));
+  graph = specialize(graph, shapes_of(inputs), cpu::evaluate);
   const Uses uses(graph);
   std::unordered_map<std::string_view, ValueId> twins;
   for (const Node& node : reference_.nodes) {

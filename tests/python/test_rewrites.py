@@ -105,13 +105,15 @@ def error_of(path, device, feeds, **options):
 @pytest.mark.parametrize("scales", [1, 24])
 def test_quantized_weights_are_not_rounded_again(tmp_path, cuda, capfd, scales, effort):
     random = np.random.default_rng(0)
-    levels = random.integers(-127, 128, (24, 16, 3, 3))
+    levels = random.integers(-63, 64, (24, 16, 3, 3), np.int8)
     # Filters that sum to zero on a bright, even image leave only the rounding of their weights.
     levels[:, :, 2] = -levels[:, :, :2].sum(axis=2)
-    weights = (levels * random.uniform(0.001, 0.01, (scales, 1, 1, 1))).astype(np.float32)
-    first, constants = conv("x", "a", 24, 16, 3)
+    steps = random.uniform(0.002, 0.02, scales).astype(np.float32)
+    weights = helper.make_node("DequantizeLinear", ["levels", "steps"], ["a.w"], axis=0)
+    first, _ = conv("x", "a", 24, 16, 3)
     layers = [
-        (first, constants | {"a.w": weights}),
+        (weights, {"levels": levels, "steps": steps}),
+        (first, {"a.b": 24}),
         op("Relu", ["a"], "b"),
         conv("b", "y", 8, 24, 3),
     ]

@@ -48,6 +48,8 @@ class Lowering {
   virtual const Target& target() const = 0;
   /// The precision that this node multiplies in.
   virtual Precision precision() const = 0;
+  /// Tensor cores are to take each of its weights as the sum of this many fp16 numbers.
+  virtual int weight_parts() const = 0;
 
   /// The graph's own type and shape.
   virtual const Value& input_value(std::size_t index) const = 0;

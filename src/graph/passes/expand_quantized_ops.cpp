@@ -99,9 +99,7 @@ class Expansion {
     if (editor_.producer(integers) != nullptr && editor_.scalar(required(first + 1))) {
       return activation(first);
     }
-    const auto shaped = [&](ValueId id) { return rank == 0 ? id : per_filter(editor_, id, rank); };
-    const ValueId whole = centered(editor_, integers, shaped(node_.input(first + 2)));
-    return editor_.add("Mul", {whole, shaped(scale(first + 1))});
+    return dequantized_weights(editor_, integers, scale(first + 1), node_.input(first + 2), rank);
   }
 
   ValueId bias(std::size_t index) {

@@ -5,6 +5,7 @@
 #include "graph/editor.h"
 #include "graph/pass.h"
 #include "graph/passes/affine.h"
+#include "graph/passes/quantization.h"
 
 namespace foveal {
 namespace {
@@ -39,6 +40,8 @@ std::optional<Affine> affine_of(const Graph& graph, const Node& node, int side, 
 /// Where each output channel's weights lie: in runs of `run` elements, which cycle through
 /// `per_group` channels, and move on to the next group every `group_runs` runs.
 struct WeightLayout {
+  /// The weights' axis along which the channels run, within a group.
+  int axis;
   std::int64_t channels;
   std::int64_t run;
   std::int64_t per_group;
@@ -47,10 +50,10 @@ struct WeightLayout {
 
 WeightLayout layout_of(const Node& layer, const Shape& shape) {
   if (layer.is("Conv") || layer.get_int("transB", 0) != 0) {
-    return {shape[0], element_count(std::span(shape).subspan(1)), shape[0], shape[0]};
+    return {0, shape[0], element_count(std::span(shape).subspan(1)), shape[0], shape[0]};
   }
   const std::int64_t groups = std::clamp<std::int64_t>(layer.get_int("group", 1), 1, shape[0]);
-  return {shape[1] * groups, element_count(std::span(shape).subspan(2)), shape[1],
+  return {1, shape[1] * groups, element_count(std::span(shape).subspan(2)), shape[1],
           ceil_div(shape[0], groups) * shape[1]};
 }
 
@@ -105,11 +108,16 @@ bool fold(Editor& editor, Node& node, int side) {
   const auto new_bias = narrowed(convert(make_tensor(*bias), DType::f32), weights->dtype());
   if (!new_weights || !new_bias) return false;
 
+  const auto quantization =
+      layout.per_group == layout.channels
+          ? rescaled(graph[layer->inputs[1]].quantization.get(), layout.axis, affine->scale)
+          : nullptr;
   const ValueId output = node.outputs[0];
   node = *layer;
   node.attributes.erase("beta");
   node.inputs = {layer->inputs[0], editor.constant(*new_weights), editor.constant(*new_bias)};
   node.outputs = {output};
+  editor.graph()[node.inputs[1]].quantization = quantization;
   return true;
 }
 

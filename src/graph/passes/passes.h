@@ -9,16 +9,28 @@
 
 namespace foveal {
 
-/// The passes that hold for every input shape, for back ends that compute in float: folds
-/// constants, turns quantized operators into float ones, folds batch norm, scales, bias and padding
-/// into Conv, ConvTranspose and Gemm, and drops what does nothing. The result is plain ONNX,
-/// though a LayerNormalization may have a later opset than the rest.
+/// The passes that hold for every input shape: folds constants, folds batch norm, scales, bias and
+/// padding into Conv, ConvTranspose and Gemm, and drops what does nothing. The result is plain
+/// ONNX, though some nodes may have a later opset than the rest.
+///
+/// Quantization stays, in one form: float operators between QuantizeLinear and DequantizeLinear
+/// (Q/DQ) nodes, with integer weights behind a DequantizeLinear. A dynamically quantized layer
+/// keeps only its weights'.
 void simplify(Graph& graph, const Evaluator& evaluate, const Optimizations& enabled);
+
+/// `evaluate`, except that it refuses the DequantizeLinear of a convolution's or product's weights.
+/// Constant folding with it leaves those for the back end.
+Evaluator sparing_quantized_weights(const Graph& graph, const Evaluator& evaluate);
+
+/// For a back end that takes a simplified graph: moves what Q/DQ nodes say into
+/// Value::quantization, and folds and fuses what they were in the way of. Weights become floats.
+/// Activations are clamped to their quantized range, but not rounded.
+void absorb_quantization(Graph& graph, const Evaluator& evaluate, const Optimizations& enabled);
 
 bool is_quantized(const Graph& graph);
 
-/// The part of simplify() that turns quantized operators into float ones. Values are no longer
-/// rounded, but are still clamped to their quantized range.
+/// The float graph that absorb_quantization() arrives at, with nothing folded or fused: a
+/// reference.
 void dequantize(Graph& graph, const Evaluator& evaluate);
 
 /// For a graph that takes a batch of 1 at `input_shapes`: a graph whose first axis takes any size,

@@ -36,4 +36,18 @@ inline ValueId centered(Editor& editor, ValueId integers, ValueId zero_point,
   return zero_point == kNoValue ? wide : editor.add("Sub", {wide, cast(editor, zero_point, dtype)});
 }
 
+/// Quantized weights as floats: a DequantizeLinear if all is constant, else plain arithmetic. A
+/// scale or zero point may be left out. A list of them runs along the first axis of a filter of
+/// `filter_rank`, or along the last axis if that is 0.
+ValueId dequantized_weights(Editor& editor, ValueId integers, ValueId scale, ValueId zero_point,
+                            std::size_t filter_rank);
+
+/// Sets Value::quantization on the result of each constant's DequantizeLinear, and on views of it.
+void record_quantized_weights(Graph& graph);
+
+/// For weights whose slices along `axis` are multiplied by `factors`: a scale for each slice. Null
+/// if `given` is null, or has scales along another axis.
+std::shared_ptr<const Quantization> rescaled(const Quantization* given, int axis,
+                                             const std::vector<double>& factors);
+
 }  // namespace foveal

@@ -3,6 +3,7 @@
 #include "graph/pass.h"
 #include "graph/passes/canonicalize.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/quantization.h"
 #include "graph/propagate.h"
 
 namespace foveal {
@@ -28,14 +29,30 @@ void with_any_sizes(Graph& graph, Passes passes) {
   }
 }
 
-void dequantize_any_sizes(Graph& graph, const Evaluator& evaluate) {
-  propagate(graph, evaluate);  // The passes match on constants, types and ranks.
+/// Turns the QLinear and Integer operators into float ones with Q/DQ nodes around them.
+void canonicalize(Graph& graph, const Evaluator& evaluate) {
+  // The passes match on constants, types and ranks.
+  propagate(graph, sparing_quantized_weights(graph, evaluate));
   drop_no_ops(graph);
-  expand_quantized_ops(graph);  // Leaves the pairs that the static pass removes.
-  undo_static_quantization(graph);
+  expand_quantized_ops(graph);
   undo_dynamic_quantization(graph);
   expand_integer_products(graph);  // Those that are left.
-  propagate(graph, evaluate);      // Computes the float weights.
+  propagate(graph, sparing_quantized_weights(graph, evaluate));
+}
+
+void replace_quantizers(Graph& graph, const Evaluator& evaluate) {
+  record_quantized_weights(graph);
+  propagate(graph, evaluate);  // Computes the float weights.
+  undo_static_quantization(graph);
+  propagate(graph, evaluate);
+}
+
+void fold_and_fuse(Graph& graph, const Optimizations& enabled) {
+  merge_duplicates(graph);  // Before the patterns, which look for one value read twice.
+  run_passes(PassStage::fold, graph, {enabled});
+  expand_batch_norm(graph);
+  run_passes(PassStage::fuse, graph, {enabled});
+  rejoin_splits(graph);
 }
 
 }  // namespace
@@ -46,18 +63,26 @@ bool is_quantized(const Graph& graph) {
   });
 }
 
-void dequantize(Graph& graph, const Evaluator& evaluate) {
-  with_any_sizes(graph, [&] { dequantize_any_sizes(graph, evaluate); });
-}
-
 void simplify(Graph& graph, const Evaluator& evaluate, const Optimizations& enabled) {
   with_any_sizes(graph, [&] {
-    dequantize_any_sizes(graph, evaluate);
-    merge_duplicates(graph);  // Before the patterns, which look for one value read twice.
-    run_passes(PassStage::fold, graph, {enabled});
-    expand_batch_norm(graph);
-    run_passes(PassStage::fuse, graph, {enabled});
-    rejoin_splits(graph);
+    canonicalize(graph, evaluate);
+    fold_and_fuse(graph, enabled);
+  });
+}
+
+void absorb_quantization(Graph& graph, const Evaluator& evaluate, const Optimizations& enabled) {
+  const auto dequantizes = [](const Node& node) { return node.is("DequantizeLinear"); };
+  if (std::ranges::none_of(graph.nodes, dequantizes)) return;
+  with_any_sizes(graph, [&] {
+    replace_quantizers(graph, evaluate);
+    fold_and_fuse(graph, enabled);
+  });
+}
+
+void dequantize(Graph& graph, const Evaluator& evaluate) {
+  with_any_sizes(graph, [&] {
+    canonicalize(graph, evaluate);
+    replace_quantizers(graph, evaluate);
   });
 }
 

@@ -40,10 +40,9 @@ bool undo(Editor& editor, Node& node, const Node* product, std::vector<ValueId> 
     const std::size_t rank = integers->shape().size();
     const bool scales_weights =
         factors->shape().size() <= 1 && (factors->size() == 1 || (!is_conv && rank > 1));
-    const ValueId zero_point = product->input(3);
-    weights = centered(editor, product->inputs[1],
-                       is_conv ? per_filter(editor, zero_point, rank) : zero_point);
-    if (scales_weights) weights = editor.add("Mul", {weights, std::exchange(scales, {})[0]});
+    const ValueId scale = scales_weights ? std::exchange(scales, {})[0] : kNoValue;
+    weights = dequantized_weights(editor, product->inputs[1], scale, product->input(3),
+                                  is_conv ? rank : 0);
   }
   const char* op = is_conv ? "Conv" : "MatMul";
   if (scales.empty()) {

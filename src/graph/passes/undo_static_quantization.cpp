@@ -41,6 +41,7 @@ class StaticQuantization {
       std::vector<ValueId> inputs = node.inputs;
       from = inputs[0] = moved.floats;
       to = moved.floats = editor.add(node.op, inputs, node.attributes);
+      editor.graph()[to].quantization = editor.graph()[from].quantization;
       twins_[node.outputs[0]] = moved;
     }
     if (ranges_.contains(from)) ranges_[to] = ranges_[from];
@@ -86,6 +87,12 @@ class StaticQuantization {
                            {{"min", static_cast<float>(low)}, {"max", static_cast<float>(high)}})
               : editor.add("Clip", {floats, bound(low), bound(high)});
       ranges_[floats] = {low, high};
+    }
+    if (!graph[floats].quantization) {
+      editor.graph()[floats].quantization = std::make_shared<const Quantization>(
+          Quantization{*integers,
+                       {static_cast<float>(grid->scale)},
+                       {static_cast<std::int32_t>(grid->zero_point)}});
     }
     twins_[node.outputs[0]] = {floats, dtype, *grid};
   }

@@ -117,7 +117,7 @@ struct Network {
   std::optional<Graph> rebatched(const Graph& graph) const {
     Shape row = shape;
     row[0] = 1;
-    return rebatch(graph, {&row, 1}, cpu::evaluate);
+    return rebatch(graph, {&row, 1}, sparing_quantized_weights(graph, cpu::evaluate));
   }
 
   /// With its choices still open.

@@ -10,6 +10,7 @@ namespace {
 
 Graph simplified(Graph graph, const Optimizations& enabled = {}) {
   simplify(graph, cpu::evaluate, enabled);
+  absorb_quantization(graph, cpu::evaluate, enabled);
   return graph;
 }
 
@@ -120,6 +121,32 @@ TEST(Simplify, ComputesQuantizedOperatorsInFloat) {
         "(uint8[9] x) => (uint8[] y) " + scales +
             "{ d = DequantizeLinear(x, s, mid)  y = QuantizeLinear(d, so, mid) }"}},
       2e-2);
+}
+
+TEST(Simplify, LeavesQuantizationToTheBackEndWhichReadsItsScales) {
+  Graph graph = parse_graph(R"((float[1,3,8,8] x, uint8[2,3,3,3] w) => (float[] y)
+      <float s={0.5}, uint8 mid={128}, float[2] each={0.01,0.02}, uint8 wz={50}, float so={0.25}> {
+        q = QuantizeLinear(x, s, mid)  c = QLinearConv(q, s, mid, w, each, wz, so, mid)
+        y = DequantizeLinear(c, so, mid) })");
+  simplify(graph, cpu::evaluate, {});
+  const std::string canonical =
+      "QuantizeLinear DequantizeLinear DequantizeLinear Conv QuantizeLinear DequantizeLinear";
+  EXPECT_EQ(ops_of(graph), canonical);
+  graph =
+      rebatch(graph, input_shapes(graph), sparing_quantized_weights(graph, cpu::evaluate)).value();
+  EXPECT_EQ(ops_of(graph), canonical);
+
+  absorb_quantization(graph, cpu::evaluate, {});
+  ASSERT_EQ(ops_of(graph), "Clip Conv Clip Identity");
+  const auto quantization_of = [&](ValueId id) {
+    const Quantization* found = graph[id].quantization.get();
+    return found == nullptr
+               ? "none"
+               : fmt::format("{} {} {}", name_of(found->dtype), found->scales, found->zero_points);
+  };
+  EXPECT_EQ(quantization_of(graph.nodes[1].inputs[0]), "uint8 [0.5] [128]");
+  EXPECT_EQ(quantization_of(graph.nodes[1].inputs[1]), "uint8 [0.01, 0.02] [50, 50]");
+  EXPECT_EQ(quantization_of(graph.nodes[2].outputs[0]), "uint8 [0.25] [128]");
 }
 
 /// Three different rows in one batch against each alone.

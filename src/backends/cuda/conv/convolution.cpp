@@ -102,8 +102,7 @@ void run_convolution(Lowering& op, Convolution conv) {
   if (std::ranges::min(conv.x.strides) < 0) conv.x = op.dense(conv.x, conv.x.order());
   conv.precision = op.precision();
   const Target& target = op.target();
-  if (suits_tensor_cores(conv, target) && target.optimizations.has(Optimization::exact_weights))
-    conv.weight_parts = count_weight_parts(conv);
+  if (suits_tensor_cores(conv, target)) conv.weight_parts = op.weight_parts();
   if (conv.weights && !conv.transposed && !is_stem(conv, target)) {
     const DType dtype = conv.precision == Precision::fp16 ? DType::f16 : DType::f32;
     conv.x = with_channels_last(op, conv.x, dtype);

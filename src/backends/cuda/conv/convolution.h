@@ -85,9 +85,8 @@ bool is_stem(const Convolution& conv, const Target& target);
 /// Every pixel's channels are adjacent and start on 16 bytes.
 bool has_aligned_pixels(const View& view);
 
-/// Rounded weights shift a whole feature map the same way, which costs a narrow layer more accuracy
-/// than its rounded inputs do. Such a layer has the time to multiply by what the rounding lost too.
-int count_weight_parts(const Convolution& conv);
+/// fp16 would round some of these weights, and two halves can hold each of them.
+bool gains_from_two_halves(const Tensor& weights);
 
 /// Constant weights rearranged by `pack`, which gets Weights::load()'s elements and a zeroed
 /// result.

@@ -13,9 +13,6 @@
 namespace foveal::cuda {
 namespace {
 
-/// With no more input channels than these, a layer that multiplies twice is still memory-bound.
-constexpr std::int64_t kNarrowPointwise = 64;
-constexpr std::int64_t kNarrowWindow = 15;
 /// Of fp16. A second half could add nothing to a smaller weight.
 constexpr float kLeastNormal = 0x1p-14F;
 
@@ -54,19 +51,15 @@ View upload_packed(Lowering& op, const Weights& weights, const std::string& layo
 
 }  // namespace
 
-int count_weight_parts(const Convolution& conv) {
-  const bool narrow = conv.taps() == 1 ? conv.inputs() <= kNarrowPointwise
-                                       : conv.taps() <= 9 && conv.inputs() <= kNarrowWindow;
-  if (!narrow || !conv.weights || conv.weights->source.dtype() != DType::f32) return 1;
-  const std::span<const float> weights = conv.weights->source.values<const float>();
+bool gains_from_two_halves(const Tensor& weights) {
+  if (weights.dtype() != DType::f32) return false;
+  const std::span<const float> numbers = weights.values<const float>();
   const auto loses_bits = [](float weight) {
     return std::abs(weight) >= kLeastNormal && leading_bits(weight) != weight;
   };
   // The rest of an infinity would be NaN.
   const auto is_finite = [](float weight) { return std::isfinite(weight); };
-  const bool splits =
-      std::ranges::any_of(weights, loses_bits) && std::ranges::all_of(weights, is_finite);
-  return splits ? 2 : 1;
+  return std::ranges::any_of(numbers, loses_bits) && std::ranges::all_of(numbers, is_finite);
 }
 
 View packed_weights(Lowering& op, const Convolution& conv, const std::string& layout, DType dtype,

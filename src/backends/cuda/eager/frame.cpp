@@ -65,10 +65,10 @@ View Workspace::view_of(const Datum& datum) {
   return upload({tensor, "", stored, tensor.shape(), [=] { return convert(tensor, stored); }});
 }
 
-Frame::Frame(Workspace& workspace, const Graph& graph, Storage storage)
+Frame::Frame(Workspace& workspace, const Graph& graph, PrecisionPlan precisions)
     : workspace_(workspace),
       graph_(graph),
-      storage_(std::move(storage)),
+      precisions_(std::move(precisions)),
       views_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
     step_numbers_.push_back(queue().resources().step_number(node.name));

@@ -9,8 +9,8 @@
 #include <tuple>
 #include <vector>
 
+#include "backends/cuda/precision.h"
 #include "backends/cuda/runtime/queue.h"
-#include "backends/cuda/storage.h"
 
 namespace foveal::cuda {
 
@@ -52,12 +52,12 @@ class Workspace {
 /// run gave it, and is a constant if the host has its elements.
 class Frame {
  public:
-  Frame(Workspace& workspace, const Graph& graph, Storage storage);
+  Frame(Workspace& workspace, const Graph& graph, PrecisionPlan precisions);
 
   Workspace& workspace() const { return workspace_; }
   Queue& queue() const { return workspace_.queue(); }
   const Graph& graph() const { return graph_; }
-  const Storage& storage() const { return storage_; }
+  const PrecisionPlan& precisions() const { return precisions_; }
   std::uint32_t step_number(int node) const { return step_numbers_[node]; }
   /// Is the value a constant in every run?
   bool is_fixed(ValueId id) const { return fixed_[id]; }
@@ -101,7 +101,7 @@ class Frame {
 
   Workspace& workspace_;
   Graph graph_;
-  Storage storage_;
+  PrecisionPlan precisions_;
   std::vector<std::uint32_t> step_numbers_;
   std::vector<bool> fixed_;
   std::vector<std::optional<View>> views_;

@@ -25,7 +25,8 @@ class Immediate final : public Lowering {
 
   const Node& node() const override { return frame_.graph().nodes[index_]; }
   const Target& target() const override { return frame_.queue().resources().target(); }
-  Precision precision() const override { return frame_.storage().precisions[index_]; }
+  Precision precision() const override { return frame_.precisions().layers[index_].precision; }
+  int weight_parts() const override { return frame_.precisions().layers[index_].weight_parts; }
 
   const Value& input_value(std::size_t index) const override {
     return frame_.graph()[input_id(index)];
@@ -40,7 +41,7 @@ class Immediate final : public Lowering {
   View output(std::size_t index, const Order& order, std::optional<DType> dtype) override {
     const Value& value = output_value(index);
     if (!value.is_static()) throw NeedsData{};
-    const DType stored = frame_.storage().type_for(node().outputs[index], *value.dtype, dtype);
+    const DType stored = frame_.precisions().type_for(node().outputs[index], *value.dtype, dtype);
     View view = scratch(stored, *value.shape, order);
     alias(index, view);
     return view;

@@ -22,7 +22,7 @@ using Data = std::vector<Datum>;
 class Interpreter {
  public:
   Interpreter(Workspace& workspace, const EagerSegment& eager_segment)
-      : frame_(workspace, *eager_segment.graph, eager_segment.storage),
+      : frame_(workspace, *eager_segment.graph, eager_segment.precisions),
         steps_(schedule(eager_segment, workspace.queue().resources().options())),
         inputs_(eager_segment.inputs),
         outputs_(eager_segment.outputs) {}

@@ -81,7 +81,8 @@ std::vector<EagerStep> schedule(const EagerSegment& eager_segment, const Options
 
 EagerSegment whole_of(const Graph& subgraph, const Options& options) {
   EagerSegment eager_segment{.graph = std::make_shared<Graph>(subgraph),
-                             .storage = choose_storage(subgraph, options),
+                             .precisions = plan_precision(subgraph, options),
+                             .options = options,
                              .nodes = std::vector<int>(subgraph.nodes.size()),
                              .inputs = subgraph.inputs,
                              .outputs = subgraph.outputs};
@@ -95,7 +96,13 @@ void describe(const EagerSegment& eager_segment, PlanReport& report) {
   const Graph& graph = *eager_segment.graph;
   for (const EagerStep& step : schedule(eager_segment, {})) {
     const Node& node = graph.nodes[step.nodes[0]];
-    StepReport entry{.name = node.name, .implementation = "sized at run time", .segment = "eager"};
+    const Explanation why =
+        eager_segment.precisions.explain(graph, step.nodes[0], step.nodes.back());
+    StepReport entry{.name = node.name,
+                     .implementation = "sized at run time",
+                     .segment = "eager",
+                     .precision = why.precision,
+                     .reason = why.reason};
     for (const int member : step.nodes) {
       entry.ops += (entry.ops.empty() ? "" : "+") + graph.nodes[member].op;
     }
@@ -111,7 +118,7 @@ void describe(const EagerSegment& eager_segment, PlanReport& report) {
     if (!branches) continue;
     for (const auto& attribute : node.attributes) {
       const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-      if (subgraph != nullptr) describe(whole_of(**subgraph, {}), report);
+      if (subgraph != nullptr) describe(whole_of(**subgraph, eager_segment.options), report);
     }
   }
 }

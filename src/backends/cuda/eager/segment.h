@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backends/backend.h"
+#include "backends/cuda/precision.h"
 #include "backends/cuda/runtime/queue.h"
-#include "backends/cuda/storage.h"
 
 namespace foveal::cuda {
 
@@ -14,7 +14,9 @@ namespace foveal::cuda {
 /// data, If and Loop, and all that follows from them. They run after everything else.
 struct EagerSegment {
   std::shared_ptr<const Graph> graph;
-  Storage storage;
+  PrecisionPlan precisions;
+  /// For planning its subgraphs.
+  Options options;
   /// Indices into graph->nodes, in order.
   std::vector<int> nodes;
   /// The values, other than constants, that these nodes read and do not make.

@@ -45,15 +45,15 @@ std::vector<bool> captured_nodes(const Exceptions& exceptions) {
 /// One attempt at a plan. It records what lowerings launch.
 class Recorder final : public Lowering {
  public:
-  Recorder(std::shared_ptr<const Graph> graph, const Uses& uses, const Storage& storage,
+  Recorder(std::shared_ptr<const Graph> graph, const Uses& uses, const PrecisionPlan& precisions,
            ProgramResources& resources, const Target& target, Exceptions& exceptions)
       : graph_(*graph),
         uses_(uses),
-        storage_(storage),
+        precisions_(precisions),
         resources_(resources),
         target_(target),
         exceptions_(exceptions),
-        placement_(graph_, uses, storage, captured_nodes(exceptions),
+        placement_(graph_, uses, precisions, captured_nodes(exceptions),
                    target.optimizations.has(Optimization::concat_in_place)),
         views_(graph_.values.size()) {
     plan_.graph = std::move(graph);
@@ -93,10 +93,8 @@ class Recorder final : public Lowering {
 
   const Node& node() const override { return graph_.nodes[group_.first()]; }
   const Target& target() const override { return target_; }
-  Precision precision() const override {
-    const Precision own = storage_.precisions[group_.first()];
-    return own == Precision::fp32 ? own : storage_.precisions[group_.last()];
-  }
+  Precision precision() const override { return layer().precision; }
+  int weight_parts() const override { return layer().weight_parts; }
   const Value& input_value(std::size_t index) const override { return graph_[input_id(index)]; }
   const Value& output_value(std::size_t index) const override { return graph_[output_id(index)]; }
   const Expression* epilogue() const override { return epilogue_ ? &*epilogue_ : nullptr; }
@@ -150,6 +148,8 @@ class Recorder final : public Lowering {
     int reader;
   };
 
+  const LayerPrecision& layer() const { return precisions_.of_step(group_.first(), group_.last()); }
+
   ValueId input_id(std::size_t index) const {
     if (!has_input(index)) fail("input {} is missing", index);
     return node().inputs[index];
@@ -168,8 +168,18 @@ class Recorder final : public Lowering {
 
   Step& add_step() {
     const bool is_native = group_.anchor >= 0 && !node().domain.empty();
-    return plan_.steps.emplace_back(
-        Step{.name = step_name_, .ops = step_ops_, .is_native = is_native});
+    return plan_.steps.emplace_back(Step{.name = step_name_,
+                                         .ops = step_ops_,
+                                         .explanation = explain_step(),
+                                         .is_native = is_native});
+  }
+
+  Explanation explain_step() const {
+    if (output_copy_) return {precision_name(*output_copy_), "an output has the model's own type"};
+    const ValueId result = output_id(0);
+    const bool is_placed = result != kNoValue && views_[result];
+    return precisions_.explain(graph_, group_.first(), group_.last(),
+                               is_placed ? std::optional(views_[result]->dtype) : std::nullopt);
   }
 
   bool join_last_steps() {
@@ -181,6 +191,7 @@ class Recorder final : public Lowering {
     if (choice.is_plain) return false;
     *first = {.name = first->name,
               .ops = first[0].ops + "+" + first[1].ops,
+              .explanation = first[0].explanation.followed_by(first[1].explanation),
               .flops = both->flops(),
               .choice = std::move(choice),
               .apart = {first[0], first[1]}};
@@ -243,7 +254,8 @@ class Recorder final : public Lowering {
   }
 
   void record_outputs() {
-    EagerSegment eager_segment{.graph = plan_.graph, .storage = storage_};
+    EagerSegment eager_segment{
+        .graph = plan_.graph, .precisions = precisions_, .options = resources_.options()};
     const auto is_late = [&](ValueId id) {
       return uses_.producer(id) >= 0 && exceptions_.eager[uses_.producer(id)];
     };
@@ -257,6 +269,7 @@ class Recorder final : public Lowering {
       step_name_ = graph_[id].name;
       step_ops_ = "Output";
       place = placement_.output(index);
+      output_copy_ = place->dtype;
       if (const View view = view_of(id); !view.same_as(*place)) copy(view, *place);
     }
 
@@ -280,7 +293,7 @@ class Recorder final : public Lowering {
 
   const Graph& graph_;
   const Uses& uses_;
-  const Storage& storage_;
+  const PrecisionPlan& precisions_;
   ProgramResources& resources_;
   const Target& target_;
   Exceptions& exceptions_;
@@ -292,18 +305,20 @@ class Recorder final : public Lowering {
   std::optional<Expression> epilogue_;
   std::string step_name_;
   std::string step_ops_;
+  /// Once all groups are recorded: the type of the output that is being copied to the caller.
+  std::optional<DType> output_copy_;
   std::optional<Joinable> joinable_;
 };
 
 Plan record_plan(Graph source, ProgramResources& resources, const Target& target) {
   const auto graph = std::make_shared<const Graph>(std::move(source));
   const Uses uses(*graph);
-  const Storage storage = choose_storage(*graph, resources.options());
+  const PrecisionPlan precisions = plan_precision(*graph, resources.options());
   Exceptions exceptions{.eager = std::vector<bool>(graph->nodes.size())};
   while (true) {
     spread_eager(*graph, uses, exceptions.eager);
     std::optional<Plan> plan =
-        Recorder(graph, uses, storage, resources, target, exceptions).record();
+        Recorder(graph, uses, precisions, resources, target, exceptions).record();
     if (plan) return std::move(*plan);
   }
 }

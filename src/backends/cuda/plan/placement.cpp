@@ -39,11 +39,11 @@ View allocate_features(std::shared_ptr<Buffer> buffer, DType dtype, const Shape&
   return View::over(std::move(buffer), dtype, padded, order).sliced(1, 0, shape[1]);
 }
 
-Placement::Placement(const Graph& graph, const Uses& uses, const Storage& storage,
+Placement::Placement(const Graph& graph, const Uses& uses, const PrecisionPlan& precisions,
                      std::vector<bool> captured, bool concat_in_place)
     : graph_(graph),
       uses_(uses),
-      storage_(storage),
+      precisions_(precisions),
       captured_(std::move(captured)),
       concat_in_place_(concat_in_place),
       placed_(graph.values.size()),
@@ -86,7 +86,7 @@ std::optional<View> Placement::destination(ValueId id, const Order& order) {
   const std::vector<int>& readers = uses_.consumers(id);
   const bool shared = readers.size() + (uses_.is_output(id) ? 1 : 0) > 1;
   const auto serves = [&](const View& view) {
-    return !shared || (view.dtype == storage_.types[id] && suits(view, order));
+    return !shared || (view.dtype == precisions_.values[id].type && suits(view, order));
   };
   if (uses_.is_output(id)) {
     const View view = output(std::ranges::find(graph_.outputs, id) - graph_.outputs.begin());
@@ -104,7 +104,7 @@ View Placement::place(ValueId id, const Order& order, std::optional<DType> wish)
   std::optional<View>& view = placed_[id];
   if (!view) view = destination(id, order);
   if (!view) {
-    const DType dtype = storage_.type_for(id, type_of(graph_[id]), wish);
+    const DType dtype = precisions_.type_for(id, type_of(graph_[id]), wish);
     view = allocate_features(std::make_shared<Buffer>(), dtype, shape_of(graph_[id]), order);
   }
   return *view;

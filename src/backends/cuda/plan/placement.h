@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cuda/storage.h"
+#include "backends/cuda/precision.h"
 #include "gpu/view.h"
 
 namespace foveal::cuda {
@@ -13,7 +13,7 @@ namespace foveal::cuda {
 class Placement {
  public:
   /// `captured` marks the nodes that run on the GPU in a captured segment.
-  Placement(const Graph& graph, const Uses& uses, const Storage& storage,
+  Placement(const Graph& graph, const Uses& uses, const PrecisionPlan& precisions,
             std::vector<bool> captured, bool concat_in_place);
 
   /// The caller's memory for graph input or output number `slot`, counting inputs first.
@@ -30,7 +30,7 @@ class Placement {
 
   const Graph& graph_;
   const Uses& uses_;
-  const Storage& storage_;
+  const PrecisionPlan& precisions_;
   std::vector<bool> captured_;
   bool concat_in_place_;
   std::vector<std::optional<View>> placed_;

@@ -47,7 +47,10 @@ const Choice& choice_of(const Step& step) {
 
 std::vector<Step> steps_for(const Step& step, const Candidate& candidate,
                             std::shared_ptr<const CudnnPlan> cudnn) {
-  const Step blank{.name = step.name, .ops = step.ops, .variant = candidate.name};
+  const Step blank{.name = step.name,
+                   .ops = step.ops,
+                   .explanation = step.explanation,
+                   .variant = candidate.name};
   std::vector<Step> steps;
   if (cudnn) {
     const auto bytes = static_cast<std::int64_t>(cudnn->workspace_bytes());
@@ -82,6 +85,8 @@ PlanReport describe(const Plan& plan) {
         report.steps.emplace_back(StepReport{.name = step.name,
                                              .ops = step.ops,
                                              .segment = step.host ? "host" : "captured",
+                                             .precision = step.explanation.precision,
+                                             .reason = step.explanation.reason,
                                              .flops = step.flops});
     row.implementation = step.kernel  ? std::string(step.kernel->function())
                          : step.cudnn ? step.cudnn->plan->name()

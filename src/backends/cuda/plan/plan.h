@@ -42,6 +42,7 @@ enum class LaunchTrigger : std::uint8_t {
 struct Step {
   std::string name;
   std::string ops;
+  Explanation explanation;
   /// The chosen candidate, if there was a choice.
   std::string variant;
   double flops = 0;

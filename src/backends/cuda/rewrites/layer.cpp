@@ -2,6 +2,7 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "graph/passes/quantization.h"
 
 namespace foveal::cuda {
 
@@ -14,6 +15,8 @@ std::optional<Layer> layer_of(const Graph& graph, const Node& node) {
   }
   Layer layer{weights->shape(), weights->dtype(), node.get_int("group", 1), *weights};
   layer.bias = bias != nullptr ? to_vector<float>(*bias) : std::vector<float>(layer.outputs());
+  layer.quantization =
+      rescaled(graph[node.inputs[1]].quantization.get(), 0, std::vector(layer.bias.size(), 1.0));
   return std::ssize(layer.bias) == layer.outputs() ? std::optional(layer) : std::nullopt;
 }
 
@@ -28,11 +31,13 @@ bool is_pointwise(const Layer& layer, const Node& node) {
 }
 
 void set_parameters(Graph& graph, Node& node, const std::vector<float>& weights, const Shape& shape,
-                    const std::vector<float>& bias, DType dtype) {
+                    const std::vector<float>& bias, DType dtype,
+                    std::shared_ptr<const Quantization> quantization) {
   node.inputs = {
       node.inputs[0],
       graph.add_constant(node.name + "/weights", convert(make_tensor(weights, shape), dtype)),
       graph.add_constant(node.name + "/bias", convert(make_tensor(bias), dtype))};
+  graph[node.inputs[1]].quantization = std::move(quantization);
 }
 
 }  // namespace foveal::cuda

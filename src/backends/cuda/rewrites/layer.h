@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,6 +16,8 @@ struct Layer {
   std::int64_t groups;
   Tensor weights;
   std::vector<float> bias;
+  /// With a scale for each filter. Null unless the model quantizes the weights so.
+  std::shared_ptr<const Quantization> quantization;
 
   std::int64_t outputs() const { return shape[0]; }
   std::int64_t taps() const { return shape[2] * shape[3]; }
@@ -29,6 +32,7 @@ bool is_pointwise(const Layer& layer, const Node& node);
 
 /// Gives a Conv new weights and bias.
 void set_parameters(Graph& graph, Node& node, const std::vector<float>& weights, const Shape& shape,
-                    const std::vector<float>& bias, DType dtype);
+                    const std::vector<float>& bias, DType dtype,
+                    std::shared_ptr<const Quantization> quantization = {});
 
 }  // namespace foveal::cuda

@@ -6,8 +6,8 @@
 #include "backends/cuda/conv/convolution.h"
 #include "backends/cuda/ops/resize.h"
 #include "backends/cuda/plan/placement.h"
+#include "backends/cuda/precision.h"
 #include "backends/cuda/rewrites/layer.h"
-#include "backends/cuda/storage.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -82,8 +82,8 @@ const RegisterOperators kPointwiseOperator{{"foveal.Pointwise", {}, lower_pointw
 
 class Rewriter {
  public:
-  Rewriter(Editor& editor, const Storage& storage, const PassContext& context)
-      : editor_(editor), graph_(editor.graph()), storage_(storage), context_(context) {}
+  Rewriter(Editor& editor, const PrecisionPlan& precisions, const PassContext& context)
+      : editor_(editor), graph_(editor.graph()), precisions_(precisions), context_(context) {}
 
   void visit(Node& node) {
     if (node.is("Concat")) spare_concat(node);
@@ -93,11 +93,11 @@ class Rewriter {
  private:
   std::int64_t channels_of(ValueId id) const { return shape_of(graph_[id])[1]; }
 
-  bool is_half(ValueId id) const { return storage_.types[id] == DType::f16; }
+  bool is_half(ValueId id) const { return precisions_.values[id].type == DType::f16; }
 
   /// Only one that foveal's own fp16 kernels will run.
   std::optional<Layer> pointwise_layer(int index) const {
-    if (index < 0 || storage_.precisions[index] != Precision::fp16) return std::nullopt;
+    if (index < 0 || precisions_.layers[index].precision != Precision::fp16) return std::nullopt;
     const Node& node = graph_.nodes[index];
     std::optional<Layer> layer = layer_of(graph_, node);
     if (!layer || !is_pointwise(*layer, node) || !has_lowering(node) || !is_half(node.outputs[0]))
@@ -136,13 +136,20 @@ class Rewriter {
            context_.enabled.has(Optimization::skip_concat);
   }
 
+  /// All of the layer's weights, or those of some input channels.
+  ValueId add_weights(const Node& conv, const Layer& layer, const Tensor& weights) {
+    const ValueId id = graph_.add_constant(conv.name + "/weights", weights);
+    graph_[id].quantization = layer.quantization;
+    return id;
+  }
+
   Node pointwise_for(const Node& conv, const Layer& layer, const Tensor& weights,
                      const std::vector<ValueId>& parts, ValueId addend) {
     Node node{.op = "Pointwise",
               .domain = std::string(kNativeDomain),
               .opset = 1,
               .name = conv.name,
-              .inputs = {parts[0], graph_.add_constant(conv.name + "/weights", weights),
+              .inputs = {parts[0], add_weights(conv, layer, weights),
                          graph_.add_constant(conv.name + "/bias", make_tensor(layer.bias)), addend},
               .outputs = conv.outputs};
     node.inputs.insert(node.inputs.end(), parts.begin() + 1, parts.end());
@@ -200,7 +207,7 @@ class Rewriter {
       }
       const auto [of_small, of_parts] = divide(*layer, begin, begin + channels_of(small));
       Node early = conv;
-      early.inputs = {small, graph_.add_constant(conv.name + "/weights", of_small)};
+      early.inputs = {small, add_weights(conv, *layer, of_small)};
       conv = pointwise_for(conv, *layer, of_parts, parts, editor_.add_early(std::move(early)));
     }
   }
@@ -226,16 +233,17 @@ class Rewriter {
 
   Editor& editor_;
   Graph& graph_;
-  const Storage& storage_;
+  const PrecisionPlan& precisions_;
   const PassContext& context_;
 };
 
 /// A 1x1 convolution takes in the Concat or upsampling beside it, as foveal.Pointwise. It reads
 /// narrow parts where they lie, and convolves an upsampled part before the upsampling.
 void widen_pointwise_convs(Graph& graph, const PassContext& context) {
-  const Storage storage = choose_storage(graph, context.options);
-  Editor::run(graph,
-              [&](Editor& editor, Node& node) { Rewriter(editor, storage, context).visit(node); });
+  const PrecisionPlan precisions = plan_precision(graph, context.options);
+  Editor::run(graph, [&](Editor& editor, Node& node) {
+    Rewriter(editor, precisions, context).visit(node);
+  });
 }
 
 const RegisterPass kWiden({"widen_pointwise_convs", PassStage::gpu_tuned, widen_pointwise_convs,

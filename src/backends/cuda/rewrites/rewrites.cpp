@@ -1,21 +1,44 @@
 #include "backends/cuda/rewrites/rewrites.h"
 
+#include <algorithm>
+
+#include "backends/cpu/cpu_backend.h"
+#include "core/log.h"
+#include "graph/lineage.h"
 #include "graph/pass.h"
+#include "graph/passes/passes.h"
 
 namespace foveal::cuda {
+namespace {
+
+/// The graph or a subgraph does the work of the layer that had this name.
+bool computes_layer(const Graph& graph, const std::string& name) {
+  const auto holds = [&](const auto& attribute) {
+    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
+    return inner != nullptr && computes_layer(**inner, name);
+  };
+  return !nodes_for(graph, name).empty() || std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return std::ranges::any_of(node.attributes, holds);
+  });
+}
+
+}  // namespace
 
 void rewrite_for_gpu(Graph& graph, const Options& options) {
-  // Layers that were asked for by name must keep their names.
-  if (!options.keep_fp32.empty()) return;
   const PassContext context{Optimizations(options.disable), options};
+  absorb_quantization(graph, cpu::evaluate, context.enabled);
   for (const PassStage stage :
        {PassStage::gpu_fuse, PassStage::gpu_merge, PassStage::gpu_rescale}) {
     run_passes(stage, graph, context);
   }
+  for (const std::string& name : options.keep_fp32) {
+    if (computes_layer(graph, name)) continue;
+    log(LogLevel::warning,
+        "--keep-fp32 has no effect on \"{}\": it is an input, a constant or unused", name);
+  }
 }
 
 void rewrite_for_shapes(Graph& graph, const Options& options, const Target& target) {
-  if (!options.keep_fp32.empty()) return;
   const PassContext context{target.optimizations, options, target.multiprocessors};
   run_passes(PassStage::gpu_sized, graph, context);
   if (target.specialized) run_passes(PassStage::gpu_tuned, graph, context);

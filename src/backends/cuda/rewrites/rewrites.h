@@ -9,7 +9,7 @@
 // Runs the GPU's stages of PassStage. The passes register themselves.
 namespace foveal::cuda {
 
-/// The passes that hold for every input shape.
+/// Takes in a simplified graph's Q/DQ nodes, then runs the passes that hold for every input shape.
 void rewrite_for_gpu(Graph& graph, const Options& options);
 
 /// Those that depend on the sizes in a specialized graph.

@@ -4,8 +4,8 @@
 
 #include "backends/cuda/fusion.h"
 #include "backends/cuda/plan/placement.h"
+#include "backends/cuda/precision.h"
 #include "backends/cuda/rewrites/layer.h"
-#include "backends/cuda/storage.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -44,13 +44,13 @@ using Values = std::map<ValueId, ValueId>;
 
 class BatchSplitter {
  public:
-  BatchSplitter(const Graph& graph, const Storage& storage, const PassContext& context,
+  BatchSplitter(const Graph& graph, const PrecisionPlan& precisions, const PassContext& context,
                 std::int64_t batch)
       : graph_(graph),
         result_(graph),
         make_(result_, ""),
         uses_(graph),
-        storage_(storage),
+        precisions_(precisions),
         batch_(batch),
         least_bytes_(kLargeBytes * context.multiprocessors) {
     std::vector<int> nodes(graph.nodes.size());
@@ -86,7 +86,7 @@ class BatchSplitter {
   std::int64_t bytes_of(ValueId id) const {
     if (!is_computed(id) || !graph_[id].is_static()) return 0;
     return element_count(shape_of(graph_[id])) *
-           static_cast<std::int64_t>(size_of(storage_.types[id]));
+           static_cast<std::int64_t>(size_of(precisions_.values[id].type));
   }
 
   std::vector<int> nodes_of(Stretch stretch) const {
@@ -256,8 +256,10 @@ class BatchSplitter {
   ValueId add_rows(ValueId id, std::int64_t rows, Values& values) {
     Shape shape = shape_of(graph_[id]);
     shape[0] = rows;
-    return values[id] = result_.add_value(
-               {.name = graph_[id].name, .dtype = graph_[id].dtype, .shape = shape});
+    return values[id] = result_.add_value({.name = graph_[id].name,
+                                           .dtype = graph_[id].dtype,
+                                           .shape = shape,
+                                           .quantization = graph_[id].quantization});
   }
 
   Node copy_for(const Node& node, std::int64_t rows, Values& values) {
@@ -314,7 +316,7 @@ class BatchSplitter {
   Graph result_;
   GraphBuilder make_;
   Uses uses_;
-  const Storage& storage_;
+  const PrecisionPlan& precisions_;
   std::int64_t batch_;
   std::int64_t least_bytes_;
   /// A block of more bytes is large.
@@ -331,8 +333,8 @@ void split_large_batches(Graph& graph, const PassContext& context) {
   if (graph.inputs.empty()) return;
   const Shape first = shape_of(graph[graph.inputs[0]]);
   if (first.empty() || first[0] < 2) return;
-  const Storage storage = choose_storage(graph, context.options);
-  std::optional<Graph> split = BatchSplitter(graph, storage, context, first[0]).run();
+  const PrecisionPlan precisions = plan_precision(graph, context.options);
+  std::optional<Graph> split = BatchSplitter(graph, precisions, context, first[0]).run();
   if (split) graph = std::move(*split);
 }
 

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "foveal/options.h"
+#include "graph/graph.h"
+
+namespace foveal::cuda {
+
+/// A fixed phrase, which `foveal inspect` shows.
+using Reason = std::string_view;
+
+struct ValuePrecision {
+  /// What it is stored as. Meaningless where the graph does not know the type.
+  DType type = DType::f32;
+  /// Its scale and zero point in a quantized model, or null. It is still stored as a float.
+  std::shared_ptr<const Quantization> quantization;
+  Reason reason;
+  /// Set by PrecisionPlan::raise(). No rule may then narrow it.
+  bool raised = false;
+};
+
+struct LayerPrecision {
+  /// What a convolution or matrix product multiplies in. All other arithmetic is fp32.
+  Precision precision = Precision::fp16;
+  /// Tensor cores take each weight as the sum of this many fp16 numbers.
+  int weight_parts = 1;
+  Reason reason;
+};
+
+/// What a layer that needs more than fp16 gets.
+enum class Remedy : std::uint8_t {
+  /// For rounded weights: it holds each as two fp16 numbers, and multiplies twice.
+  split_weights,
+  /// For rounded inputs: it multiplies in fp32, and they are stored in fp32.
+  fp32_inputs,
+  /// For overflow: it multiplies in fp32, and so does the next convolution or product, with fp32
+  /// between them. Otherwise its values would only overflow one layer later.
+  fp32_results,
+};
+
+/// StepReport's fields of these names.
+struct Explanation {
+  std::string precision;
+  std::string reason;
+
+  /// For a step that runs both layers in one kernel.
+  Explanation followed_by(const Explanation& next) const {
+    return {precision, reason == next.reason ? reason : reason + "; then " + next.reason};
+  }
+};
+
+/// How each value of a graph is stored and each layer multiplies, and why.
+struct PrecisionPlan {
+  /// By ValueId.
+  std::vector<ValuePrecision> values;
+  /// By node.
+  std::vector<LayerPrecision> layers;
+
+  /// The one way to give a layer more precision. It never takes any away.
+  void raise(const Graph& graph, int node, Remedy remedy, Reason reason);
+
+  /// What a lowering that wishes for `wish` gets for a value of graph type `logical`.
+  DType type_for(ValueId id, DType logical, std::optional<DType> wish) const;
+  /// For one step that runs the nodes from `first` to `last`. Raising its epilogue raises it.
+  const LayerPrecision& of_step(int first, int last) const;
+  /// `stored` is the type that the step's result really has, if that is known.
+  Explanation explain(const Graph& graph, int first, int last,
+                      std::optional<DType> stored = {}) const;
+};
+
+/// Applies the rules of precision_rules.cpp and Options::keep_fp32. Needs no shapes.
+PrecisionPlan plan_precision(const Graph& graph, const Options& options);
+
+/// Such as "fp16" or "int64", in the spelling of --precision.
+std::string precision_name(DType dtype);
+
+}  // namespace foveal::cuda

@@ -1,0 +1,113 @@
+#include "graph/passes/quantization.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/convert.h"
+#include "core/error.h"
+#include "core/shape.h"
+#include "graph/ops/op_info.h"
+#include "graph/passes/passes.h"
+
+namespace foveal {
+namespace {
+
+constexpr int kPerAxisOpset = 13;
+
+bool rearranges(const Node& node) { return op_info(node).only_moves() && !node.is("Concat"); }
+
+/// Of a constant scalar or list. 1 if it is left out, and 0 for anything else.
+std::int64_t length_of(const Graph& graph, ValueId id) {
+  if (id == kNoValue) return 1;
+  const Tensor* tensor = graph.constant(id);
+  return tensor != nullptr && tensor->shape().size() <= 1 ? tensor->size() : 0;
+}
+
+}  // namespace
+
+ValueId dequantized_weights(Editor& editor, ValueId integers, ValueId scale, ValueId zero_point,
+                            std::size_t filter_rank) {
+  const Graph& graph = editor.graph();
+  const auto [fewer, count] = std::minmax({length_of(graph, scale), length_of(graph, zero_point)});
+  if (graph.constant(integers) == nullptr || (fewer != 1 && fewer != count) || fewer == 0) {
+    const auto shaped = [&](ValueId id) {
+      return filter_rank == 0 ? id : per_filter(editor, id, filter_rank);
+    };
+    const ValueId whole = centered(editor, integers, shaped(zero_point));
+    return scale == kNoValue ? whole : editor.add("Mul", {whole, shaped(scale)});
+  }
+  // DequantizeLinear wants as many zero points as scales.
+  const Shape shape = count == 1 ? Shape{} : Shape{count};
+  const auto spread = [&](ValueId id, double otherwise, DType dtype) {
+    auto numbers = id == kNoValue ? std::vector{otherwise} : to_vector<double>(*graph.constant(id));
+    numbers.resize(element_count(shape), double{numbers[0]});
+    return editor.constant(convert(make_tensor(numbers, shape), dtype));
+  };
+  const DType dtype = graph.constant(integers)->dtype();
+  Node node{.op = "DequantizeLinear",
+            .opset = editor.opset(),
+            .inputs = {integers, spread(scale, 1, DType::f32), spread(zero_point, 0, dtype)},
+            .outputs = {0}};
+  if (count > 1) {
+    node.opset = std::max(node.opset, kPerAxisOpset);
+    node.attributes["axis"] = std::int64_t{filter_rank == 0 ? -1 : 0};
+  }
+  return editor.add_copy(std::move(node))[0];
+}
+
+Evaluator sparing_quantized_weights(const Graph& graph, const Evaluator& evaluate) {
+  std::set<ValueId> weights;
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (op_info(*node).kind == OpKind::product) weights.insert(node->input(1));
+    const auto is_weights = [&](ValueId id) { return weights.contains(id); };
+    if (rearranges(*node) && std::ranges::any_of(node->outputs, is_weights))
+      weights.insert(node->input(0));
+  }
+  return [weights, evaluate](const Node& node, std::span<const Tensor* const> inputs) {
+    if (!evaluate || (node.is("DequantizeLinear") && weights.contains(node.outputs[0])))
+      fail<Unsupported>("{} is left to the back end", node.label());
+    return evaluate(node, inputs);
+  };
+}
+
+void record_quantized_weights(Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.input(0) == kNoValue || node.outputs[0] == kNoValue) continue;
+    std::shared_ptr<const Quantization>& result = graph[node.outputs[0]].quantization;
+    const Tensor* integers = graph.constant(node.inputs[0]);
+    if (node.is("DequantizeLinear") && integers != nullptr) {
+      const std::int64_t count = length_of(graph, node.input(1));
+      const Tensor* zero_points = graph.constant(node.input(2));
+      if (count == 0 || node.get_int("block_size", 0) != 0 ||
+          (node.input(2) != kNoValue && length_of(graph, node.input(2)) != count))
+        continue;
+      result = std::make_shared<const Quantization>(Quantization{
+          integers->dtype(), to_vector<float>(*graph.constant(node.input(1))),
+          zero_points != nullptr ? to_vector<std::int32_t>(*zero_points)
+                                 : std::vector<std::int32_t>(count),
+          count == 1 ? 0 : normalize_axis(node.get_int("axis", 1), integers->shape().size())});
+    } else if (const auto& source = graph[node.inputs[0]].quantization;
+               source && rearranges(node)) {
+      const Shape order = node.is("Transpose") ? node.get_ints("perm") : Shape{};
+      if (source->scales.size() > 1 && order.empty()) continue;
+      Quantization moved = *source;
+      moved.axis = static_cast<int>(std::ranges::find(order, source->axis) - order.begin());
+      result = std::make_shared<const Quantization>(std::move(moved));
+    }
+  }
+}
+
+std::shared_ptr<const Quantization> rescaled(const Quantization* given, int axis,
+                                             const std::vector<double>& factors) {
+  if (given == nullptr) return nullptr;
+  const std::size_t count = given->scales.size();
+  if (count > 1 && (given->axis != axis || count != factors.size())) return nullptr;
+  Quantization result{.dtype = given->dtype, .axis = axis};
+  for (std::size_t index = 0; index < factors.size(); ++index) {
+    result.scales.push_back(static_cast<float>(given->scales[index % count] * factors[index]));
+    result.zero_points.push_back(given->zero_points[index % count]);
+  }
+  return std::make_shared<const Quantization>(std::move(result));
+}
+
+}  // namespace foveal
