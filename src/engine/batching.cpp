@@ -7,6 +7,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "engine/rows.h"
 
 namespace foveal {
 namespace {
@@ -37,6 +38,14 @@ Tensor padded(Executor& executor, const Tensor& part, std::int64_t rows) {
     copy(whole.rows(0, std::min(done, rows - done)), done);
   }
   return whole;
+}
+
+/// Memory for an output, from where the request asks.
+Tensor allocate_output(Executor& executor, const RunRequest& request, std::size_t index,
+                       DType dtype, Shape shape) {
+  if (request.allocate_output) return request.allocate_output(index, dtype, shape);
+  if (request.outputs_on_device) return executor.allocate(dtype, std::move(shape));
+  return {dtype, std::move(shape)};
 }
 
 /// Gathers each pass's outputs into tensors that hold all the rows.
@@ -71,43 +80,16 @@ class Joiner {
   std::vector<Tensor> outputs_;
 };
 
-}  // namespace
-
-std::vector<std::int64_t> tuned_sizes(std::int64_t smallest, std::int64_t preferred,
-                                      std::int64_t largest) {
-  std::set sizes{smallest, preferred, largest};
-  for (std::int64_t size = largest / 4; size > 2 * smallest; size /= 4) sizes.insert(size);
-  return {sizes.begin(), sizes.end()};
-}
-
-std::vector<std::int64_t> plan_passes(std::int64_t rows, std::span<const std::int64_t> sizes,
-                                      bool pad) {
-  std::vector<std::int64_t> passes;
-  do {
-    std::int64_t size = std::clamp(rows, sizes.front(), sizes.back());
-    if (const auto above = std::ranges::lower_bound(sizes, size); pad && *above != size) {
-      // Two smaller passes beat one that is mostly padding.
-      const std::int64_t below = *(above - 1);
-      size = rows <= 2 * below && 2 * below < *above ? below : *above;
-    }
-    passes.push_back(size);
-    rows -= size;
-  } while (rows > 0);
-  return passes;
-}
-
-std::vector<Tensor> run_passes(Executor& executor, const RunRequest& request,
-                               const std::vector<bool>& batched,
-                               std::span<const std::int64_t> passes) {
-  const std::int64_t rows =
-      request.inputs[std::ranges::find(batched, true) - batched.begin()].shape()[0];
+std::vector<Tensor> run_in_passes(Executor& executor, const Route& route,
+                                  const RunRequest& request) {
+  const std::int64_t rows = route.rows();
   Joiner joiner(executor, request, rows);
   std::vector<Tensor> inputs(request.inputs.begin(), request.inputs.end());
   std::int64_t begin = 0;
-  for (const std::int64_t size : passes) {
+  for (const std::int64_t size : route.passes) {
     const std::int64_t end = std::min(begin + size, rows);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (batched[i]) inputs[i] = padded(executor, request.inputs[i].rows(begin, end), size);
+      if (route.batched[i]) inputs[i] = padded(executor, request.inputs[i].rows(begin, end), size);
     }
     RunRequest pass{inputs, request.outputs_on_device};
     if (end - begin == size) {
@@ -132,11 +114,50 @@ std::vector<Tensor> run_passes(Executor& executor, const RunRequest& request,
   return joiner.take();
 }
 
-Tensor allocate_output(Executor& executor, const RunRequest& request, std::size_t index,
-                       DType dtype, Shape shape) {
-  if (request.allocate_output) return request.allocate_output(index, dtype, shape);
-  if (request.outputs_on_device) return executor.allocate(dtype, std::move(shape));
-  return {dtype, std::move(shape)};
+}  // namespace
+
+std::int64_t Route::rows() const {
+  const auto first = std::ranges::find(batched, true);
+  return first == batched.end() ? -1 : shapes[first - batched.begin()][0];
+}
+
+std::vector<Shape> Route::pass_shapes() const {
+  return passes.empty() ? shapes : with_rows(shapes, batched, passes[0]);
+}
+
+std::vector<std::int64_t> tuned_sizes(std::int64_t smallest, std::int64_t preferred,
+                                      std::int64_t largest) {
+  std::set sizes{smallest, preferred, largest};
+  for (std::int64_t size = largest / 4; size > 2 * smallest; size /= 4) sizes.insert(size);
+  return {sizes.begin(), sizes.end()};
+}
+
+std::vector<std::int64_t> plan_passes(std::int64_t rows, std::span<const std::int64_t> sizes,
+                                      bool pad) {
+  std::vector<std::int64_t> passes;
+  do {
+    std::int64_t size = std::clamp(rows, sizes.front(), sizes.back());
+    if (const auto above = std::ranges::lower_bound(sizes, size); pad && *above != size) {
+      // Two smaller passes beat one that is mostly padding.
+      const std::int64_t below = *(above - 1);
+      size = rows <= 2 * below && 2 * below < *above ? below : *above;
+    }
+    passes.push_back(size);
+    rows -= size;
+  } while (rows > 0);
+  return passes;
+}
+
+std::vector<Tensor> run_route(Executor& executor, const Route& route, const RunRequest& request) {
+  if (!route.empty_outputs) {
+    return route.passes.empty() ? executor.run(request) : run_in_passes(executor, route, request);
+  }
+  std::vector<Tensor> results;
+  for (const Tensor& empty : *route.empty_outputs) {
+    results.push_back(
+        allocate_output(executor, request, results.size(), empty.dtype(), empty.shape()));
+  }
+  return results;
 }
 
 std::vector<Shape> shapes_of(std::span<const Tensor> tensors) {

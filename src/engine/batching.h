@@ -1,12 +1,31 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "backends/backend.h"
+#include "engine/model_program.h"
 
 namespace foveal {
+
+/// How inputs of certain shapes are run.
+struct Route {
+  std::vector<Shape> shapes;
+  std::shared_ptr<ModelProgram> program;
+  /// The inputs that share the rows.
+  std::vector<bool> batched;
+  /// The rows of each pass. Empty if the inputs run as they are.
+  std::vector<std::int64_t> passes;
+  /// For an empty batch that needs no run, the outputs.
+  std::optional<std::vector<Tensor>> empty_outputs;
+
+  /// -1 if no input is batched.
+  std::int64_t rows() const;
+  /// The input shapes of the first pass.
+  std::vector<Shape> pass_shapes() const;
+};
 
 /// The few batch sizes worth tuning for, rising from `smallest` to `largest`.
 std::vector<std::int64_t> tuned_sizes(std::int64_t smallest, std::int64_t preferred,
@@ -17,15 +36,9 @@ std::vector<std::int64_t> tuned_sizes(std::int64_t smallest, std::int64_t prefer
 std::vector<std::int64_t> plan_passes(std::int64_t rows, std::span<const std::int64_t> sizes,
                                       bool pad);
 
-/// Cuts the `batched` inputs into `passes`, hands every pass the others whole, and joins the
-/// outputs' rows.
-std::vector<Tensor> run_passes(Executor& executor, const RunRequest& request,
-                               const std::vector<bool>& batched,
-                               std::span<const std::int64_t> passes);
-
-/// Memory for an output, from where the request asks.
-Tensor allocate_output(Executor& executor, const RunRequest& request, std::size_t index,
-                       DType dtype, Shape shape);
+/// Cuts the batched inputs into the route's passes, hands every pass the others whole, and joins
+/// the outputs' rows.
+std::vector<Tensor> run_route(Executor& executor, const Route& route, const RunRequest& request);
 
 std::vector<Shape> shapes_of(std::span<const Tensor> tensors);
 

@@ -1,66 +1,17 @@
 #include "foveal/engine.h"
 
-#include <algorithm>
 #include <cstring>
-#include <exception>
 #include <random>
 
 #include "backends/cuda/cuda_backend.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/log.h"
-#include "core/scope_exit.h"
+#include "engine/binding.h"
 #include "engine/state.h"
 
 namespace foveal {
 namespace {
-
-using Idle = Engine::State::Idle;
-using Queue = Engine::State::Queue;
-
-/// Each idle context holds an arena, so a program that keeps making streams must share them.
-constexpr std::size_t kMostIdleContexts = 8;
-constexpr std::uintptr_t kPerThreadStream = 2;
-
-std::optional<Queue> queue_of(std::optional<Stream> stream) {
-  if (!stream) return std::nullopt;
-  const bool per_thread = reinterpret_cast<std::uintptr_t>(*stream) == kPerThreadStream;
-  return Queue{*stream, per_thread ? std::this_thread::get_id() : std::thread::id()};
-}
-
-/// Prefers the context whose work is already in order with the caller's, then one that has none.
-Idle take_context(Engine::State& state, const std::optional<Queue>& queue) {
-  const std::scoped_lock lock(state.mutex);
-  auto found = std::ranges::find(state.idle.rbegin(), state.idle.rend(), queue, &Idle::queue);
-  if (found == state.idle.rend()) {
-    found = std::find_if(state.idle.rbegin(), state.idle.rend(),
-                         [](const Idle& idle) { return !idle.queue; });
-  }
-  if (found == state.idle.rend()) {
-    if (state.idle.size() < kMostIdleContexts)
-      return {std::make_unique<ExecutionContext>(state.router)};
-    --found;
-  }
-  Idle taken = std::move(*found);
-  state.idle.erase(std::next(found).base());
-  return taken;
-}
-
-void return_context(Engine::State& state, Idle idle) {
-  if (!idle.context->is_pending()) idle.queue.reset();
-  const std::scoped_lock lock(state.mutex);
-  state.idle.push_back(std::move(idle));
-}
-
-std::vector<Idle> take_contexts(Engine::State& state, bool pending) {
-  const std::scoped_lock lock(state.mutex);
-  std::vector<Idle> taken;
-  for (Idle& idle : state.idle) {
-    if (idle.queue.has_value() == pending) taken.push_back(std::move(idle));
-  }
-  std::erase_if(state.idle, [](const Idle& idle) { return !idle.context; });
-  return taken;
-}
 
 void run_samples(const Engine& engine, const std::vector<Shape>& shapes) {
   TensorMap samples;
@@ -97,9 +48,18 @@ void warm_up_extremes(const Engine& engine, const std::vector<Shape>& preferred)
 
 }  // namespace
 
-struct Context::State : ExecutionContext {
-  using ExecutionContext::ExecutionContext;
+struct Context::State {
+  explicit State(const std::shared_ptr<Router>& engine)
+      : router(engine), context(engine->model().name()) {}
+
+  std::shared_ptr<Router> router;
+  ExecutionContext context;
 };
+
+Engine::State::~State() {
+  // A Context may keep the router, but has no use for its pool.
+  if (router) router->contexts().clear();
+}
 
 Context::Context(std::unique_ptr<State> state) : state_(std::move(state)) {}
 Context::Context(Context&&) noexcept = default;
@@ -108,11 +68,11 @@ Context::~Context() = default;
 
 TensorMap Context::run(const TensorMap& inputs, const RunOptions& options) {
   if (!state_) fail("the context has been moved from");
-  return state_->run(inputs, options);
+  return run_by_name(*state_->router, &state_->context, inputs, options);
 }
 
 void Context::synchronize() {
-  if (state_) state_->synchronize();
+  if (state_) state_->context.synchronize();
 }
 
 Engine::Engine(const std::string& model, const Options& options)
@@ -143,26 +103,10 @@ const std::map<std::string, std::string>& Engine::metadata() const {
 Device Engine::device() const { return state_->model->options().device; }
 
 TensorMap Engine::run(const TensorMap& inputs, const RunOptions& options) const {
-  const std::optional<Queue> queue = queue_of(options.stream);
-  Idle idle = take_context(*state_, queue);
-  const ScopeExit give_back([&] { return_context(*state_, std::move(idle)); });
-  if (std::exchange(idle.queue, queue) != queue) idle.context->synchronize();
-  return idle.context->run(inputs, options);
+  return run_by_name(*state_->router, nullptr, inputs, options);
 }
 
-void Engine::synchronize() const {
-  std::exception_ptr first;
-  for (Idle& idle : take_contexts(*state_, true)) {
-    try {
-      idle.context->synchronize();
-    } catch (const Error& error) {
-      if (first) write_log(LogLevel::warning, error.what());
-      if (!first) first = std::current_exception();
-    }
-    return_context(*state_, std::move(idle));
-  }
-  if (first) std::rethrow_exception(first);
-}
+void Engine::synchronize() const { state_->router->contexts().synchronize(); }
 
 Context Engine::create_context() const {
   return Context(std::make_unique<Context::State>(state_->router));
@@ -171,7 +115,9 @@ Context Engine::create_context() const {
 void Engine::warm_up() const {
   Router& router = *state_->router;
   std::vector<std::optional<std::int64_t>> batches;
-  for (const std::int64_t size : router.profile_sizes()) batches.emplace_back(size);
+  if (state_->model->options().max_batch) {
+    batches.assign(router.pass_sizes().begin(), router.pass_sizes().end());
+  }
   if (batches.empty()) batches.emplace_back();
   for (const std::optional<std::int64_t>& rows : batches) {
     const auto shapes = router.preferred_shapes(rows);
@@ -189,7 +135,7 @@ void Engine::save(const std::filesystem::path& path) const { state_->model->save
 MemoryUsage Engine::memory_usage() const { return state_->model->backend().memory_usage(); }
 
 void Engine::trim_memory() const {
-  take_contexts(*state_, false);
+  state_->router->contexts().trim();
   state_->model->backend().trim_memory();
 }
 

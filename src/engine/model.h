@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/backend.h"
+#include "engine/model_program.h"
 #include "foveal/engine.h"
 #include "graph/graph.h"
 
@@ -37,7 +37,7 @@ class Model {
   virtual Network network(std::span<const Shape> row_shapes) const = 0;
 
   /// Compiles `graph` (network() or a graph built around it) with this model's tuning.
-  virtual std::shared_ptr<Program> compile(Graph graph) const = 0;
+  virtual std::shared_ptr<ModelProgram> compile(Graph graph) const = 0;
 
   /// The recipe (TOML) and labels that an engine file carries. Empty if there are none.
   virtual std::string recipe() const = 0;

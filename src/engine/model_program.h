@@ -34,6 +34,9 @@ class ModelProgram : public Program {
   PlanReport describe(std::span<const Shape> input_shapes) override;
   std::unique_ptr<Executor> create_executor() override;
 
+  const std::string& name() const { return shared_->name; }
+  const Backend& backend() const { return *shared_->backend; }
+
   /// The cache or the engine file holds a build for these shapes, so that prepare() is cheap.
   bool was_tuned(std::span<const Shape> input_shapes) const;
   /// On a GPU: prepare() has nothing left to do for these shapes.

@@ -135,7 +135,7 @@ Network OpenModel::network(std::span<const Shape> row_shapes) const {
   return {graph, fixed};
 }
 
-std::shared_ptr<ModelProgram> OpenModel::program(Graph graph) const {
+std::shared_ptr<ModelProgram> OpenModel::compile(Graph graph) const {
   return std::make_shared<ModelProgram>(shared_, std::move(graph));
 }
 

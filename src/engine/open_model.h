@@ -23,7 +23,7 @@ class OpenModel : public Model {
   const Options& options() const override { return shared_->options; }
   Backend& backend() const override { return *shared_->backend; }
   Network network(std::span<const Shape> row_shapes) const override;
-  std::shared_ptr<Program> compile(Graph graph) const override { return program(std::move(graph)); }
+  std::shared_ptr<ModelProgram> compile(Graph graph) const override;
   std::string recipe() const override;
   std::vector<std::string> labels() const override;
   void attach(std::string recipe, std::vector<std::string> labels) override;
@@ -31,7 +31,6 @@ class OpenModel : public Model {
   const Signature& signature() const { return *signature_; }
   /// The graph as the back end wants it.
   const Graph& runnable() const;
-  std::shared_ptr<ModelProgram> program(Graph graph) const;
 
   /// What save() would write.
   ModelFile contents() const;

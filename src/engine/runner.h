@@ -2,41 +2,92 @@
 
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "backends/backend.h"
+#include "engine/context_pool.h"
 
 namespace foveal {
 
-/// How the first axis, shared by every input and output, is cut into passes.
+/// The sizes that a pass may have, and the shapes to tune for.
 struct Batching {
-  /// The only size that a pass may have, or 0.
+  /// The only size, or 0.
   std::int64_t fixed = 0;
-  /// Otherwise the largest. Passes are padded up to one of a few sizes, each tuned on first use.
-  std::int64_t largest = 1;
+  /// Otherwise the largest. Without one, a batch runs as it is given.
+  std::optional<std::int64_t> largest = 1;
+  std::int64_t smallest = 1;
+  /// A size that is tuned besides those that follow from the other two.
+  std::int64_t usual = 1;
+  /// By input. The first run settles a size of -1, and a shape that is empty or missing.
+  std::vector<Shape> shapes;
 };
 
-/// Runs a program on any number of rows, 0 included: splits, pads by repeating rows, and returns
-/// exactly the rows asked for. An empty batch runs one pass of zeros. The first shape of row that
-/// it sees is tuned for, as is any that has been before; others run on kernels that serve any
-/// shape. Thread-safe.
+/// Runs a model on any number of rows, for engines and tasks alike. It splits a batch into passes,
+/// pads the last by repeating rows, and returns exactly the rows asked for. Thread-safe.
+///
+/// One shape of row is tuned, at each of pass_sizes(), and so is any shape that the cache has a
+/// build for. Others run on kernels that serve every shape.
 class Runner {
  public:
-  Runner(std::shared_ptr<Program> program, Device device, Batching batching);
-  ~Runner();
+  /// For a program whose inputs and outputs all have the rows as their first axis, and which keeps
+  /// them apart. An empty batch runs one pass of zeros.
+  Runner(std::shared_ptr<ModelProgram> program, Device device, Batching batching);
+  Runner(const Runner&) = delete;
+  Runner& operator=(const Runner&) = delete;
+  virtual ~Runner() = default;
 
-  /// An executor from a pool, which it rejoins when released.
-  std::shared_ptr<Executor> acquire() const;
+  /// Throws InvalidInput for shapes that are not allowed. Builds nothing.
+  virtual Route route(std::vector<Shape> shapes);
+  /// Tunes those of the route's shapes that repay it. A run does this first, but any thread may do
+  /// it ahead. It refuses to tune while the caller is capturing `stream`.
+  void prepare(const Route& route, std::optional<Stream> stream = {});
 
-  std::vector<Tensor> run(Executor& executor, const RunRequest& request) const;
+  /// Queues the run on `stream` if its results may stay on the GPU, and otherwise waits for them.
+  std::vector<Tensor> run(ExecutionContext& context, const RunRequest& request,
+                          std::optional<Stream> stream);
+  /// Likewise, in a context from the pool.
+  std::vector<Tensor> run(const RunRequest& request, std::optional<Stream> stream);
 
-  /// The sizes that a pass may have, rising.
-  std::vector<std::int64_t> pass_sizes() const;
+  /// An executor from the pool, for a caller that also copies to and from the device around its
+  /// runs.
+  std::shared_ptr<Executor> acquire() { return contexts_->acquire(program()); }
+  std::vector<Tensor> run(Executor& executor, const RunRequest& request);
+
+  ContextPool& contexts() const { return *contexts_; }
+  /// The sizes that are tuned, rising. On a GPU a pass is padded up to one of them.
+  const std::vector<std::int64_t>& pass_sizes() const { return sizes_; }
+
+ protected:
+  Runner(const std::string& name, Device device, Batching batching);
+
+  virtual std::shared_ptr<ModelProgram> program() { return program_; }
+  /// Empty if the route's inputs are one pass as they are.
+  std::vector<std::int64_t> passes_for(const Route& route);
+  /// Apart from the number of rows, these are the shapes to tune for. Sizes that nothing has
+  /// settled yet are settled by the first shapes that ask.
+  bool is_tuned_row(std::span<const Shape> shapes, const std::vector<bool>& batched);
+  /// Batching::shapes, as far as runs have settled them.
+  std::vector<Shape> tuned_shapes() const;
 
  private:
-  struct State;
-  std::shared_ptr<State> state_;
+  Route prepared_route(std::span<const Tensor> inputs, std::optional<Stream> stream);
+  void prepare_pass(const Route& route, const std::vector<Shape>& shapes, std::int64_t rows,
+                    std::optional<Stream> stream);
+
+  std::string name_;
+  bool on_gpu_;
+  std::vector<std::int64_t> sizes_;
+  std::vector<Shape> given_shapes_;
+  std::shared_ptr<ModelProgram> program_;
+  std::shared_ptr<ContextPool> contexts_;
+
+  mutable std::mutex mutex_;
+  std::vector<Shape> tuned_shapes_;
+  /// They have been built, so they are known to be valid.
+  bool proven_ = false;
 };
 
 }  // namespace foveal

@@ -69,7 +69,7 @@ class ImageNetwork {
   vision::Size canvas_{};
   vision::Size smallest_canvas_{};
   vision::Size largest_canvas_{};
-  std::shared_ptr<Program> program_;
+  std::shared_ptr<ModelProgram> program_;
   std::unique_ptr<Runner> runner_;
 };
 

@@ -13,7 +13,7 @@
 
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
-#include "engine/runner.h"
+#include "engine/context_pool.h"
 #include "graph/builder.h"
 #include "graph/native_op.h"
 #include "vision/efficient_nms.h"
@@ -78,8 +78,8 @@ class NoStore final : public TuningStore {
 /// The programs that were used last, for each GPU, shape and set of options.
 class Programs {
  public:
-  std::shared_ptr<Runner> find(const std::vector<Tensor>& inputs, const NmsOptions& options,
-                               Device device) {
+  std::shared_ptr<Executor> acquire(const std::vector<Tensor>& inputs, const NmsOptions& options,
+                                    Device device) {
     std::string key =
         fmt::format("{} {} {} {} {} {} {} {}", device.index, options.score_threshold,
                     options.iou_threshold, options.max_output_boxes, options.background_class,
@@ -88,10 +88,10 @@ class Programs {
       key += fmt::format(" {}{}", name_of(input.dtype()), input.shape());
 
     const std::scoped_lock lock(mutex_);
-    const auto found = std::ranges::find(recent_, key, &Entry::first);
+    const auto found = std::ranges::find(recent_, key, &Entry::key);
     if (found != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, found);
-      return recent_.front().second;
+      return recent_.front().acquire();
     }
     Graph graph = graph_for(inputs, options);
     infer_outputs(graph);
@@ -101,14 +101,20 @@ class Programs {
           {.device = device, .precision = Precision::fp32, .effort = Effort::quick});
     std::shared_ptr<Program> program =
         backend->compile(std::move(graph), std::make_shared<NoStore>());
-    recent_.emplace_front(std::move(key),
-                          std::make_shared<Runner>(std::move(program), device, Batching{}));
+    recent_.push_front(
+        {std::move(key), std::move(program), std::make_shared<ContextPool>("efficient_nms")});
     if (recent_.size() > kCachedPrograms) recent_.pop_back();
-    return recent_.front().second;
+    return recent_.front().acquire();
   }
 
  private:
-  using Entry = std::pair<std::string, std::shared_ptr<Runner>>;
+  struct Entry {
+    std::string key;
+    std::shared_ptr<Program> program;
+    std::shared_ptr<ContextPool> contexts;
+
+    std::shared_ptr<Executor> acquire() const { return contexts->acquire(program); }
+  };
 
   std::mutex mutex_;
   std::map<int, std::shared_ptr<Backend>> backends_;
@@ -119,8 +125,7 @@ std::vector<Tensor> run_on_gpu(const std::vector<Tensor>& inputs, const NmsOptio
                                std::optional<Stream> stream) {
   // Never destroyed: at exit the driver may be gone first.
   static auto* const programs = new Programs;
-  const std::shared_ptr<Executor> executor =
-      programs->find(inputs, options, inputs[0].device())->acquire();
+  const std::shared_ptr<Executor> executor = programs->acquire(inputs, options, inputs[0].device());
   executor->use_stream(stream);
   std::vector<Tensor> outputs = executor->run({.inputs = inputs, .outputs_on_device = true});
   executor->synchronize();
