@@ -28,9 +28,10 @@ EmbeddingsResult embed(const Embedder& embedder, nb::handle images, nb::handle b
 }
 
 void bind_embedder(nb::module_& module) {
-  nb::class_<Embedder>(module, "Embedder",
-                       "Turns parts of images into vectors. Threads may share it.")
-      .def(
+  nb::class_<Embedder> type(module, "Embedder",
+                            "Turns parts of images into vectors. Threads may share it.");
+  bind_stream(type, [](const Result& found) { return nb::cast(EmbeddingsResult{found}); });
+  type.def(
           "__init__",
           [](Embedder* self, const std::filesystem::path& model,
              const std::optional<std::filesystem::path>& recipe, const nb::kwargs& keywords) {
@@ -49,17 +50,6 @@ void bind_embedder(nb::module_& module) {
             return to_numpy(embed(self, frame, boxes, "bgr")["vectors"]);
           },
           "xyxys"_a, "img"_a, "BoxMOT's call: [n,D] vectors for the boxes of a BGR frame.")
-      .def(
-          "stream",
-          [](const Embedder& self, nb::handle inputs, std::string_view decoder, bool keep_images) {
-            const std::vector<std::string> sources = to_sources(inputs);
-            const StreamOptions options = to_stream_options(decoder, keep_images);
-            return to_iterator(
-                without_gil([&] { return stream(self.predictor(), sources, options); }),
-                [](Result found) { return nb::cast(EmbeddingsResult{std::move(found)}); });
-          },
-          "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
-          "Embeds each whole image of files, folders, patterns, lists and videos, in order.")
       .def_prop_ro(
           "dimension",
           [](const Embedder& self) { return without_gil([&] { return self.dimension(); }); })

@@ -106,9 +106,10 @@ Options split_keywords(const nb::kwargs& keywords, FaceOptions& own) {
 
 void bind_faces(nb::module_& module) {
   bind_face(module);
-  nb::class_<FacePipeline>(module, "FacePipeline",
-                           "Finds faces and describes each. Threads may share it.")
-      .def(
+  nb::class_<FacePipeline> type(module, "FacePipeline",
+                                "Finds faces and describes each. Threads may share it.");
+  bind_stream(type, [](const Result& found) { return nb::cast(to_faces(found)); });
+  type.def(
           "__init__",
           [](FacePipeline* self, const std::filesystem::path& pack,
              const std::optional<std::string>& variant, std::optional<float> conf,
@@ -139,17 +140,6 @@ void bind_faces(nb::module_& module) {
       .def_prop_ro(
           "schema", [](const FacePipeline&) { return schema_dict(FacePipeline::schema()); },
           "Every column that a pack can give.")
-      .def(
-          "stream",
-          [](const FacePipeline& self, nb::handle inputs, std::string_view decoder,
-             bool keep_images) {
-            const std::vector<std::string> sources = to_sources(inputs);
-            const StreamOptions options = to_stream_options(decoder, keep_images);
-            return to_iterator(without_gil([&] { return stream(self, sources, options); }),
-                               [](std::vector<Face> found) { return nb::cast(std::move(found)); });
-          },
-          "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
-          "Iterates over the frames of files, folders, patterns, lists and videos, in order.")
       .def_prop_ro("stages", [](const FacePipeline& self) { return self.stages(); })
       .def_prop_ro("device", [](const FacePipeline& self) { return self.device().str(); })
       .def(

@@ -18,7 +18,9 @@ const Predictor& predictor_of(const Detector& detector) { return detector.predic
 
 template <class Model, class ItsResult>
 nb::class_<Model> bind_model(nb::module_& module, const char* name, const char* doc) {
-  return nb::class_<Model>(module, name, doc)
+  nb::class_<Model> type(module, name, doc);
+  bind_stream(type, [](const Result& found) { return nb::cast(ItsResult{found}); });
+  return type
       .def(
           "__init__",
           [](Model* self, const std::filesystem::path& model,
@@ -48,17 +50,6 @@ nb::class_<Model> bind_model(nb::module_& module, const char* name, const char* 
           },
           "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
           "One result for one image, and a list for a sequence or an [N,H,W,C] array.")
-      .def(
-          "stream",
-          [](const Model& self, nb::handle inputs, std::string_view decoder, bool keep_images) {
-            const std::vector<std::string> sources = to_sources(inputs);
-            const StreamOptions options = to_stream_options(decoder, keep_images);
-            return to_iterator(
-                without_gil([&] { return stream(predictor_of(self), sources, options); }),
-                [](Result found) { return nb::cast(ItsResult{std::move(found)}); });
-          },
-          "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
-          "Iterates over the frames of files, folders, patterns, lists and videos, in order.")
       .def_prop_ro("schema",
                    [](const Model& self) { return schema_dict(predictor_of(self).schema()); })
       .def_prop_ro("labels",

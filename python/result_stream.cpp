@@ -3,10 +3,11 @@
 #include <nanobind/typing.h>
 
 #include <filesystem>
-#include <mutex>
+#include <utility>
 
 #include "arrays.h"
-#include "core/error.h"
+#include "foveal/output.h"
+#include "foveal/unstable/fail.h"
 #include "pickling.h"
 
 namespace foveal::python {
@@ -15,35 +16,63 @@ namespace {
 struct PythonFrame {
   Frame frame;
   nb::object result;
+  /// What `result` was made from. A list of faces that was pickled has lost it.
+  Result table;
+
+  const Result& whole_table() const {
+    if (frame.error.empty() && table.columns().empty()) {
+      fail("{}: a pickled list of faces cannot be written or drawn", frame.source);
+    }
+    return table;
+  }
 };
 
 class Iterator {
  public:
-  explicit Iterator(AnyStream stream) : stream_(std::move(stream)) {}
+  Iterator(std::shared_ptr<detail::Job> job, ToPython convert)
+      : stream_(std::in_place, std::move(job)), convert_(convert) {}
   Iterator(const Iterator&) = delete;
   Iterator& operator=(const Iterator&) = delete;
   // The stream joins its threads, which may be waiting for the GIL in a callback.
   ~Iterator() {
-    without_gil([this] { stream_ = {}; });
+    without_gil([this] { stream_.reset(); });
   }
 
   PythonFrame next() {
-    std::optional<AnyStream::Item> item = without_gil([this] {
-      const std::scoped_lock lock(reader_);
-      return stream_.next();
-    });
+    std::optional<FrameResult<Result>> item = without_gil([this] { return stream_->next(); });
     if (!item) throw nb::stop_iteration();
-    auto& [frame, result] = *item;
-    nb::object value = frame.error.empty() ? result() : nb::none();
-    return {std::move(frame), std::move(value)};
+    nb::object value = item->error.empty() ? convert_(item->result) : nb::none();
+    return {std::move(static_cast<Frame&>(*item)), std::move(value), std::move(item->result)};
   }
 
-  void close() const { without_gil(stream_.close); }
+  /// Ctrl-C closes the stream, so that the run can be resumed.
+  nb::object finish() {
+    while (without_gil([this] { return stream_->next().has_value(); })) {
+      if (PyErr_CheckSignals() == 0) continue;
+      close();
+      throw nb::python_error();
+    }
+    const StreamSummary done = without_gil([this] { return stream_->finish(); });
+    return nb::module_::import_("builtins")
+        .attr("dict")("images"_a = done.images, "frames"_a = done.frames, "failed"_a = done.failed,
+                      "skipped"_a = done.skipped, "resumed"_a = done.resumed,
+                      "failed_earlier"_a = done.failed_earlier);
+  }
+
+  void close() {
+    without_gil([this] { stream_->close(); });
+  }
 
  private:
-  AnyStream stream_;
-  std::mutex reader_;
+  std::optional<ResultStream<Result>> stream_;
+  ToPython convert_;
 };
+
+Image draw_item(const PythonFrame& self) {
+  if (!self.frame.error.empty()) fail("{}: {}", self.frame.source, self.frame.error);
+  if (self.frame.image.data == nullptr) fail("draw() needs a stream with keep_images=True");
+  return without_gil([&] { return draw(self.frame.image, self.whole_table()); });
+}
 
 nb::object source_of(const PythonFrame& self) {
   PyObject* decoded = PyUnicode_DecodeFSDefault(self.frame.source.c_str());
@@ -62,6 +91,7 @@ PythonFrame frame_from(const nb::tuple& state) {
   if (const nb::object image = state[6]; !image.is_none()) {
     item.frame.image = Images(image, "rgb").all().front();
   }
+  if (nb::isinstance<Result>(item.result)) item.table = nb::cast<const Result&>(item.result);
   return item;
 }
 
@@ -86,6 +116,13 @@ void bind_result_stream(nb::module_& module) {
                      return to_python(self.frame.image);
                    })
       .def_ro("result", &PythonFrame::result)
+      .def(
+          "to_json",
+          [](const PythonFrame& self) { return to_json(self.frame, self.whole_table()); },
+          "The line that the command prints for it, without a line feed.")
+      .def(
+          "draw", [](const PythonFrame& self) { return to_python(draw_item(self)); },
+          "A copy of `image` with the result drawn on it.")
       .def("__repr__", [](const PythonFrame& self) {
         const std::string& error = self.frame.error;
         return to_str(fmt::format("<foveal.FrameResult {}: {}>", self.frame.source,
@@ -96,9 +133,10 @@ void bind_result_stream(nb::module_& module) {
                        nb::is_generic())
       .def("__iter__", [](nb::handle self) { return nb::borrow(self); })
       .def("__next__", &Iterator::next)
+      .def("finish", &Iterator::finish, "Runs to the end, and returns a dict of counts.")
       .def("close", &Iterator::close, "Ends the stream early. Any thread may call it.")
       .def("__enter__", [](nb::handle self) { return nb::borrow(self); })
-      .def("__exit__", [](const Iterator& self, const nb::args&) { self.close(); });
+      .def("__exit__", [](Iterator& self, const nb::args&) { self.close(); });
 }
 
 const Binding kResultStreamBinding(bind_result_stream);
@@ -119,20 +157,15 @@ std::vector<std::string> to_sources(nb::handle inputs) {
   return sources;
 }
 
-StreamOptions to_stream_options(std::string_view decoder, bool keep_images) {
-  StreamOptions options{.keep_images = keep_images};
-  if (decoder == "nvjpeg") {
-    options.decoder = Decoder::nvjpeg;
-  } else if (decoder == "cpu") {
-    options.decoder = Decoder::cpu;
-  } else if (decoder != "auto") {
-    fail("decoder is '{}'; expected one of auto, nvjpeg, cpu", decoder);
-  }
-  return options;
+Decoder to_decoder(std::string_view name) {
+  if (name == "nvjpeg") return Decoder::nvjpeg;
+  if (name == "cpu") return Decoder::cpu;
+  if (name != "auto") fail("decoder is '{}'; expected one of auto, nvjpeg, cpu", name);
+  return Decoder::automatic;
 }
 
-nb::object to_iterator(AnyStream stream) {
-  return nb::cast(new Iterator(std::move(stream)), nb::rv_policy::take_ownership);
+nb::object to_iterator(std::shared_ptr<detail::Job> job, ToPython convert) {
+  return nb::cast(new Iterator(std::move(job), convert), nb::rv_policy::take_ownership);
 }
 
 }  // namespace foveal::python

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <functional>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "binding.h"
@@ -12,36 +12,35 @@
 
 namespace foveal::python {
 
-/// A ResultStream of any task, with its result's type hidden.
-struct AnyStream {
-  /// A frame, and a function that makes its result a Python object.
-  using Item = std::pair<Frame, std::function<nb::object()>>;
-
-  /// Both are called without the GIL.
-  std::function<std::optional<Item>()> next;
-  std::function<void()> close;
-};
+/// Makes an item's `result` attribute.
+using ToPython = nb::object (*)(const Result&);
 
 /// From one path or pattern, or an iterable of them.
 std::vector<std::string> to_sources(nb::handle inputs);
 
-StreamOptions to_stream_options(std::string_view decoder, bool keep_images);
+Decoder to_decoder(std::string_view name);
 
-/// A Python iterator that owns `stream`.
-nb::object to_iterator(AnyStream stream);
+/// A Python iterator that owns `job`.
+nb::object to_iterator(std::shared_ptr<detail::Job> job, ToPython convert);
 
-/// `convert` turns a Result into a Python object.
-template <class Result, class Convert>
-nb::object to_iterator(ResultStream<Result> results, Convert convert) {
-  const auto stream = std::make_shared<ResultStream<Result>>(std::move(results));
-  const auto next = [stream, convert]() -> std::optional<AnyStream::Item> {
-    std::optional<FrameResult<Result>> item = stream->next();
-    if (!item) return std::nullopt;
-    return AnyStream::Item(*item, [convert, result = std::move(item->result)]() mutable {
-      return convert(std::move(result));
-    });
-  };
-  return to_iterator(AnyStream{next, [stream] { stream->close(); }});
+/// Adds the method `stream` to the class of a model that C++'s stream() takes.
+template <class Model>
+void bind_stream(nb::class_<Model>& type, ToPython convert) {
+  type.def(
+      "stream",
+      [convert](const Model& self, nb::handle inputs, std::string_view decoder, bool keep_images,
+                const std::optional<std::filesystem::path>& output, const std::string& format,
+                bool draw, bool resume) {
+        const std::vector<std::string> sources = to_sources(inputs);
+        const StreamOptions options{
+            to_decoder(decoder), keep_images, output.value_or(""), format, draw, resume};
+        return to_iterator(without_gil([&] { return stream(self, sources, options).job(); }),
+                           convert);
+      },
+      "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
+      "output"_a = nb::none(), "format"_a = "jsonl", "draw"_a = false, "resume"_a = false,
+      "Iterates over the frames of files, folders, patterns, lists and videos, in order. With "
+      "`output`, it also writes the results there as it is read, as the command's -o does.");
 }
 
 }  // namespace foveal::python

@@ -13,6 +13,7 @@
 #include "foveal/inspect.h"
 #include "foveal/nms.h"
 #include "foveal/options.h"
+#include "foveal/output.h"
 #include "foveal/plan.h"
 #include "foveal/predictor.h"
 #include "foveal/result.h"

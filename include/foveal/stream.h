@@ -1,15 +1,22 @@
 #pragma once
 
-#include <any>
+#include <chrono>
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "foveal/detector.h"
 #include "foveal/image.h"
+#include "foveal/predictor.h"
+#include "foveal/result.h"
 
 namespace foveal {
 
@@ -24,6 +31,19 @@ struct StreamOptions {
   Decoder decoder = Decoder::automatic;
   /// Returns each frame's pixels, in RGB on the host.
   bool keep_images = false;
+
+  /// A folder, or for an Embedder a .npy file. Results are written there as the stream is read, and
+  /// get their final names at its end.
+  std::filesystem::path output{};
+  /// One of output_formats().
+  std::string format = "jsonl";
+  /// Also writes annotated pictures and videos.
+  bool draw = false;
+  /// Carries on from an earlier run into `output`. The stream leaves out what that run has done.
+  bool resume = false;
+  /// Takes what the command prints on stdout, which is whole JSON lines in most formats. It is
+  /// called by the thread that reads or closes the stream, and must do neither itself.
+  std::function<void(std::string_view)> print{};
 };
 
 /// An image file, or one frame of a video.
@@ -43,48 +63,94 @@ struct Frame {
   Image image;
 };
 
-template <class Result>
+template <class T>
 struct FrameResult : Frame {
-  Result result;
+  T result;
+};
+
+/// What a stream has done.
+struct StreamSummary {
+  /// Image files and video frames that have a result.
+  std::size_t images = 0;
+  std::size_t frames = 0;
+  std::size_t failed = 0;
+  /// Files that are neither image nor video, or are the results of earlier runs.
+  std::size_t skipped = 0;
+  /// With StreamOptions::resume: inputs that the earlier run did, and its failures that stand.
+  std::size_t resumed = 0;
+  std::size_t failed_earlier = 0;
 };
 
 /// Not part of the stable interface.
 namespace detail {
-class UntypedStream {
+
+struct JobReport;
+
+/// A stream of any task. It is for one thread at a time, except for cancel().
+class Job {
  public:
-  virtual ~UntypedStream() = default;
-  virtual bool pull(Frame& frame, std::any& result) = 0;
-  virtual void stop() = 0;
+  virtual ~Job() = default;
+  /// False after the last frame.
+  virtual bool pull(Frame& frame, Result& result) = 0;
+  /// Whether pull() would return at once, after waiting up to `patience` for that.
+  virtual bool ready(std::chrono::milliseconds patience) = 0;
+  /// Makes pull() return false, now and later.
+  virtual void cancel() = 0;
+  /// Cancels, and leaves the output for a later run to resume. It waits for no other thread.
+  virtual void close() = 0;
+  virtual StreamSummary summary() const = 0;
+  virtual JobReport report() const = 0;
+
+  /// Held by a ResultStream while it calls the job.
+  std::mutex reader;
 };
+
 }  // namespace detail
 
 /// A task running over inputs in the background, a bounded way ahead of its reader. Destroying it
 /// stops the work.
-template <class Result>
+template <class T>
 class ResultStream {
  public:
-  explicit ResultStream(std::unique_ptr<detail::UntypedStream> stream)
-      : stream_(std::move(stream)) {}
-
   /// Waits for the next frame in input order, and returns nothing after the last. A bad input is a
   /// frame with an `error`; only what ends the whole run, such as a failed GPU, is thrown.
-  std::optional<FrameResult<Result>> next() {
-    FrameResult<Result> item{};
-    std::any result;
-    if (!stream_->pull(item, result)) return std::nullopt;
-    if (result.has_value()) item.result = std::any_cast<Result>(std::move(result));
+  std::optional<FrameResult<T>> next() {
+    FrameResult<T> item{};
+    Result result;
+    const std::scoped_lock lock(job_->reader);
+    if (!job_->pull(item, result)) return std::nullopt;
+    if (item.error.empty()) item.result = convert_(std::move(result));
     return item;
   }
 
+  /// Runs to the end, for a stream whose results are wanted only in StreamOptions::output.
+  StreamSummary finish() {
+    while (next()) {
+    }
+    const std::scoped_lock lock(job_->reader);
+    return job_->summary();
+  }
+
   /// Ends the stream early. Any thread may call it, even while another waits in next().
-  void close() { stream_->stop(); }
+  void close() {
+    job_->cancel();
+    const std::scoped_lock lock(job_->reader);
+    job_->close();
+  }
+
+  /// Not part of the stable interface.
+  explicit ResultStream(std::shared_ptr<detail::Job> job,
+                        std::function<T(Result&&)> convert = std::identity())
+      : job_(std::move(job)), convert_(std::move(convert)) {}
+  const std::shared_ptr<detail::Job>& job() const { return job_; }
 
  private:
-  std::unique_ptr<detail::UntypedStream> stream_;
+  std::shared_ptr<detail::Job> job_;
+  std::function<T(Result&&)> convert_;
 };
 
-/// Detects in each of `inputs`: images, videos, folders, glob patterns, .txt lists of those, or "-"
-/// for the standard input. Batches have the detector's Options::max_batch.
+/// Runs the model on each of `inputs`: images, videos, folders, glob patterns, .txt lists of those,
+/// or "-" for the standard input. Batches have the model's Options::max_batch.
 ResultStream<Result> stream(const Predictor& predictor, std::vector<std::string> inputs,
                             const StreamOptions& options = {});
 ResultStream<Detections> stream(const Detector& detector, std::vector<std::string> inputs,

@@ -10,6 +10,8 @@
 namespace foveal {
 namespace {
 
+std::atomic<void (*)()> log_hook = nullptr;
+
 std::atomic<LogLevel>& current_level() {
   static std::atomic<LogLevel> level = [] {
     const std::string name = environment("FOVEAL_LOG").value_or("");
@@ -26,7 +28,10 @@ LogLevel log_level() { return current_level().load(std::memory_order_relaxed); }
 
 void set_log_level(LogLevel level) { current_level() = level; }
 
+void before_each_log(void (*hook)()) { log_hook = hook; }
+
 void write_log(LogLevel level, std::string_view message) {
+  if (void (*const hook)() = log_hook) hook();
   // Messages quote users' files and models. Only debug messages may have several lines.
   std::string line = level == LogLevel::warning ? "foveal: warning: " : "foveal: ";
   while (!message.empty()) {

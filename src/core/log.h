@@ -14,6 +14,8 @@ enum class LogLevel : std::uint8_t { debug, info, warning, off };
 LogLevel log_level();
 void set_log_level(LogLevel level);
 void write_log(LogLevel level, std::string_view message);
+/// Has write_log() call `hook` first, as the command does to erase its progress bar.
+void before_each_log(void (*hook)());
 
 template <class... Args>
 void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {

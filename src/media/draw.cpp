@@ -76,11 +76,13 @@ class Painter {
   }
 
   void outline(const Annotation& annotation) const {
-    const Box box = visible(annotation.box);
-    use(colour_of(annotation));
-    plutovg_canvas_round_rect(canvas_.get(), box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1,
-                              line_, line_);
-    plutovg_canvas_stroke(canvas_.get());
+    if (annotation.box) {
+      const Box box = visible(*annotation.box);
+      use(colour_of(annotation));
+      plutovg_canvas_round_rect(canvas_.get(), box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1,
+                                line_, line_);
+      plutovg_canvas_stroke(canvas_.get());
+    }
 
     const float radius = line_ * (annotation.points.size() > 20 ? 0.6F : 1.2F);
     for (const auto& [x, y] : annotation.points) {
@@ -107,12 +109,17 @@ class Painter {
   float padding() const { return std::round(text_size_ * 0.35F); }
 
   /// Above the box or inside its top. Further away, it would seem to belong to another box.
-  Box place(const std::string& text, const Box& labelled, std::span<const Box> taken) const {
+  Box place(const std::string& text, const std::optional<Box>& labelled,
+            std::span<const Box> taken) const {
     const float height = std::round(text_size_ * 1.45F);
     const float width =
         2 * padding() + plutovg_canvas_text_extents(canvas_.get(), text.c_str(), -1,
                                                     PLUTOVG_TEXT_ENCODING_UTF8, nullptr);
-    const Box box = visible(labelled);
+    if (!labelled) {
+      const float top = line_ + (taken.empty() ? 0 : taken.back().y2);
+      return {line_, top, line_ + width, top + height};
+    }
+    const Box box = visible(*labelled);
     const float half = line_ / 2;
     const float left = std::max(0.0F, std::min(box.x1 - half, std::floor(width_ - width)));
     const auto at = [&](float top) { return Box{left, top, left + width, top + height}; };
@@ -174,11 +181,16 @@ Image draw(const Image& image, std::span<const Annotation> annotations) {
                       image.width, image.height, kLongestSide);
   }
   std::vector<std::uint32_t> canvas(std::size_t{1} * image.width * image.height);
+  const bool bgr = image.format == PixelFormat::bgr || image.format == PixelFormat::bgra;
+  const int channels = channels_of(image.format);
+  const int green = std::min(1, channels - 1);
+  const int red = bgr ? 2 : 0;
+  const int blue = 2 * green - red;
   std::uint32_t* argb = canvas.data();
   for (int y = 0; y < image.height; ++y) {
     const std::uint8_t* in = image.data + y * image.row_bytes();
-    for (int x = 0; x < image.width; ++x, in += 3) {
-      *argb++ = 0xFF000000U | in[0] << 16 | in[1] << 8 | in[2];
+    for (int x = 0; x < image.width; ++x, in += channels) {
+      *argb++ = 0xFF000000U | in[red] << 16 | in[green] << 8 | in[blue];
     }
   }
 
@@ -187,11 +199,13 @@ Image draw(const Image& image, std::span<const Annotation> annotations) {
   painter.labels(annotations);
 
   Image drawn = new_image(image.width, image.height);
+  if (bgr) drawn.format = PixelFormat::bgr;
   std::uint8_t* out = pixels_of(drawn);
   for (const std::uint32_t pixel : canvas) {
-    *out++ = pixel >> 16;
-    *out++ = pixel >> 8;
-    *out++ = pixel;
+    out[red] = pixel >> 16;
+    out[1] = pixel >> 8;
+    out[2 - red] = pixel;
+    out += 3;
   }
   return drawn;
 }

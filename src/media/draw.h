@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -10,7 +11,8 @@
 namespace foveal::media {
 
 struct Annotation {
-  Box box;
+  /// Without one, the label goes into a list in the top left corner.
+  std::optional<Box> box;
   std::string label;
   /// Any number; equal ones share a colour.
   int colour = 0;
@@ -18,7 +20,8 @@ struct Annotation {
   std::vector<std::array<float, 2>> points;
 };
 
-/// A copy of a host image in RGB, with the annotations on it. The first ends up on top.
+/// A copy of a host image with the annotations on it, of which the first ends up on top. It is in
+/// BGR if the image is BGR or BGRA, and otherwise in RGB.
 Image draw(const Image& image, std::span<const Annotation> annotations);
 
 }  // namespace foveal::media

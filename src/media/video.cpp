@@ -158,7 +158,7 @@ class StrictDecoder {
 
 class VideoReader::State {
  public:
-  State(VideoSource source, std::stop_token stop)
+  State(EncodedVideo source, std::stop_token stop)
       : stop_(std::move(stop)),
         input_(source, stop_),
         container_(source.start),
@@ -185,7 +185,7 @@ class VideoReader::State {
   }
 
  private:
-  void feed(const VideoSource& source, const std::stop_token& done) {
+  void feed(const EncodedVideo& source, const std::stop_token& done) {
     try {
       for (std::string piece = source.start; !piece.empty(); piece = source.rest(done)) {
         container_.feed(piece);
@@ -245,7 +245,7 @@ class VideoReader::State {
   std::jthread feeder_;
 };
 
-VideoReader::VideoReader(VideoSource source, std::stop_token stop)
+VideoReader::VideoReader(EncodedVideo source, std::stop_token stop)
     : state_(std::make_unique<State>(std::move(source), std::move(stop))) {}
 
 VideoReader::~VideoReader() = default;

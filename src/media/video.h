@@ -29,7 +29,7 @@ struct VideoFrame {
 /// Returns the next piece of a pipe, and nothing at its end or at a stop.
 using Feed = std::function<std::string(const std::stop_token&)>;
 
-struct VideoSource {
+struct EncodedVideo {
   std::filesystem::path path;
   /// The first bytes: at least kSignatureBytes, if there are so many.
   std::string start;
@@ -48,7 +48,7 @@ class NoVideo : public InvalidInput {
 /// Every frame of a file's first video stream, with none repeated or dropped.
 class VideoReader {
  public:
-  VideoReader(VideoSource source, std::stop_token stop);
+  VideoReader(EncodedVideo source, std::stop_token stop);
   VideoReader(const VideoReader&) = delete;
   VideoReader& operator=(const VideoReader&) = delete;
   ~VideoReader();
@@ -83,9 +83,5 @@ class VideoWriter {
   /// The last frame's time in the new file.
   std::optional<double> time_;
 };
-
-/// About how many frames a file's header promises. 0 if it does not say, or there is no `ffprobe`
-/// beside ffmpeg.
-std::int64_t estimate_frames(const std::filesystem::path& path);
 
 }  // namespace foveal::media

@@ -11,6 +11,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "foveal/unstable/streams.h"
 #include "media/container_check.h"
 
 namespace foveal::media {
@@ -23,7 +24,7 @@ Arguments confinement() {
 }
 
 /// A nameless file that holds all of a pipe.
-Descriptor spool(const VideoSource& source, const std::stop_token& stop) {
+Descriptor spool(const EncodedVideo& source, const std::stop_token& stop) {
   const std::string folder = environment("TMPDIR").value_or("/tmp");
   std::string name = folder + "/foveal-XXXXXX";
   Descriptor file(::mkostemp(name.data(), O_CLOEXEC));
@@ -41,7 +42,7 @@ Descriptor spool(const VideoSource& source, const std::stop_token& stop) {
 
 }  // namespace
 
-VideoInput::VideoInput(const VideoSource& source, const std::stop_token& stop)
+VideoInput::VideoInput(const EncodedVideo& source, const std::stop_token& stop)
     : container(container_of(source.start)), arguments(confinement()) {
   const std::string_view demuxer = source.demuxer;
   if (demuxer == "webp_anim" && std::ranges::count(Ffmpeg::get().demuxers, demuxer) == 0) {
@@ -68,17 +69,20 @@ VideoInput::VideoInput(const VideoSource& source, const std::stop_token& stop)
   arguments.insert(arguments.end(), {"-i", url});
 }
 
-std::int64_t estimate_frames(const std::filesystem::path& path) {
+}  // namespace foveal::media
+
+std::int64_t foveal::unstable::estimate_frames(const std::filesystem::path& video) {
+  using namespace media;
   // A pipe cannot be read twice.
   std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return 0;
+  if (!std::filesystem::is_regular_file(video, ignored)) return 0;
   try {
     Arguments words = confinement();
     words.insert(words.begin(),
                  std::filesystem::path(Ffmpeg::get().program).replace_filename("ffprobe").string());
-    words.insert(words.end(),
-                 {"-select_streams", "V:0", "-show_entries",
-                  "stream=avg_frame_rate:format=duration", "-of", "json", "file:" + path.string()});
+    words.insert(words.end(), {"-select_streams", "V:0", "-show_entries",
+                               "stream=avg_frame_rate:format=duration", "-of", "json",
+                               "file:" + video.string()});
     const Capture nothing;
     const Capture answer;
     Process(words, {nothing.file.get(), answer.file.get(), nothing.file.get()}).wait();
@@ -90,5 +94,3 @@ std::int64_t estimate_frames(const std::filesystem::path& path) {
     return 0;
   }
 }
-
-}  // namespace foveal::media

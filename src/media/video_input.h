@@ -13,7 +13,7 @@ namespace foveal::media {
 /// How an ffmpeg process gets at a video, and at nothing else.
 struct VideoInput {
   /// Copies a pipe to a temporary file if its format needs seeking.
-  VideoInput(const VideoSource& source, const std::stop_token& stop);
+  VideoInput(const EncodedVideo& source, const std::stop_token& stop);
 
   /// Whether it may be a raw stream, which can begin anywhere or be several streams in a row.
   bool may_be_spliced() const {

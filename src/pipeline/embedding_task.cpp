@@ -1,22 +1,45 @@
-#include "pipeline/embedding_task.h"
-
 #include <algorithm>
-#include <iterator>
+#include <filesystem>
+#include <memory>
 #include <utility>
 
-#include "foveal/error.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "foveal/unstable/streams.h"
+#include "pipeline/box_file.h"
+#include "pipeline/task.h"
+#include "pipeline/task_settings.h"
 #include "tasks/boxes.h"
+#include "tasks/predictor_state.h"
 
 namespace foveal {
+namespace {
 
-pipeline::Task pipeline::embedding_task(const Embedder& embedder,
-                                        std::function<std::vector<Box>(const Frame&)> boxes_of) {
+namespace fs = std::filesystem;
+
+void check_npy_name(const fs::path& output) {
+  if (std::error_code ignored; output.extension() != ".npy" || fs::is_directory(output, ignored)) {
+    fail("{}: -o takes the name of a .npy file", output.string());
+  }
+}
+
+results::RunSettings embedding_settings(const Predictor& predictor,
+                                        const unstable::BoxInput& boxes) {
+  const Predictor::State& state = predictor.state();
+  results::RunSettings all = pipeline::model_settings(state.engine, state.given_options);
+  all.push_back({"--recipe", state.given.recipe, pipeline::rules_of(predictor)});
+  all.push_back({"--boxes", boxes.file, boxes.digest});
+  return all;
+}
+
+pipeline::Task embedding_task(const Embedder& embedder, const unstable::BoxInput& input) {
   constexpr std::size_t kFramesWithBoxes = 8;
-  const std::size_t batch = boxes_of ? kFramesWithBoxes : embedder.predictor().max_batch();
-  auto infer = [embedder, boxes_of = std::move(boxes_of)](std::span<Item* const> items) {
+  const Predictor& predictor = embedder.predictor();
+  const auto infer = [predictor,
+                      boxes_of = input.boxes_of](std::span<pipeline::Item* const> items) {
     std::vector<std::vector<Box>> boxes(items.size());
     for (std::size_t index = 0; index < items.size(); ++index) {
-      Item& item = *items[index];
+      pipeline::Item& item = *items[index];
       try {
         std::vector<Box> given = boxes_of ? boxes_of(item) : std::vector{whole_box(item.image)};
         refuse_fractions(given);
@@ -27,21 +50,58 @@ pipeline::Task pipeline::embedding_task(const Embedder& embedder,
         item.error = error.what();
       }
     }
-    const std::vector<Result> results = embedder.predictor()(images_of(items), boxes);
+    std::vector<Result> results = predictor(images_of(items), boxes);
     for (std::size_t index = 0; index < items.size(); ++index) {
-      if (items[index]->error.empty()) items[index]->result = to_embeddings(results[index]);
+      if (items[index]->error.empty()) items[index]->result = std::move(results[index]);
     }
   };
   return {.device = embedder.engine().device(),
-          .batch = std::max(batch, kFramesWithBoxes),
-          .infer = std::move(infer)};
+          .batch =
+              input.boxes_of ? kFramesWithBoxes : std::max(predictor.max_batch(), kFramesWithBoxes),
+          .infer = infer,
+          .schema = &predictor.schema(),
+          .settings = [predictor, input] { return embedding_settings(predictor, input); },
+          .dimension = [embedder] { return embedder.dimension(); }};
+}
+
+}  // namespace
+
+unstable::BoxInput unstable::read_boxes(std::string file, std::vector<std::string>& inputs,
+                                        const fs::path& output) {
+  const bool as_input = file.empty() && inputs.size() == 1 && inputs[0].ends_with(".jsonl");
+  if (as_input) file = inputs[0];
+  check_npy_name(output);
+  std::error_code ignored;
+  if (fs::equivalent(output, file, ignored) ||
+      fs::equivalent(output.string() + ".jsonl", file, ignored)) {
+    fail("{}: the results would replace the box file", file);
+  }
+  if (file.empty()) return {};
+  const auto boxes = std::make_shared<BoxFile>(BoxFile::read(file == "-" ? "/dev/stdin" : file));
+  if (boxes->box_count() == 0) log(LogLevel::warning, "{}: holds no boxes", file);
+  if (as_input) inputs = boxes->sources();
+  if (inputs.empty()) fail("{}: names no images", file);
+  boxes->tie_to(inputs);
+  return {std::move(file), boxes->digest(), boxes->box_count(),
+          [boxes](const Frame& frame) { return boxes->boxes_for(frame); }};
+}
+
+ResultStream<Embeddings> unstable::stream(const Embedder& embedder, std::vector<std::string> inputs,
+                                          const StreamOptions& options, const BoxInput& boxes) {
+  if (!options.output.empty()) check_npy_name(options.output);
+  return ResultStream<Embeddings>(
+      pipeline::start(embedding_task(embedder, boxes), std::move(inputs), options), to_embeddings);
 }
 
 ResultStream<Embeddings> stream(const Embedder& embedder, std::vector<std::string> inputs,
                                 const StreamOptions& options,
                                 std::function<std::vector<Box>(const Frame&)> boxes_of) {
-  return ResultStream<Embeddings>(pipeline::start(
-      pipeline::embedding_task(embedder, std::move(boxes_of)), std::move(inputs), options));
+  if (boxes_of && options.resume) {
+    fail("cannot resume with boxes_of, which may give other boxes than it gave the earlier run");
+  }
+  const std::string origin = boxes_of ? "from a function" : "";
+  return unstable::stream(embedder, std::move(inputs), options,
+                          {.file = origin, .digest = origin, .boxes_of = std::move(boxes_of)});
 }
 
 }  // namespace foveal

@@ -10,9 +10,10 @@
 #include "core/limits.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "foveal/unstable/streams.h"
 #include "media/file_type.h"
-#include "pipeline/standard_input.h"
-#include "pipeline/walk.h"
+#include "pipeline/sources/standard_input.h"
+#include "pipeline/sources/walk.h"
 
 namespace foveal::pipeline {
 namespace {
@@ -255,29 +256,29 @@ void list_inputs(const std::vector<std::string>& arguments, const std::stop_toke
   }
 }
 
-std::size_t count_inputs(const std::vector<std::string>& arguments, std::size_t enough,
-                         const std::stop_token& stop) {
+bool is_named_as_picture(std::string_view path) { return has_extension(path, kPictureExtensions); }
+
+}  // namespace foveal::pipeline
+
+std::size_t foveal::unstable::count_inputs(const std::vector<std::string>& inputs,
+                                           std::size_t enough, const std::stop_token& stop) {
   std::size_t count = 0;
   std::stop_source done;
   const std::stop_callback pass_on(stop, [&done] { done.request_stop(); });
-  Lister lister(
+  pipeline::Lister lister(
       done.get_token(),
-      [&](const Input& input) {
+      [&](const pipeline::Input& input) {
         if (!input.optional && ++count >= enough) done.request_stop();
       },
       false);
-  for (const std::string& argument : arguments) {
+  for (const std::string& argument : inputs) {
     if (done.stop_requested()) break;
-    if (argument != kStandardInput) {
+    if (argument != pipeline::kStandardInput) {
       lister.argument(argument);
-    } else if (const std::string start = peek_standard_input(1 << 18);
+    } else if (const std::string start = pipeline::peek_standard_input(1 << 18);
                media::file_type(start) == media::FileType::text) {
       count += std::ranges::count(start, '\n') + std::ranges::count(start, '\0');
     }
   }
   return count;
 }
-
-bool is_named_as_picture(std::string_view path) { return has_extension(path, kPictureExtensions); }
-
-}  // namespace foveal::pipeline

@@ -15,7 +15,7 @@ constexpr std::string_view kStandardInput = "-";
 /// One file to read.
 struct Input {
   std::string path;
-  /// As Item::name.
+  /// As SourceFrame::name.
   std::string name;
   /// Found in a folder or by a pattern, without a name that promises a picture or a video: it is
   /// skipped unless its content is one.
@@ -32,11 +32,6 @@ struct Input {
 /// come sorted by name, with those of its subfolders.
 void list_inputs(const std::vector<std::string>& arguments, const std::stop_token& stop,
                  const std::function<void(Input)>& visit);
-
-/// About how many files `arguments` hold, counted up to `enough`. Of a list on the standard input
-/// it counts what has arrived, and consumes nothing.
-std::size_t count_inputs(const std::vector<std::string>& arguments, std::size_t enough,
-                         const std::stop_token& stop = {});
 
 /// Whether the name's ending is that of a picture format.
 bool is_named_as_picture(std::string_view path);

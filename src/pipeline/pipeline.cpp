@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "core/error.h"
@@ -11,14 +12,37 @@
 #include "core/log.h"
 #include "core/parallel.h"
 #include "media/nvjpeg.h"
-#include "pipeline/batcher.h"
 #include "pipeline/queues.h"
+#include "pipeline/sources/input_file.h"
 
 namespace foveal::pipeline {
 namespace {
 
 constexpr std::size_t kBytesInFlight = std::size_t{1} << 30;
+constexpr std::size_t kBatchBytes = std::size_t{256} << 20;
 constexpr std::size_t kLeastGpuBatch = 8;
+/// How long a part of a batch waits for a slow source.
+constexpr std::chrono::milliseconds kPatience(50);
+
+struct Batch {
+  std::vector<Item> items;
+  /// Jobs of the current stage that have yet to end.
+  std::atomic<std::size_t> jobs = 0;
+  std::once_flag failed;
+  /// Ends the run when the reader gets here.
+  std::exception_ptr failure;
+  bool finished = false;
+  std::size_t weight = 0;
+};
+
+using BatchPointer = std::shared_ptr<Batch>;
+
+/// The memory that a frame takes up to its inference.
+std::size_t footprint(const SourceFrame& frame) {
+  if (!frame.encoded) return frame.image.row_bytes() * frame.image.height;
+  const media::Header& header = frame.encoded->header;
+  return frame.encoded->bytes.size() + 3 * header.width * header.height;
+}
 
 std::unique_ptr<media::GpuJpegDecoder> open_nvjpeg(const Task& task, const StreamOptions& options) {
   if (options.decoder == Decoder::nvjpeg) {
@@ -41,17 +65,17 @@ std::unique_ptr<media::GpuJpegDecoder> open_nvjpeg(const Task& task, const Strea
 
 class Pipeline::State {
  public:
-  State(Task task, const StreamOptions& options)
+  State(Task task, const OpenSource& open, const StreamOptions& options)
       : task_(std::move(task)),
-        options_(options),
+        keep_images_(options.keep_images),
         nvjpeg_(open_nvjpeg(task_, options)),
         workers_(core_count()),
         gpu_decoders_(3),
         // While one call copies or post-processes, another has the GPU or the cores.
         runners_(task_.device.is_cuda() ? 3 : std::clamp<std::size_t>(core_count() / 4, 2, 8)),
         batches_(12 + 2 * core_count() / task_.batch, kBytesInFlight),
-        batcher_(task_.batch, times_, stop_.get_token(),
-                 [this](const BatchPointer& batch) { dispatch(batch); }) {}
+        source_(open(stop_.get_token(), statistics_)),
+        batcher_([this] { read_source(); }) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
@@ -59,10 +83,6 @@ class Pipeline::State {
     stop();
     batcher_.join();
     for (Workers* pool : {&gpu_decoders_, &runners_, &workers_}) pool->stop();
-  }
-
-  void start(std::vector<std::string> inputs, Selector select) {
-    batcher_.start(std::move(inputs), std::move(select));
   }
 
   std::optional<Item> next() {
@@ -85,10 +105,37 @@ class Pipeline::State {
     batches_.cancel();
   }
 
-  Statistics statistics() const { return {batcher_.skipped(), decoded_on_gpu_, times_.seconds()}; }
+  Statistics& statistics() { return statistics_; }
 
  private:
   bool has_item() const { return current_ && position_ < current_->items.size(); }
+
+  void read_source() {
+    try {
+      while (!stop_.stop_requested() && read_batch()) {
+      }
+    } catch (...) {
+      const auto last = std::make_shared<Batch>();
+      last->failure = std::current_exception();
+      dispatch(last);
+    }
+    batches_.close();
+  }
+
+  /// False at the source's end.
+  bool read_batch() {
+    const auto batch = std::make_shared<Batch>();
+    Source::Status status = Source::Status::frame;
+    while (batch->items.size() < task_.batch && batch->weight < kBatchBytes) {
+      Item item;
+      status = source_->next(item, batch->items.empty() ? Source::Patience() : kPatience);
+      if (status != Source::Status::frame) break;
+      batch->weight += footprint(item);
+      batch->items.push_back(std::move(item));
+    }
+    if (!batch->items.empty()) dispatch(batch);
+    return status != Source::Status::end;
+  }
 
   /// Runs `job` as part of a batch's stage, and `then` after the last such job.
   template <class Job>
@@ -112,32 +159,28 @@ class Pipeline::State {
   }
 
   void dispatch(const BatchPointer& batch) {
-    if (!batch) return batches_.close();
     if (!batches_.push(batch)) return;
     // This thread counts as a job until it has submitted all the others.
     ++batch->jobs;
-    for (std::size_t i = 0; i < batch->items.size(); ++i) {
-      if (!batch->sources[i].is_image()) continue;
-      const auto job = [this, &item = batch->items[i], &source = batch->sources[i]] {
-        decode_on_cpu(item, source, nvjpeg_ != nullptr);
-      };
+    for (Item& item : batch->items) {
+      if (!item.encoded) continue;
+      const auto job = [this, &item] { decode_on_cpu(item, nvjpeg_ != nullptr); };
       submit(workers_, batch, job, &State::decode_rest);
     }
     end_job(batch, &State::decode_rest);
   }
 
   /// With `leave_plain`, a file that nvJPEG may decode is only checked.
-  void decode_on_cpu(Item& item, const Source& source, bool leave_plain) {
-    const auto timed = times_.measure(Stage::decoding, workers_.size());
+  void decode_on_cpu(Item& item, bool leave_plain) {
+    const auto timed = statistics_.measure(Stage::decoding, workers_.size());
     try {
-      if (leave_plain && source.type == media::FileType::jpeg &&
-          media::is_plain_jpeg(source.bytes)) {
+      const EncodedImage& file = *item.encoded;
+      if (leave_plain && file.type == media::FileType::jpeg && media::is_plain_jpeg(file.bytes)) {
         return;
       }
-      item.image = decode_image(bytes_of(source.bytes));
+      item.image = decode_image(bytes_of(file.bytes));
     } catch (const std::exception&) {
-      item.error = current_error(item.source);
-      item.damaged = content_is_at_fault();
+      record_error(item);
     }
   }
 
@@ -151,41 +194,38 @@ class Pipeline::State {
   }
 
   void decode_on_gpu(const BatchPointer& batch, const std::vector<std::size_t>& indices) {
-    const auto timed = times_.measure(Stage::nvjpeg, gpu_decoders_.size());
+    const auto timed = statistics_.measure(Stage::nvjpeg, gpu_decoders_.size());
     std::vector<media::GpuJpegDecoder::File> files;
     files.reserve(indices.size());
     for (const std::size_t index : indices) {
-      const Source& source = batch->sources[index];
-      files.push_back({source.bytes, static_cast<int>(source.header.width),
-                       static_cast<int>(source.header.height)});
+      const EncodedImage& file = *batch->items[index].encoded;
+      files.push_back(
+          {file.bytes, static_cast<int>(file.header.width), static_cast<int>(file.header.height)});
     }
     std::vector<Image> images = nvjpeg_->decode(files);
     for (std::size_t i = 0; i < indices.size(); ++i) {
       Item& item = batch->items[indices[i]];
       if (images[i].data != nullptr) {
         item.image = std::move(images[i]);
-        ++decoded_on_gpu_;
+        ++statistics_.decoded_on_gpu;
         continue;
       }
-      const auto job = [this, &item, &source = batch->sources[indices[i]]] {
-        decode_on_cpu(item, source, false);
-      };
-      submit(workers_, batch, job, &State::infer);
+      submit(workers_, batch, [this, &item] { decode_on_cpu(item, false); }, &State::infer);
     }
   }
 
   void infer(const BatchPointer& batch) {
     const auto job = [this, &batch = *batch] {
-      batch.sources.clear();
       std::vector<Item*> items;
       for (Item& item : batch.items) {
+        item.encoded.reset();
         item.width = item.image.width;
         item.height = item.image.height;
         if (item.error.empty()) items.push_back(&item);
       }
       if (items.empty() || infer_first(items)) return;
-      const auto timed = times_.measure(Stage::inference, runners_.size());
-      infer_each_once(task_, items, options_.keep_images);
+      const auto timed = statistics_.measure(Stage::inference, runners_.size());
+      infer_each_once(task_, items, keep_images_);
     };
     submit(runners_, batch, job, &State::finish);
   }
@@ -195,9 +235,9 @@ class Pipeline::State {
     const std::scoped_lock lock(first_mutex_);
     if (first_failure_) std::rethrow_exception(first_failure_);
     if (std::exchange(started_, true)) return false;
-    const auto timed = times_.measure(Stage::first_batch, 1);
+    const auto timed = statistics_.measure(Stage::first_batch, 1);
     try {
-      infer_each_once(task_, items, options_.keep_images);
+      infer_each_once(task_, items, keep_images_);
     } catch (...) {
       first_failure_ = std::current_exception();
       throw;
@@ -210,11 +250,13 @@ class Pipeline::State {
     for (Item& item : batch->items) {
       if (!task_.finish || !item.error.empty()) continue;
       const auto job = [this, &item] {
-        const auto timed = times_.measure(Stage::finishing, workers_.size());
+        const auto timed = statistics_.measure(Stage::drawing, workers_.size());
         try {
           task_.finish(item);
         } catch (const Error&) {
-          item.error = current_error(item.source);
+          record_error(item);
+          // The picture was decoded, so a resumed run tries it again.
+          item.damaged = false;
         }
       };
       submit(workers_, batch, job, &State::deliver);
@@ -225,7 +267,7 @@ class Pipeline::State {
   void deliver(const BatchPointer& batch) { batches_.finish(*batch); }
 
   Task task_;
-  StreamOptions options_;
+  bool keep_images_;
   std::unique_ptr<media::GpuJpegDecoder> nvjpeg_;
   std::stop_source stop_;
 
@@ -233,8 +275,7 @@ class Pipeline::State {
   Workers gpu_decoders_;
   Workers runners_;
   OrderedQueue<Batch> batches_;
-  StageTimes times_;
-  Batcher batcher_;
+  Statistics statistics_;
 
   /// The batch that is being handed out.
   BatchPointer current_;
@@ -244,14 +285,13 @@ class Pipeline::State {
   bool started_ = false;
   std::exception_ptr first_failure_;
 
-  std::atomic<std::size_t> decoded_on_gpu_ = 0;
+  std::unique_ptr<Source> source_;
+  /// Reads the source. It comes last, since it starts at once.
+  std::jthread batcher_;
 };
 
-Pipeline::Pipeline(Task task, std::vector<std::string> inputs, const StreamOptions& options,
-                   Selector select)
-    : state_(std::make_unique<State>(std::move(task), options)) {
-  state_->start(std::move(inputs), std::move(select));
-}
+Pipeline::Pipeline(Task task, const OpenSource& open, const StreamOptions& options)
+    : state_(std::make_unique<State>(std::move(task), open, options)) {}
 
 Pipeline::~Pipeline() = default;
 
@@ -261,6 +301,6 @@ bool Pipeline::ready(std::chrono::milliseconds patience) { return state_->ready(
 
 void Pipeline::stop() { state_->stop(); }
 
-Statistics Pipeline::statistics() const { return state_->statistics(); }
+Statistics& Pipeline::statistics() const { return state_->statistics(); }
 
 }  // namespace foveal::pipeline

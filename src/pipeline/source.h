@@ -1,54 +1,59 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <stop_token>
 #include <string>
-#include <string_view>
 
+#include "foveal/stream.h"
 #include "media/codecs.h"
-#include "media/video.h"
-#include "pipeline/inputs.h"
+#include "pipeline/statistics.h"
 
 namespace foveal::pipeline {
 
-/// An input as it is on the disk, read but not decoded.
-struct Source {
-  Input input;
-  /// For a video: frames before this one are passed over.
-  std::int64_t first_frame = 0;
-  /// As Item::input.
-  std::size_t number = 0;
-
-  media::FileType type = media::FileType::unknown;
-  /// All of an image, or the start of anything else.
+/// An image file's bytes. The pipeline decodes them, on its threads or with nvJPEG.
+struct EncodedImage {
   std::string bytes;
-  /// For a video on a pipe: what follows `bytes`.
-  media::Feed rest;
-  /// For a video in a picture's format: as from media::sequence_demuxer().
-  std::string_view demuxer;
+  media::FileType type = media::FileType::unknown;
   media::Header header;
-  /// As Item::digest and Item::damaged.
-  std::uint64_t digest = 0;
-  bool damaged = false;
-  /// Whether read() left the file unread for its size.
-  bool postponed = false;
-
-  /// Sets `input.error` or `input.stray` if there is no image, and nothing that may be a video. An
-  /// image file of over `most_bytes` is postponed.
-  void read(std::size_t most_bytes, const std::stop_token& stop);
-
-  bool is_image() const { return input.error.empty() && !input.stray && media::is_image(type); }
-  /// The memory that it takes up to its decoding.
-  std::size_t footprint() const {
-    return is_image() ? bytes.size() + 3 * header.width * header.height : 0;
-  }
 };
 
-/// Inside a catch block: the message, without `path` in front, since a result names its source.
-std::string current_error(std::string_view path);
+/// A frame as a source gives it: with `encoded` bytes, with an `image`, or with an `error`.
+struct SourceFrame : Frame {
+  /// What to name its output files after: its path inside the folder that was given, or else the
+  /// last part of its path.
+  std::string name;
+  /// The number of the input that it came from. A video's frames share one.
+  std::size_t input = 0;
+  /// digest_of() the whole file, if that was read into memory, as an image is. Otherwise 0.
+  std::uint64_t digest = 0;
+  /// With an `error`: the file's content is at fault, so another try would fail too. False if it
+  /// could not be read, or if a tool, a library or memory was lacking.
+  bool damaged = false;
+  std::optional<EncodedImage> encoded;
+};
 
-/// Inside a catch block: whether the file's content is at fault, as for Item::damaged.
-bool content_is_at_fault();
+/// Frames in. The pipeline reads one source, from one thread. A source may draw on others, as the
+/// source of a list of files does on those of its videos.
+class Source {
+ public:
+  enum class Status : std::uint8_t { frame, idle, end };
+  using Patience = std::optional<std::chrono::milliseconds>;
+
+  virtual ~Source() = default;
+
+  /// Waits for the next frame. A bad input is a frame with an `error`; what is thrown ends the run.
+  /// With `patience`, a source whose producer stays silent for so long may answer `idle`. The
+  /// frames so far then run as a short batch, since that producer may be waiting for their results.
+  virtual Status next(SourceFrame& frame, Patience patience) = 0;
+};
+
+/// Makes a pipeline's source. At `stop`, a call of Source::next() must stop waiting.
+using OpenSource =
+    std::function<std::unique_ptr<Source>(const std::stop_token& stop, Statistics& statistics)>;
 
 }  // namespace foveal::pipeline

@@ -1,13 +1,12 @@
 #include "pipeline/task.h"
 
+#include <algorithm>
+#include <cstdlib>
 #include <cstring>
-#include <mutex>
-#include <utility>
 
 #include "foveal/engine.h"
 #include "foveal/error.h"
 #include "media/codecs.h"
-#include "pipeline/pipeline.h"
 
 namespace foveal::pipeline {
 namespace {
@@ -41,39 +40,23 @@ void require_working_model(const Task& task, Item item) {
   }
 }
 
+}  // namespace
+
 Image on_host(Image image) {
   if (!image.device.is_cuda()) return image;
-  const Tensor rows = Tensor::wrap(image.data, DType::u8, {image.height, image.row_bytes()},
-                                   image.device, image.owner);
-  const Tensor copy = copy_to(rows, Device::cpu());
-  image.data = static_cast<const std::uint8_t*>(copy.data());
+  // From the first pixel in memory to the last: a view may lie inside a larger image, or upside
+  // down.
+  const std::int64_t last_row = (image.height - 1) * image.row_bytes();
+  const std::int64_t first = std::min<std::int64_t>(last_row, 0);
+  const std::int64_t bytes = std::abs(last_row) + image.width * channels_of(image.format);
+  const Tensor copy =
+      copy_to(Tensor::wrap(image.data + first, DType::u8, {bytes}, image.device, image.owner),
+              Device::cpu());
+  image.data = static_cast<const std::uint8_t*>(copy.data()) - first;
   image.device = Device::cpu();
   image.owner = copy.owner();
   return image;
 }
-
-class TaskStream final : public detail::UntypedStream {
- public:
-  TaskStream(Task task, std::vector<std::string> inputs, const StreamOptions& options)
-      : pipeline_(std::move(task), std::move(inputs), options) {}
-
-  bool pull(Frame& frame, std::any& result) override {
-    const std::scoped_lock lock(mutex_);
-    std::optional<Item> item = pipeline_.next();
-    if (!item) return false;
-    result = std::move(item->result);
-    frame = std::move(static_cast<Frame&>(*item));
-    return true;
-  }
-
-  void stop() override { pipeline_.stop(); }
-
- private:
-  std::mutex mutex_;
-  Pipeline pipeline_;
-};
-
-}  // namespace
 
 std::vector<Image> images_of(std::span<Item* const> items) {
   std::vector<Image> images;
@@ -89,16 +72,11 @@ void infer_each_once(const Task& task, std::span<Item* const> items, bool keep_i
       if (!item->error.empty()) continue;
       if (const auto alone = items.size() == 1 ? error : try_infer(task, {&item, 1})) {
         item->error = *alone;
-        item->result.reset();
+        item->result = {};
       }
     }
   }
   for (Item* item : items) item->image = keep_images ? on_host(item->image) : Image();
-}
-
-std::unique_ptr<detail::UntypedStream> start(Task task, std::vector<std::string> inputs,
-                                             const StreamOptions& options) {
-  return std::make_unique<TaskStream>(std::move(task), std::move(inputs), options);
 }
 
 }  // namespace foveal::pipeline

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <any>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -10,25 +9,23 @@
 #include <vector>
 
 #include "foveal/stream.h"
+#include "pipeline/results/file_kind.h"
+#include "pipeline/results/run_settings.h"
+#include "pipeline/source.h"
 
 namespace foveal::pipeline {
 
 /// A frame on its way through the pipeline.
-struct Item : Frame {
-  /// What to name its output files after: its path inside the folder that was given, or else the
-  /// last part of its path.
-  std::string name;
-  /// Which input it came from: how many calls of Pipeline::Selector came before that input's.
-  std::size_t input = 0;
-  /// digest_of() the whole file, if that was read into memory, as an image is. Otherwise 0.
-  std::uint64_t digest = 0;
-  /// With an `error`: the file's content is at fault, so another try would fail too. False if it
-  /// could not be read, or if a tool, a library or memory was lacking.
-  bool damaged = false;
-  /// The task's answer.
-  std::any result;
-  /// An encoded picture that Task::finish made for the writer.
-  std::string picture;
+struct Item : SourceFrame {
+  struct File {
+    results::FileKind kind;
+    std::string bytes;
+  };
+
+  Result result;
+  /// What the sinks have made of it: files to write, and an annotated frame for a video.
+  std::vector<File> files;
+  Image drawn;
 };
 
 /// What the pipeline runs on each batch.
@@ -44,6 +41,13 @@ struct Task {
   std::function<void(std::span<Item* const>)> infer;
   /// Optional. Called after `infer` for each item without an error, from many threads at once.
   std::function<void(Item&)> finish;
+
+  /// The rest is for a run that writes. The schema's key names its files, as in detections.jsonl.
+  const Schema* schema = nullptr;
+  /// What the results depend on, which a resumed run must share.
+  std::function<results::RunSettings()> settings;
+  /// If it is set, the output is a .npy file of vectors of this length, in place of a folder.
+  std::function<std::int64_t()> dimension;
 };
 
 /// The items' images, for Task::infer.
@@ -52,11 +56,11 @@ std::vector<Image> images_of(std::span<Item* const> items);
 /// Runs Task::infer as its comment says. Then moves the images to the host, or drops them.
 void infer_each_once(const Task& task, std::span<Item* const> items, bool keep_images);
 
-/// What ResultStream's constructor takes.
-std::unique_ptr<detail::UntypedStream> start(Task task, std::vector<std::string> inputs,
-                                             const StreamOptions& options);
+/// The image itself, or a copy if it is on a GPU.
+Image on_host(Image image);
 
-/// Results are Detections.
-Task detection_task(const Detector& detector);
+/// Runs the task over files, and writes as `options` say.
+std::shared_ptr<detail::Job> start(Task task, std::vector<std::string> inputs,
+                                   const StreamOptions& options);
 
 }  // namespace foveal::pipeline

@@ -3,7 +3,6 @@
 #include <iterator>
 
 #include "core/error.h"
-#include "foveal/unstable/tasks.h"
 #include "tasks/boxes.h"
 #include "tasks/crop_batch.h"
 #include "tasks/image_table.h"
@@ -61,19 +60,6 @@ std::size_t Predictor::max_batch() const { return state_->network.largest_batch(
 void Predictor::warm_up() const {
   state_->network.warm_up();
   if (state_->head->takes_crops) state_->no_crops();
-}
-
-unstable::RecipeInUse unstable::recipe_in_use(const Predictor& predictor) {
-  const Predictor::State& state = predictor.state();
-  Recipe recipe = state.recipe;
-  recipe.name.clear();
-  recipe.labels = predictor.schema().labels;
-  return {recipe.conf,      recipe.iou,  recipe.max_det,
-          recipe.to_toml(), state.given, state.given_options};
-}
-
-bool unstable::has_one_input_size(const Predictor& predictor) {
-  return !predictor.state().network.canvas_varies();
 }
 
 }  // namespace foveal

@@ -5,28 +5,11 @@
 #include <string_view>
 #include <vector>
 
+#include "foveal/engine.h"
 #include "foveal/faces.h"
-#include "foveal/predictor.h"
 
 /// What foveal's own fronts need of the tasks. It may change in any release.
 namespace foveal::unstable {
-
-/// What a predictor's results depend on, besides its engine and its labels.
-struct RecipeInUse {
-  float conf = 0;
-  float iou = 0;
-  int max_det = 0;
-  /// The recipe as TOML, without its name.
-  std::string rules;
-  /// What the constructor was given.
-  PredictorOptions given;
-  Options engine_options;
-};
-
-RecipeInUse recipe_in_use(const Predictor& predictor);
-
-/// Whether images of any sizes can share a pass.
-bool has_one_input_size(const Predictor& predictor);
 
 constexpr std::array<std::string_view, 6> kFaceStages{"detection",   "landmarks",  "quality",
                                                       "recognition", "attributes", "mask"};

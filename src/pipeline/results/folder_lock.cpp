@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -34,9 +35,10 @@ fs::path FolderLock::scratch(std::string_view purpose) {
   return file;
 }
 
-void FolderLock::tidy() {
-  for (const fs::path& file : scratch_) ::unlink(file.c_str());
-  for (const fs::path& folder : created_) ::rmdir(folder.c_str());
+void FolderLock::release() {
+  for (const fs::path& file : std::exchange(scratch_, {})) ::unlink(file.c_str());
+  for (const fs::path& folder : std::exchange(created_, {})) ::rmdir(folder.c_str());
+  lock_ = Descriptor();
 }
 
 void remove_temporaries(const fs::path& folder) {

@@ -15,13 +15,15 @@ class FolderLock {
   explicit FolderLock(std::filesystem::path path);
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock() { tidy(); }
+  ~FolderLock() { release(); }
 
-  /// A path for a file that is still being made. tidy() or the next run removes what is left there.
+  /// A path for a file that is still being made. release() or the next run removes what is left
+  /// there.
   std::filesystem::path scratch(std::string_view purpose);
-  /// Has tidy() remove the folder when it is empty, whoever created it.
+  /// Has release() remove the folder when it is empty, whoever created it.
   void remove_if_empty() { created_.insert(created_.begin(), path_); }
-  void tidy();
+  /// Removes the scratch files, and lets another run in.
+  void release();
 
  private:
   std::filesystem::path path_;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/append_file.h"
+#include "pipeline/results/file_kind.h"
 #include "pipeline/results/file_record.h"
 #include "pipeline/results/searched_folders.h"
 
@@ -45,8 +46,8 @@ struct Claim {
   Earlier earlier = Earlier::usual;
   /// Whether a name alone may tie an unverified file to this input.
   bool by_name = true;
-  /// The suffixes of which this run writes all the input's files, so that any others are stale.
-  std::vector<std::string> renewed;
+  /// The kinds of which this run writes all the input's files, so that any others are stale.
+  std::vector<FileKind> renewed;
 
   /// The rest is OutputFolder's.
   std::uint64_t tag = 0;
@@ -91,10 +92,10 @@ class OutputFolder {
 
   /// Call it after an input's last file. Takes away those from other content or other settings.
   void remove_stale(Claim& claim);
-  /// Call it after the last input, with the suffixes that this run writes. The files of an input
+  /// Call it after the last input, with the kinds that this run writes. The files of an input
   /// that was moved or renamed are removed once they have a new version or are from other settings.
   /// Those of an input that was deleted are moved aside if they are from other settings.
-  void remove_orphans(const SearchedFolders& searched, std::span<const std::string> suffixes);
+  void remove_orphans(const SearchedFolders& searched, std::span<const FileKind> kinds);
   /// Takes away all of the input's earlier files.
   void remove_all(Claim& claim);
   /// Moves `file` to a free name that is `name` with ".earlier" after it.
@@ -102,8 +103,8 @@ class OutputFolder {
 
   /// Whether this path from the folder names a result that nobody has changed.
   bool holds(const std::string& name);
-  /// Whether a file that an earlier run wrote for this input, with one of these suffixes, is gone.
-  bool lacks_files(const Claim& claim, std::span<const std::string> suffixes) const;
+  /// Whether a file that an earlier run wrote for this input, of one of these kinds, is gone.
+  bool lacks_files(const Claim& claim, std::span<const FileKind> kinds) const;
 
   /// How many files this run moved aside, and the new name of the last.
   const std::string& last_aside() const { return last_aside_; }

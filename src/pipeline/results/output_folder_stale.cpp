@@ -12,8 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = FileEntry::Kind;
 
-bool has_suffix(std::string_view name, std::span<const std::string> suffixes) {
-  return std::ranges::any_of(suffixes, [&](const std::string& end) { return name.ends_with(end); });
+bool is_one_of(std::string_view name, std::span<const FileKind> kinds) {
+  return std::ranges::any_of(kinds, [&](const FileKind& kind) { return kind.includes(name); });
 }
 
 /// What stays the same when an input moves to another folder.
@@ -31,7 +31,7 @@ void OutputFolder::remove_stale(Claim& claim) {
     const bool same_content = entry.origin.digest == claim.origin.digest;
     content_is_new = content_is_new && !same_content;
     const bool outdated = entry.kind == Kind::unverified
-                              ? has_suffix(name, claim.renewed)
+                              ? is_one_of(name, claim.renewed)
                               : claim.origin.digest != 0 && !same_content;
     if (outdated || entry.settings != settings_) take_away(claim, name, entry);
   }
@@ -42,13 +42,13 @@ void OutputFolder::remove_stale(Claim& claim) {
 }
 
 void OutputFolder::remove_orphans(const SearchedFolders& searched,
-                                  std::span<const std::string> suffixes) {
+                                  std::span<const FileKind> kinds) {
   const fs::path folder = real_folder(path_);
   for (const auto& [name, entry] : earlier_) {
     const Origin& origin = entry.origin;
     if (entry.claimed || entry.kind != Kind::result || entry.job != job_) continue;
     const bool has_twin = newcomers_.contains(origin.digest);
-    if (entry.settings == settings_ && !(has_twin && has_suffix(name, suffixes))) continue;
+    if (entry.settings == settings_ && !(has_twin && is_one_of(name, kinds))) continue;
     const fs::path input = (folder / origin.path).lexically_normal();
     const bool moved = newcomers_.contains(content_and_name(origin));
     if (!(moved || searched.includes(input)) || is_taken(input)) continue;
@@ -72,11 +72,11 @@ void OutputFolder::take_away(const Claim& claim, const std::string& name, const 
   open().append(encode_entry(name, {.kind = Kind::removed}));
 }
 
-bool OutputFolder::lacks_files(const Claim& claim, std::span<const std::string> suffixes) const {
+bool OutputFolder::lacks_files(const Claim& claim, std::span<const FileKind> kinds) const {
   for (const std::uint64_t key : {claim.origin.place, digest_of(claim.origin.path)}) {
     for (auto [file, end] = by_input_.equal_range(key); file != end; ++file) {
       const auto& [name, entry] = *file->second;
-      if (owns(claim, entry) && has_suffix(name, suffixes) && !is_taken(path_ / name)) return true;
+      if (owns(claim, entry) && is_one_of(name, kinds) && !is_taken(path_ / name)) return true;
     }
   }
   return false;

@@ -107,7 +107,7 @@ std::optional<std::int64_t> ResultStore::plan(const pipeline::Input& input, std:
   }
   plan.progress = journal_.progress_of(input.path, plan.claim.origin, number);
   if (plan.progress.state == Progress::State::done &&
-      folder_.lacks_files(plan.claim, options_.suffixes)) {
+      folder_.lacks_files(plan.claim, options_.kinds)) {
     plan.progress.state = Progress::State::doubtful;
     plan.progress.frames = 0;
   }
@@ -148,7 +148,7 @@ void ResultStore::begin(const Item& item) {
     if (claim.origin.digest == 0 && !is_piped() && (!may_pass(item) || !claim.files.empty())) {
       claim.origin.digest = file_digest(item.source).value_or(0);
     }
-    if (current_.progress.frames == 0) claim.renewed = options_.suffixes;
+    if (current_.progress.frames == 0) claim.renewed = options_.kinds;
     const std::scoped_lock lock(mutex_);
     claim.by_name = done_stems_.empty() || !done_stems_.contains(stem_digest(item.name));
   }
@@ -219,11 +219,6 @@ void ResultStore::end_video() {
 void ResultStore::flush() {
   if (done_before_ > 0 && journal_.has_unwritten()) open();
   journal_.flush();
-}
-
-void ResultStore::stop() {
-  folder_.close();
-  lock_.tidy();
 }
 
 bool ResultStore::end_inputs() {

@@ -31,7 +31,7 @@ struct StoreOptions {
   RunSettings settings;
   bool resume = false;
   /// Of the files that each input gets.
-  std::vector<std::string> suffixes;
+  std::vector<FileKind> kinds;
   /// Optional. Writes `job`.json from the final lines.
   std::function<void(const std::filesystem::path& lines, AtomicFile&)> summarize;
 };
@@ -47,8 +47,8 @@ class ResultStore {
 
   /// Whether this file is one of the folder's own results.
   bool holds(const std::string& file) { return folder_.holds(locator_.path_of(file)); }
-  /// Call it for each input in order, where `number` is its Item::input. Returns the frame to go on
-  /// from, or nothing if the earlier run finished it.
+  /// Call it for each input in order, where `number` is its SourceFrame::input. Returns the frame
+  /// to go on from, or nothing if the earlier run finished it.
   std::optional<std::int64_t> plan(const pipeline::Input& input, std::size_t number);
 
   /// Call it first for each item. The calls down to end_video() are about that item's input.
@@ -67,8 +67,10 @@ class ResultStore {
   /// The name of a temporary file in the folder, which goes when the run ends.
   std::filesystem::path scratch(std::string_view purpose) { return lock_.scratch(purpose); }
   void flush();
-  /// Before the process ends without commit(), and without destructors.
-  void stop();
+  /// For a run that ends in good order, but without commit().
+  void stop() { folder_.close(); }
+  /// Lets another run use the folder. Only holds() and plan() may be called afterwards.
+  void release() { lock_.release(); }
 
   /// Inputs that needed nothing more. From any thread.
   std::size_t done_before() const { return done_before_; }

@@ -79,7 +79,7 @@ ResultStore::Committed ResultStore::commit() {
     publish_vectors(claim, lines_claim, lines);
   }
   if (opened_) {
-    folder_.remove_orphans(searched_, options_.suffixes);
+    folder_.remove_orphans(searched_, options_.kinds);
     publish(lines_claim, lines_name_, lines);
     journal_.mark_complete();
   }

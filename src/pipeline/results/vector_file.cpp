@@ -91,12 +91,18 @@ void VectorFile::open() {
   file_.emplace(current_).truncate(offset_of(rows_));
 }
 
-void VectorFile::append(const Tensor& vectors, std::span<const std::int64_t> bad,
-                        std::string& json) {
+void VectorFile::append(const Result& result, std::string& json) {
+  const Tensor& vectors = result["vectors"];
+  const auto valid = result["valid"].values<const bool>();
+  RowRange rows{.end = std::ssize(valid)};
+  for (std::int64_t row = 0; row < rows.end; ++row) {
+    if (!valid[row]) rows.bad.push_back(row);
+  }
+  bad_boxes_ += rows.bad.size();
   open();
   file_->append({static_cast<const char*>(vectors.data()), vectors.bytes()});
-  json += members_at(rows_, {0, vectors.shape()[0], {bad.begin(), bad.end()}});
-  rows_ += vectors.shape()[0];
+  json += members_at(rows_, std::move(rows));
+  rows_ += std::ssize(valid);
 }
 
 void VectorFile::move_rows(std::string& line, const fs::path& scratch) {

@@ -5,12 +5,11 @@
 #include <fstream>
 #include <functional>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
 #include "core/append_file.h"
-#include "foveal/tensor.h"
+#include "foveal/result.h"
 
 namespace foveal::results {
 
@@ -26,6 +25,8 @@ class VectorFile {
   /// Where the run's files are until it is complete.
   std::filesystem::path folder() const { return path_.string() + ".partial"; }
   std::int64_t rows() const { return rows_; }
+  /// Of the rows that append() took, those whose box was not valid.
+  std::size_t bad_boxes() const { return bad_boxes_; }
 
   /// For each line of an earlier run in turn: whether its rows are there to go on from.
   bool resume(std::string_view line, bool complete);
@@ -33,8 +34,8 @@ class VectorFile {
   bool copy_earlier(const std::filesystem::path& to);
   void open();
 
-  /// `bad` counts from the first of these rows. Appends the line's last members to `json`.
-  void append(const Tensor& vectors, std::span<const std::int64_t> bad, std::string& json);
+  /// Appends an embedder's result, and the line's last members to `json`.
+  void append(const Result& result, std::string& json);
 
   /// For lines that are being reordered: copies this one's rows to the end of a new array at
   /// `scratch`, and changes their numbers in it.
@@ -58,6 +59,7 @@ class VectorFile {
   std::filesystem::path current_;
   std::optional<AppendFile> file_;
   std::int64_t rows_ = 0;
+  std::size_t bad_boxes_ = 0;
   std::ifstream unordered_;
 };
 

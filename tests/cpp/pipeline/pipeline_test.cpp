@@ -7,8 +7,9 @@
 
 #include "core/parallel.h"
 #include "core/text.h"
+#include "foveal/output.h"
 #include "media/codecs.h"
-#include "media/draw.h"
+#include "pipeline/sources/file_source.h"
 #include "support.h"
 
 namespace foveal::pipeline {
@@ -17,6 +18,19 @@ namespace {
 using namespace std::chrono_literals;
 using namespace std::string_view_literals;
 using test::Fails;
+
+const auto kNumbers = std::make_shared<const Schema>(
+    Schema{"numbers", {{"scores", "score", Column::Kind::probability}}});
+
+Result result_of(int number) {
+  const Tensor scores(DType::f32, {1});
+  scores.values<float>()[0] = static_cast<float>(number);
+  return {kNumbers, {scores}};
+}
+
+int number_in(const Result& result) {
+  return static_cast<int>(result["scores"].values<float>()[0]);
+}
 
 /// Pictures whose pixels all hold their number, and a task that reads it back.
 class PipelineTest : public testing::Test {
@@ -32,15 +46,19 @@ class PipelineTest : public testing::Test {
   }
 
   Task task(std::size_t batch, const std::function<void(int)>& check = {}) {
-    return {.batch = batch, .infer = [this, batch, check](std::span<Item* const> items) {
-              EXPECT_LE(items.size(), batch);
-              for (Item* item : items) {
-                const int number = item->image.data[0];
-                if (check) check(number);
-                item->result = number;
-                ++inferred;
-              }
-            }};
+    return {.batch = batch,
+            .infer =
+                [this, batch, check](std::span<Item* const> items) {
+                  EXPECT_LE(items.size(), batch);
+                  for (Item* item : items) {
+                    const int number = item->image.data[0];
+                    if (check) check(number);
+                    item->result = result_of(number);
+                    ++inferred;
+                  }
+                },
+            .schema = kNumbers.get(),
+            .settings = [] { return results::RunSettings(); }};
   }
 
   std::vector<std::string> inputs(int times = 1) const {
@@ -57,15 +75,12 @@ TEST_F(PipelineTest, KeepsTheOrderWhenBatchesEndOutOfOrder) {
     Task slow = task(batch, [](int number) {
       if (number % 17 == 0) std::this_thread::sleep_for(2ms);
     });
-    slow.finish = [](Item& item) {
-      const media::Annotation box{{1, 1, 6, 6}, "a", 0, {{3, 3}}};
-      item.picture = media::encode_jpeg(media::draw(item.image, {&box, 1}));
-    };
-    Pipeline pipeline(slow, inputs(3), {.keep_images = true});
+    slow.finish = [](Item& item) { item.drawn = draw(item.image, item.result); };
+    Pipeline pipeline(slow, file_source(inputs(3)), {.keep_images = true});
     int count = 0;
     for (; const auto item = pipeline.next(); ++count) {
-      ASSERT_EQ(std::any_cast<int>(item->result), count % kPictures);
-      ASSERT_EQ(decode_image(bytes_of(item->picture)).width, 8 + count % 5);
+      ASSERT_EQ(number_in(item->result), count % kPictures);
+      ASSERT_EQ(item->drawn.width, 8 + count % 5);
     }
     EXPECT_EQ(count, 3 * kPictures);
   }
@@ -75,7 +90,7 @@ TEST_F(PipelineTest, OnlyTheImageThatFailsItsBatchGetsTheError) {
   const auto overflow = [](int number) {
     if (number == 41) fail<NumericError>("overflow");
   };
-  ResultStream<int> stream(start(task(8, overflow), inputs(), {}));
+  ResultStream<int> stream(start(task(8, overflow), inputs(), {}), number_in);
   int count = 0;
   for (; const auto item = stream.next(); ++count) {
     EXPECT_EQ(item->error, count == 41 ? "overflow" : "");
@@ -89,19 +104,20 @@ TEST_F(PipelineTest, AFailedDeviceEndsTheRunAfterTheResultsBeforeIt) {
   const auto exhausted = [](int number) {
     if (number == 90) fail<DeviceError>("out of memory");
   };
-  ResultStream<int> stream(start(task(5, exhausted), inputs(), {}));
+  ResultStream<int> stream(start(task(5, exhausted), inputs(), {}), number_in);
   for (int i = 0; i < 90; ++i) ASSERT_EQ(stream.next().value().result, i);
   EXPECT_THAT([&] { stream.next(); }, Fails<DeviceError>("out of memory"));
   EXPECT_FALSE(stream.next());
 }
 
 TEST_F(PipelineTest, AModelThatTakesNoPictureEndsTheRun) {
-  ResultStream<int> stream(start(task(4, [](int) { fail<Unsupported>("frozen"); }), inputs(), {}));
+  ResultStream<int> stream(start(task(4, [](int) { fail<Unsupported>("frozen"); }), inputs(), {}),
+                           number_in);
   EXPECT_THAT([&] { stream.next(); }, Fails<Unsupported>("frozen"));
 }
 
 TEST_F(PipelineTest, RunsOnlyABoundedWayAheadOfItsReader) {
-  ResultStream<int> stream(start(task(2), inputs(1000), {}));
+  ResultStream<int> stream(start(task(2), inputs(1000), {}), number_in);
   ASSERT_TRUE(stream.next());
   std::this_thread::sleep_for(100ms);
   EXPECT_LE(inferred, 26 + 2 * core_count());
@@ -109,7 +125,7 @@ TEST_F(PipelineTest, RunsOnlyABoundedWayAheadOfItsReader) {
 
 TEST_F(PipelineTest, StopsAtAnyPointAndFromAnyThread) {
   for (int wanted = 0; wanted < 30; ++wanted) {
-    ResultStream<int> stream(start(task(1 + wanted % 4), inputs(1000), {}));
+    ResultStream<int> stream(start(task(1 + wanted % 4), inputs(1000), {}), number_in);
     for (int i = 0; i < wanted; ++i) ASSERT_EQ(stream.next().value().result, i);
     if (wanted % 2 == 0) continue;
     const std::jthread closer([&] { stream.close(); });
@@ -118,6 +134,67 @@ TEST_F(PipelineTest, StopsAtAnyPointAndFromAnyThread) {
     }
   }
   EXPECT_LT(inferred, 1000 * kPictures);
+}
+
+TEST_F(PipelineTest, WritesResumesAndPrintsAsItIsRead) {
+  const test::TemporaryFolder output;
+  std::string printed;
+  StreamOptions options{.output = output.path(), .draw = true};
+  options.print = [&](std::string_view lines) { printed += lines; };
+  ResultStream<Result> first(start(task(4), inputs(), options));
+  const auto item = first.next().value();
+  first.close();
+  EXPECT_EQ(printed, to_json(item, item.result) + '\n');
+  EXPECT_EQ(to_json(item.result), R"({"numbers":[{"score":0.00000}]})");
+  EXPECT_FALSE(first.next());
+
+  options.resume = true;
+  const StreamSummary summary = ResultStream<Result>(start(task(4), inputs(), options)).finish();
+  EXPECT_EQ(summary.resumed, 1);
+  EXPECT_EQ(summary.images, kPictures - 1);
+  EXPECT_EQ(read_file(output / "numbers.jsonl", 1 << 20), printed);
+  EXPECT_EQ(read_image(output / "099.png").width, 12);
+}
+
+TEST_F(PipelineTest, AWritingStreamClosesFromAnotherThread) {
+  for (int trial = 0; trial < 10; ++trial) {
+    const test::TemporaryFolder output;
+    ResultStream<Result> stream(start(task(2), inputs(1000), {.output = output.path()}));
+    ASSERT_TRUE(stream.next());
+    std::jthread closer([&] { stream.close(); });
+    const StreamSummary summary = stream.finish();
+    closer.join();
+    EXPECT_EQ(lines_of(read_text(output / "numbers.jsonl.partial")).size(), summary.images);
+  }
+}
+
+/// Gives three decoded frames, and then nothing until it is stopped.
+class PushedFrames final : public Source {
+ public:
+  explicit PushedFrames(std::stop_token stop) : stop_(std::move(stop)) {}
+
+  Status next(SourceFrame& frame, Patience patience) override {
+    if (given_ < 3) {
+      frame.image = media::new_image(4, 4);
+      std::memset(media::pixels_of(frame.image), given_++, 48);
+      return Status::frame;
+    }
+    if (patience) return Status::idle;
+    while (!stop_.stop_requested()) std::this_thread::sleep_for(1ms);
+    return Status::end;
+  }
+
+ private:
+  std::stop_token stop_;
+  int given_ = 0;
+};
+
+TEST_F(PipelineTest, AnIdleSourceGetsItsResultsWithoutAFullBatch) {
+  const auto open = [](const std::stop_token& stop, Statistics&) {
+    return std::make_unique<PushedFrames>(stop);
+  };
+  Pipeline pipeline(task(32), open, {});
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(number_in(pipeline.next().value().result), i);
 }
 
 /// Noise on a ramp gives both short and full blocks.

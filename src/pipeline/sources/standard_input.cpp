@@ -1,4 +1,4 @@
-#include "pipeline/standard_input.h"
+#include "pipeline/sources/standard_input.h"
 
 #include <array>
 #include <mutex>

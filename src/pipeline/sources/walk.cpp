@@ -1,4 +1,4 @@
-#include "pipeline/walk.h"
+#include "pipeline/sources/walk.h"
 
 #include <fnmatch.h>
 

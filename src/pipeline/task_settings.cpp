@@ -1,4 +1,4 @@
-#include "job_settings.h"
+#include "pipeline/task_settings.h"
 
 #include <fmt/ranges.h>
 
@@ -12,8 +12,9 @@
 #include "core/option_table.h"
 #include "engine/model.h"
 #include "graph/digest.h"
+#include "tasks/predictor_state.h"
 
-namespace foveal::cli {
+namespace foveal::pipeline {
 namespace {
 
 results::Setting setting_of(const OptionInfo& option, const Options& given,
@@ -57,10 +58,17 @@ results::RunSettings model_settings(const Engine& engine, const Options& given) 
   return settings;
 }
 
+std::string rules_of(const Predictor& predictor) {
+  Recipe recipe = predictor.state().recipe;
+  recipe.name.clear();
+  recipe.labels = predictor.schema().labels;
+  return recipe.to_toml();
+}
+
 std::string fingerprint(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return path;
   return content_hash(read_file(path, limits::kTensorBytes));
 }
 
-}  // namespace foveal::cli
+}  // namespace foveal::pipeline

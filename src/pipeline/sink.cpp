@@ -1,0 +1,57 @@
+#include "pipeline/sink.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/error.h"
+#include "foveal/output.h"
+#include "foveal/unstable/streams.h"
+
+namespace foveal {
+namespace {
+
+std::vector<pipeline::Format>& registered_formats() {
+  static std::vector<pipeline::Format> all;
+  return all;
+}
+
+}  // namespace
+
+pipeline::RegisterFormat::RegisterFormat(Format format) {
+  registered_formats().push_back(std::move(format));
+  std::ranges::sort(registered_formats(), {},
+                    [](const Format& each) { return std::pair(each.rank, each.name); });
+}
+
+std::vector<std::string> output_formats() {
+  std::vector<std::string> names;
+  for (const pipeline::Format& format : registered_formats()) names.emplace_back(format.name);
+  return names;
+}
+
+const pipeline::Format& pipeline::find_format(std::string_view name) {
+  const auto found = std::ranges::find(registered_formats(), name, &Format::name);
+  if (found == registered_formats().end()) fail("\"{}\" is not {}", name, unstable::format_names());
+  return *found;
+}
+
+std::string unstable::format_names() {
+  const std::vector<std::string> names = output_formats();
+  return fmt::format("{} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back());
+}
+
+void unstable::check_format(const std::string& name) { pipeline::find_format(name); }
+
+void unstable::check_options(const StreamOptions& options) {
+  const pipeline::Format& format = pipeline::find_format(options.format);
+  if (!options.output.empty()) return;
+  if (format.video_file || !format.frame_files.empty()) {
+    fail("--format {} writes a file for each {}, and needs -o DIR", format.name,
+         format.video_file ? "video" : "image");
+  }
+  if (options.draw || options.resume) {
+    fail("{} needs -o DIR", options.draw ? "--draw" : "--resume");
+  }
+}
+
+}  // namespace foveal
