@@ -10,6 +10,7 @@
 #include "engine/notices.h"
 #include "engine/rows.h"
 #include "formats/engine_file.h"
+#include "graph/lineage.h"
 #include "graph/onnx_io.h"
 #include "graph/passes/passes.h"
 
@@ -28,17 +29,6 @@ Options over(Options options, Options saved) {
   if (!options.effort) options.effort = Effort::normal;
   if (options.cache_dir.empty()) options.cache_dir = default_cache_dir();
   return options;
-}
-
-bool has_layer(const Graph& graph, const std::string& name) {
-  const auto holds = [&](const auto& attribute) {
-    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-    return inner != nullptr && has_layer(**inner, name);
-  };
-  return std::ranges::count(graph.values, name, &Value::name) > 0 ||
-         std::ranges::any_of(graph.nodes, [&](const Node& node) {
-           return node.name == name || std::ranges::any_of(node.attributes, holds);
-         });
 }
 
 std::shared_ptr<Backend> choose_backend(Options options) {
@@ -71,7 +61,8 @@ OpenModel::OpenModel(const std::string& name, const Options& options)
     graph_ = import_onnx(file_.onnx, file_.path);
     signature_ = std::make_unique<Signature>(graph_, settled);
     for (const std::string& layer : settled.keep_fp32) {
-      if (!has_layer(graph_, layer)) fail("there is no layer \"{}\" to keep in fp32", layer);
+      if (!has_layer(graph_, layer) && std::ranges::count(graph_.values, layer, &Value::name) == 0)
+        fail("there is no layer \"{}\" to keep in fp32", layer);
     }
   });
 

@@ -13,7 +13,7 @@ Editor::Editor(Graph& graph)
     : GraphBuilder(graph, ""), uses_(graph), first_new_value_(graph.values.size()) {}
 
 void Editor::run(Graph& graph, const Visitor& visit) {
-  const std::vector<Node> before = graph.nodes;
+  const Graph before{.values = graph.values, .nodes = graph.nodes};
   Editor editor(graph);
   for (Node& node : graph.nodes) {
     if (node.outputs.empty()) continue;
@@ -30,8 +30,7 @@ void Editor::run(Graph& graph, const Visitor& visit) {
     editor.record_outputs(node);
   }
   editor.finish();
-  record_successors(graph, {before, editor.uses_, static_cast<ValueId>(editor.first_new_value_),
-                            editor.forwarded_});
+  record_successors(graph, before, editor.forwarded_);
 }
 
 void Editor::finish() {

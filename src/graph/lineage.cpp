@@ -9,7 +9,7 @@ namespace foveal {
 namespace {
 
 /// The node that makes `id`, and those before it that make the new values that it reads.
-std::set<int> makers_of(const Graph& graph, const Uses& uses, ValueId id, ValueId first_new) {
+std::set<int> makers_of(const Graph& graph, const Uses& uses, ValueId id, std::int64_t first_new) {
   std::set<int> makers;
   for (std::vector<ValueId> open{id}; !open.empty();) {
     const int maker = uses.producer(open.back());
@@ -43,8 +43,19 @@ std::vector<int> nodes_for(const Graph& graph, const std::string& name) {
   return found;
 }
 
-void record_successors(Graph& graph, const Predecessor& before) {
+bool has_layer(const Graph& graph, const std::string& name) {
+  const auto holds = [&](const auto& attribute) {
+    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
+    return inner != nullptr && has_layer(**inner, name);
+  };
+  const auto nests = [&](const Node& node) { return std::ranges::any_of(node.attributes, holds); };
+  return !nodes_for(graph, name).empty() || std::ranges::any_of(graph.nodes, nests);
+}
+
+void record_successors(Graph& graph, const Graph& before,
+                       const std::unordered_map<ValueId, ValueId>& replaced) {
   const Uses uses(graph);
+  const Uses old_uses(before);
   std::unordered_set<std::string_view> remaining;
   for (const Node& node : graph.nodes) remaining.insert(node.name);
   for (const Node& old : before.nodes) {
@@ -55,13 +66,12 @@ void record_successors(Graph& graph, const Predecessor& before) {
       graph.successors.emplace(graph[id].name, old.name);
       if (remaining.contains(old.name)) continue;
 
-      const auto replaced = before.replaced.find(id);
-      const ValueId now = replaced == before.replaced.end() ? id : replaced->second;
-      const std::set<int> makers = makers_of(graph, uses, now, before.value_count);
+      const ValueId now = replaced.contains(id) ? replaced.at(id) : id;
+      const std::set<int> makers = makers_of(graph, uses, now, std::ssize(before.values));
       for (const int index : makers) graph.successors.emplace(old.name, graph.nodes[index].name);
       if (!makers.empty()) continue;
       // Nothing makes its result any longer, so its readers took it in.
-      for (const int index : before.uses.consumers(id))
+      for (const int index : old_uses.consumers(id))
         graph.successors.emplace(old.name, before.nodes[index].name);
     }
   }

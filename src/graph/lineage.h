@@ -14,15 +14,12 @@ namespace foveal {
 /// from one. None for an input, a constant, or a node that no output needs.
 std::vector<int> nodes_for(const Graph& graph, const std::string& name);
 
-/// The graph as it was before a pass, and the values that the pass replaced by others.
-struct Predecessor {
-  const std::vector<Node>& nodes;
-  const Uses& uses;
-  ValueId value_count;
-  const std::unordered_map<ValueId, ValueId>& replaced;
-};
+/// nodes_for() finds one, in the graph or in a subgraph.
+bool has_layer(const Graph& graph, const std::string& name);
 
-/// Editor::run() calls this after each pass, so no pass needs to.
-void record_successors(Graph& graph, const Predecessor& before);
+/// Editor::run() calls this after each pass, so no pass needs to. `replaced` holds the values whose
+/// readers the pass gave another.
+void record_successors(Graph& graph, const Graph& before,
+                       const std::unordered_map<ValueId, ValueId>& replaced);
 
 }  // namespace foveal

@@ -70,30 +70,33 @@ Evaluator sparing_quantized_weights(const Graph& graph, const Evaluator& evaluat
   };
 }
 
+std::shared_ptr<const Quantization> quantization_of(const Graph& graph, const Node& node) {
+  const Value& integers = graph[node.is("QuantizeLinear") ? node.outputs[0] : node.inputs[0]];
+  const Tensor* scales = graph.constant(node.input(1));
+  const Tensor* zero_points = graph.constant(node.input(2));
+  if (!integers.dtype || scales == nullptr || node.get_int("block_size", 0) != 0) return nullptr;
+  Quantization result{*integers.dtype, to_vector<float>(*scales)};
+  if (zero_points != nullptr) result.zero_points = to_vector<std::int32_t>(*zero_points);
+  if (node.input(2) == kNoValue) result.zero_points.resize(scales->size());
+  if (scales->size() == 0 || result.zero_points.size() != scales->size()) return nullptr;
+  if (scales->size() > 1) {
+    if (!integers.shape) return nullptr;
+    result.axis = normalize_axis(node.get_int("axis", 1), integers.shape->size());
+  }
+  return std::make_shared<const Quantization>(std::move(result));
+}
+
 void record_quantized_weights(Graph& graph) {
   for (const Node& node : graph.nodes) {
-    if (node.input(0) == kNoValue || node.outputs[0] == kNoValue) continue;
-    std::shared_ptr<const Quantization>& result = graph[node.outputs[0]].quantization;
-    const Tensor* integers = graph.constant(node.inputs[0]);
-    if (node.is("DequantizeLinear") && integers != nullptr) {
-      const std::int64_t count = length_of(graph, node.input(1));
-      const Tensor* zero_points = graph.constant(node.input(2));
-      if (count == 0 || node.get_int("block_size", 0) != 0 ||
-          (node.input(2) != kNoValue && length_of(graph, node.input(2)) != count))
-        continue;
-      result = std::make_shared<const Quantization>(Quantization{
-          integers->dtype(), to_vector<float>(*graph.constant(node.input(1))),
-          zero_points != nullptr ? to_vector<std::int32_t>(*zero_points)
-                                 : std::vector<std::int32_t>(count),
-          count == 1 ? 0 : normalize_axis(node.get_int("axis", 1), integers->shape().size())});
-    } else if (const auto& source = graph[node.inputs[0]].quantization;
-               source && rearranges(node)) {
-      const Shape order = node.is("Transpose") ? node.get_ints("perm") : Shape{};
-      if (source->scales.size() > 1 && order.empty()) continue;
-      Quantization moved = *source;
-      moved.axis = static_cast<int>(std::ranges::find(order, source->axis) - order.begin());
-      result = std::make_shared<const Quantization>(std::move(moved));
-    }
+    if (node.is("DequantizeLinear") && graph.constant(node.inputs[0]) != nullptr)
+      graph[node.outputs[0]].quantization = quantization_of(graph, node);
+    if (!rearranges(node) || node.outputs[0] == kNoValue) continue;
+    const Quantization* source = graph[node.inputs[0]].quantization.get();
+    const Shape order = node.is("Transpose") ? node.get_ints("perm") : Shape{};
+    if (source == nullptr || (source->scales.size() > 1 && order.empty())) continue;
+    const auto moved = std::make_shared<Quantization>(*source);
+    moved->axis = static_cast<int>(std::ranges::find(order, source->axis) - order.begin());
+    graph[node.outputs[0]].quantization = moved;
   }
 }
 

@@ -42,6 +42,9 @@ inline ValueId centered(Editor& editor, ValueId integers, ValueId zero_point,
 ValueId dequantized_weights(Editor& editor, ValueId integers, ValueId scale, ValueId zero_point,
                             std::size_t filter_rank);
 
+/// What a QuantizeLinear or DequantizeLinear says. Null for blocks, or scales that are computed.
+std::shared_ptr<const Quantization> quantization_of(const Graph& graph, const Node& node);
+
 /// Sets Value::quantization on the result of each constant's DequantizeLinear, and on views of it.
 void record_quantized_weights(Graph& graph);
 

@@ -5,13 +5,6 @@
 namespace foveal {
 namespace {
 
-/// What the integers of a tensor with one scale stand for.
-struct Grid {
-  double scale = 0;
-  double zero_point = 0;
-  bool operator==(const Grid&) const = default;
-};
-
 using Range = std::pair<double, double>;
 
 class StaticQuantization {
@@ -21,7 +14,9 @@ class StaticQuantization {
     const auto twin = twins_.find(node.input(0));
     if (node.is("DequantizeLinear")) {
       const Graph& graph = editor.graph();
-      if (twin != twins_.end() && grid_of(editor, node) == twin->second.grid &&
+      const auto own = twin != twins_.end() ? quantization_of(graph, node) : nullptr;
+      if (own && own->scales == twin->second.grid->scales &&
+          own->zero_points == twin->second.grid->zero_points &&
           graph[node.inputs[1]].dtype == twin->second.dtype && !node.has("output_dtype")) {
         editor.forward({twin->second.floats});
       }
@@ -52,30 +47,24 @@ class StaticQuantization {
   struct Twin {
     ValueId floats = kNoValue;
     DType dtype = DType::f32;
-    Grid grid;
+    std::shared_ptr<const Quantization> grid;
   };
-
-  static std::optional<Grid> grid_of(const Editor& editor, const Node& node) {
-    const auto scale = editor.scalar(node.input(1));
-    const auto zero_point = node.input(2) == kNoValue ? 0.0 : editor.scalar(node.input(2));
-    if (!scale || !zero_point || !(*scale > 0)) return std::nullopt;
-    return Grid{*scale, *zero_point};
-  }
 
   /// Quantizers delete a ReLU or Clip whose work the saturation does, so the clamp has to stay.
   void quantize(Editor& editor, const Node& node) {
     const Graph& graph = editor.graph();
-    const std::optional<Grid> grid = grid_of(editor, node);
-    const std::optional<DType> integers = graph[node.outputs[0]].dtype;
-    if (!grid || !integers || is_float(*integers) || size_of(*integers) > 2) return;
+    const auto grid = quantization_of(graph, node);
+    if (!grid || grid->scales.size() != 1 || !(grid->scales[0] > 0)) return;
+    const DType integers = grid->dtype;
+    if (is_float(integers) || size_of(integers) > 2) return;
     const DType dtype = graph[node.inputs[1]].dtype.value_or(DType::f32);
     ValueId floats = node.inputs[0];
     if (graph[floats].dtype.value_or(dtype) != dtype) return;
 
-    const double levels = size_of(*integers) == 1 ? 256 : 65536;
+    const double levels = size_of(integers) == 1 ? 256 : 65536;
     const double least = integers == DType::i8 || integers == DType::i16 ? -levels / 2 : 0;
-    const double low = (least - grid->zero_point) * grid->scale;
-    const double high = (least + levels - 1 - grid->zero_point) * grid->scale;
+    const double low = (least - grid->zero_points[0]) * grid->scales[0];
+    const double high = (least + levels - 1 - grid->zero_points[0]) * grid->scales[0];
     const auto known = ranges_.find(floats);
     if (known == ranges_.end() || known->second.first < low || known->second.second > high) {
       const auto bound = [&](double value) {
@@ -88,13 +77,8 @@ class StaticQuantization {
               : editor.add("Clip", {floats, bound(low), bound(high)});
       ranges_[floats] = {low, high};
     }
-    if (!graph[floats].quantization) {
-      editor.graph()[floats].quantization = std::make_shared<const Quantization>(
-          Quantization{*integers,
-                       {static_cast<float>(grid->scale)},
-                       {static_cast<std::int32_t>(grid->zero_point)}});
-    }
-    twins_[node.outputs[0]] = {floats, dtype, *grid};
+    if (!graph[floats].quantization) editor.graph()[floats].quantization = grid;
+    twins_[node.outputs[0]] = {floats, dtype, grid};
   }
 
   std::unordered_map<ValueId, Twin> twins_;

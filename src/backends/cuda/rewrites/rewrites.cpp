@@ -1,7 +1,5 @@
 #include "backends/cuda/rewrites/rewrites.h"
 
-#include <algorithm>
-
 #include "backends/cpu/cpu_backend.h"
 #include "core/log.h"
 #include "graph/lineage.h"
@@ -9,20 +7,6 @@
 #include "graph/passes/passes.h"
 
 namespace foveal::cuda {
-namespace {
-
-/// The graph or a subgraph does the work of the layer that had this name.
-bool computes_layer(const Graph& graph, const std::string& name) {
-  const auto holds = [&](const auto& attribute) {
-    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-    return inner != nullptr && computes_layer(**inner, name);
-  };
-  return !nodes_for(graph, name).empty() || std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return std::ranges::any_of(node.attributes, holds);
-  });
-}
-
-}  // namespace
 
 void rewrite_for_gpu(Graph& graph, const Options& options) {
   const PassContext context{Optimizations(options.disable), options};
@@ -32,7 +16,7 @@ void rewrite_for_gpu(Graph& graph, const Options& options) {
     run_passes(stage, graph, context);
   }
   for (const std::string& name : options.keep_fp32) {
-    if (computes_layer(graph, name)) continue;
+    if (has_layer(graph, name)) continue;
     log(LogLevel::warning,
         "--keep-fp32 has no effect on \"{}\": it is an input, a constant or unused", name);
   }
