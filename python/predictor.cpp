@@ -13,8 +13,8 @@ namespace {
 
 using NamesOrFile = std::variant<std::vector<std::string>, std::filesystem::path>;
 
-const Predictor& predictor_of(const Predictor& predictor) { return predictor; }
-const Predictor& predictor_of(const Detector& detector) { return detector.predictor(); }
+Predictor predictor_of(const Predictor& predictor) { return predictor; }
+Predictor predictor_of(const Detector& detector) { return detector.predictor(); }
 
 template <class Model, class ItsResult>
 nb::class_<Model> bind_model(nb::module_& module, const char* name, const char* doc) {
