@@ -10,6 +10,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "engine/batching.h"
 #include "engine/state.h"
 #include "graph/builder.h"
 #include "graph/inference.h"
@@ -60,12 +61,6 @@ bool widen(Graph& graph) {
     }
   }
   return found;
-}
-
-std::vector<Shape> shapes_of(const std::vector<Tensor>& tensors) {
-  std::vector<Shape> shapes(tensors.size());
-  std::ranges::transform(tensors, shapes.begin(), &Tensor::shape);
-  return shapes;
 }
 
 std::vector<Tensor> run_reference(Program& program, std::vector<Tensor> inputs) {
