@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import signal
 
 import numpy as np
 import pytest
@@ -143,3 +144,36 @@ def test_draw_takes_any_layout_and_leaves_the_image_alone(detector):
     np.testing.assert_array_equal(foveal.draw(grey, found), want)
     with pytest.raises(foveal.InvalidInput, match="expected one"):
         foveal.draw([rgb, rgb], found)
+
+
+def test_faces_are_written_and_drawn_as_by_the_command(cli, corpus, tmp_path):
+    pack, photo = tmp_path / "pack.toml", corpus / "images/faces/two_people.jpg"
+    model = json.dumps(str(corpus / "models/face/yunet_n_dynamic.onnx"))
+    pack.write_text(f"[detection]\nmodel = {model}")
+    printed = cli("faces", pack, photo, "-o", tmp_path / "theirs", "--draw", "--device=cpu").stdout
+    faces = foveal.FacePipeline(pack, device="cpu")
+    (item,) = faces.stream(photo, output=tmp_path / "ours", draw=True, keep_images=True)
+    assert len(item.result) == 2
+    assert item.to_json() + "\n" == printed
+    np.testing.assert_array_equal(item.draw(), foveal.draw(photo, faces.predict(photo)))
+    name = photo.name
+    assert (tmp_path / "ours" / name).read_bytes() == (tmp_path / "theirs" / name).read_bytes()
+    again = faces.stream(photo, output=tmp_path / "theirs", draw=True, resume=True)
+    assert again.finish()["resumed"] == 1
+    with pytest.raises(foveal.InvalidInput, match="--format yolo needs classes"):
+        faces.stream(photo, output=tmp_path / "yolo", format="yolo")
+
+
+def test_ctrl_c_in_finish_leaves_a_run_to_resume(detector, tmp_path):
+    inputs = ["in/a.png"] * 20000
+    stream = detector.stream(inputs, output="out")
+    next(stream)
+    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+            stream.finish()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, handler)
+    assert detector.stream("in/a.png", output="out", resume=True).finish()["resumed"] == 1
