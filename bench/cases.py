@@ -1,25 +1,28 @@
-"""The jobs of the network benchmark: foveal, its peers, and one photo's latency."""
+"""The jobs of the network benchmark: exports, foveal, its peers, and one photo's latency."""
 
+import io
+import json
+import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import peers
 import torch
+from floor import Layer, count_layers, floor
 from harness import Row, time_on_device, time_on_host, write_atomically
-from jobs import failure
+from jobs import Job
 from PIL import Image, ImageOps
 from synthetic import export_onnx, random_images
 from torch import Tensor
 from yolov8 import load_ultralytics
-from zoo import NETWORKS, output_error
-
-import foveal
+from zoo import NETWORKS, Outputs, as_outputs
 
 LATENCY_TARGET_MS = 0.40
 TAIL_TARGET = 1.3
@@ -33,9 +36,12 @@ class Settings:
     seconds: float
     effort: str
     disable: list[str]
-    fp32_io: bool
+    fp16_file: bool
+    dynamo: bool
+    reuse: bool
     profile: bool
     tune_alone: bool
+    ceilings: Row
 
     def engine_options(self, batch: int) -> dict[str, Any]:
         return {
@@ -47,104 +53,154 @@ class Settings:
             "strict": True,
         }
 
+    def model_path(self, network: str) -> Path:
+        return self.work / f"{network}{'_dynamo' * self.dynamo}{'_fp16' * self.fp16_file}.onnx"
 
-@dataclass
-class _NetworkJob:
-    settings: Settings
-    network: str
-    batch: int
+    def reference_path(self, network: str, batch: int) -> Path:
+        return self.model_path(network).with_suffix(f".b{batch}.pt")
 
-    def load(self) -> torch.nn.Module:
-        """Builds the network, and keeps an input and PyTorch's fp32 answer to it."""
-        network, device = NETWORKS[self.network], self.settings.device
-        model = network.build()
-        self.images = random_images(network.shape(self.batch), seed=1).half().float().to(device)
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
-            self.expected = model.to(device)(self.images).cpu()
-        torch.cuda.empty_cache()
-        return model.cpu()
-
-    def check_and_time(self, run: Callable[[], Any]) -> Row:
-        on_cpu = self.settings.device == "cpu"
-        timing = (time_on_host if on_cpu else time_on_device)(run, self.settings.seconds)
-        error = output_error(torch.from_dlpack(run()).cpu(), self.expected)
+    def check_and_time(self, network: str, run: Callable[[], Any], expected: Outputs) -> Row:
+        timing = (time_on_host if self.device == "cpu" else time_on_device)(run, self.seconds)
+        got = [torch.from_dlpack(output).cpu() for output in as_outputs(run())]
+        error = NETWORKS[network].error(got, expected)
         return {"ms": timing.median, "fastest_ms": timing.fastest, "error": error}
 
 
-@dataclass
-class PeerJob(_NetworkJob):
-    names: list[str]
-    runs: dict[str, Callable[[], Tensor]] = field(default_factory=dict)
-    failures: list[Row] = field(default_factory=list)
+def reference(model: torch.nn.Module, images: Tensor, device: str) -> Outputs:
+    """PyTorch's answer in fp32. The model is left on the device."""
+    with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+        outputs = [output.cpu() for output in as_outputs(model.to(device)(images.to(device)))]
+    torch.cuda.empty_cache()
+    return outputs
+
+
+@dataclass(eq=False)
+class ExportJob(Job):
+    """Saves a network's ONNX file and PyTorch's answers, and reports its floors."""
+
+    settings: Settings
+    network: str
+    batches: list[int]
 
     def key(self) -> Row:
-        return {"network": self.network, "batch": self.batch, "runner": "+".join(self.names)}
+        return {"network": self.network, "runner": "export"}
 
     def prepare(self) -> None:
-        peers.set_up_compiler(self.settings.work / f"{self.network}_b{self.batch}_{self.names[0]}")
-        model = peers.for_device(self.load(), self.settings.device)
-        images = self.images.to(next(model.parameters()).dtype, memory_format=torch.channels_last)
-        for name in self.names:
-            try:
-                if (run := peers.prepare(name, model, images)) is not None:
-                    self.runs[name] = run if self.settings.tune_alone else self.finish(name, run)
-            except Exception as error:  # The job's other peers still count.
-                self.failures.append({"runner": name} | failure(error))
-
-    def finish(self, name: str, run: Callable[[], Tensor]) -> Callable[[], Tensor]:
-        finished = peers.finish(name, run, self.settings.device)
-        finished()
-        return finished
+        settings, network = self.settings, NETWORKS[self.network]
+        path = settings.model_path(self.network)
+        self.layers = path.with_suffix(".layers.json")
+        references = {batch: settings.reference_path(self.network, batch) for batch in self.batches}
+        if settings.reuse and all(p.exists() for p in (path, self.layers, *references.values())):
+            return
+        model = network.build()
+        network.export(model, path, settings.fp16_file, settings.dynamo)
+        for batch, target in references.items():
+            saved = io.BytesIO()
+            torch.save(reference(model, network.images(batch), settings.device), saved)
+            write_atomically(target, saved.getvalue())
+        layers = count_layers(model, network.images(1).to(settings.device))
+        write_atomically(self.layers, json.dumps(layers).encode())
 
     def measure(self) -> Iterator[Row]:
-        yield from self.failures
+        layers = [Layer(*counts) for counts in json.loads(self.layers.read_text())]
+        for batch in self.batches:
+            yield {"batch": batch, "runner": "floor"} | floor(layers, batch, self.settings.ceilings)
+
+
+@dataclass(eq=False)
+class PeerJob(Job):
+    settings: Settings
+    network: str
+    batch: int
+    peer: str
+
+    def key(self) -> Row:
+        return {"network": self.network, "batch": self.batch, "runner": self.peer}
+
+    def prepare(self) -> None:
+        settings, network = self.settings, NETWORKS[self.network]
+        peers.set_up_compiler(
+            settings.work / f"{self.network}_b{self.batch}_{self.peer}", self.peer
+        )
+        model, images = network.build(), network.images(self.batch)
+        self.expected = reference(model, images, settings.device)
+        torch.backends.cudnn.benchmark = True
+        model = peers.for_device(model, settings.device, fold=network.traceable)
+        dtype = next(model.parameters()).dtype
+        images = images.to(settings.device, dtype, memory_format=torch.channels_last)
+        self.run = peers.prepare(self.peer, model, images)
+        if self.run and not settings.tune_alone:
+            self.run = peers.finish(self.peer, self.run, settings.device)
+
+    def measure(self) -> Iterator[Row]:
+        if self.run is None:
+            return
+        if not self.settings.tune_alone:
+            yield self.settings.check_and_time(self.network, self.run, self.expected)
+            return
         # PyTorch remembers cuDNN's fastest algorithms for each thread, so a new one times them
         # again, now that the card is idle.
         with ThreadPoolExecutor(1) as thread:
-            for name, run in self.runs.items():
-                if self.settings.tune_alone:
-                    row = thread.submit(self.tune_and_time, name, run).result()
-                else:
-                    row = self.check_and_time(run)
-                yield {"runner": name} | row
+            yield thread.submit(self.tune_and_time, self.run).result()
 
     @torch.no_grad()
-    def tune_and_time(self, name: str, run: Callable[[], Tensor]) -> Row:
-        return self.check_and_time(self.finish(name, run))
+    def tune_and_time(self, run: Callable[[], Any]) -> Row:
+        finished = peers.finish(self.peer, run, self.settings.device)
+        return self.settings.check_and_time(self.network, finished, self.expected)
 
 
-@dataclass
-class FovealJob(_NetworkJob):
+@dataclass(eq=False)
+class FovealJob(Job):
+    settings: Settings
+    network: str
+    batch: int
+    needs: Job | None
+    runner: str = "foveal"
+
     def key(self) -> Row:
-        return {"network": self.network, "batch": self.batch, "runner": "foveal"}
+        return {"network": self.network, "batch": self.batch, "runner": self.runner}
 
     def prepare(self) -> None:
-        half = not self.settings.fp32_io
-        self.path = self.settings.work / f"{self.network}_b{self.batch}.onnx"
-        NETWORKS[self.network].export(self.load(), self.path, half)
-        self.inputs = {"images": self.images.half() if half else self.images}
-        if not self.settings.tune_alone:
+        settings = self.settings
+        self.name = f"{self.network}_b{self.batch}_{self.runner}"
+        # Every build is cold. The driver keeps a cache of its own.
+        cache = settings.work / self.name
+        shutil.rmtree(cache, ignore_errors=True)
+        os.environ |= {"FOVEAL_CACHE_DIR": str(cache), "CUDA_CACHE_DISABLE": "1"}
+        self.path = settings.model_path(self.network)
+        self.expected = torch.load(settings.reference_path(self.network, self.batch))
+        images = NETWORKS[self.network].images(self.batch).to(settings.device)
+        self.inputs = {"images": images.half() if settings.fp16_file else images}
+        if not settings.tune_alone:
             self.build()
 
     def build(self) -> None:
+        import foveal  # Exports and peers run without it.
+
         start = time.perf_counter()
         self.engine = foveal.Engine(str(self.path), **self.settings.engine_options(self.batch))
         self.engine.run(self.inputs)
         self.build_seconds = time.perf_counter() - start
 
+    def check_and_time(self, **where: Any) -> Row:
+        names = NETWORKS[self.network].outputs
+
+        def run() -> list[Any]:
+            outputs = self.engine.run(self.inputs, **where)
+            return [outputs[name] for name in names]
+
+        return self.settings.check_and_time(self.network, run, self.expected)
+
     def measure(self) -> Iterator[Row]:
         if self.settings.tune_alone:
             self.build()
         if self.settings.device == "cpu":
-            row = self.check_and_time(lambda: self.engine.run(self.inputs)["output0"])
+            row = self.check_and_time()
         else:
             torch.cuda.synchronize()
             stream = torch.cuda.Stream()
-            handle = stream.cuda_stream
             with torch.cuda.stream(stream):
-                row = self.check_and_time(
-                    lambda: self.engine.run(self.inputs, stream=handle)["output0"]
-                )
+                row = self.check_and_time(stream=stream.cuda_stream)
         yield row | {"build_s": self.build_seconds}
         if self.settings.profile:
             self.write_profile()
@@ -157,11 +213,11 @@ class FovealJob(_NetworkJob):
         command += ["--effort", settings.effort, "--warm-up", "20", "--duration", "0.1"]
         command += [word for name in settings.disable for word in ("--disable", name)]
         profile = subprocess.check_output([*command, "--profile", "--json"])
-        write_atomically(settings.out / f"profile_{self.network}_b{self.batch}.json", profile)
+        write_atomically(settings.out / f"profile_{self.name}.json", profile)
 
 
-@dataclass
-class LatencyJob:
+@dataclass(eq=False)
+class LatencyJob(Job):
     """One decoded 640x480 image on the host, to boxes on the host."""
 
     settings: Settings
@@ -181,6 +237,8 @@ class LatencyJob:
             self.build()
 
     def build(self) -> None:
+        import foveal
+
         self.detector = foveal.Detector(str(self.path), **self.settings.engine_options(1))
         self.found = len(self.detector([self.image])[0].boxes)
         if self.found == 0:

@@ -1,44 +1,42 @@
-"""Runs benchmark jobs in processes of their own: all prepare at once, then each is timed alone."""
+"""Runs benchmark jobs in processes of their own. They prepare side by side, and are timed alone."""
 
 import contextlib
 import multiprocessing
 import os
 import signal
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from multiprocessing.connection import Connection
-from typing import Protocol
+from multiprocessing.connection import Connection, wait
 
 import torch
 from harness import Row
 
-_MEASURE_SECONDS = 180
+_MEASURE_SECONDS = 240
+# Long enough for the kernels that paused jobs have queued to finish.
+_DRAIN_SECONDS = 0.15
 
 
-class Job(Protocol):
+class Job:
+    # A job that must succeed before this one starts.
+    needs: "Job | None" = None
+
     def key(self) -> Row:
         """The columns that name the job in its rows."""
+        raise NotImplementedError
 
     def prepare(self) -> None:
         """Compiles, while other jobs do too."""
 
     def measure(self) -> Iterator[Row]:
         """Times, with the machine to itself."""
-
-
-def failure(error: BaseException) -> Row:
-    traceback.print_exception(error)
-    return {"failed": f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]}
+        raise NotImplementedError
 
 
 def _serve(job: Job, pipe: Connection) -> None:
-    # A group of its own lets the parent stop the compilers that this process starts.
+    # A group of its own lets the parent pause and stop the compilers that this process starts.
     os.setpgid(0, 0)
     torch.set_num_threads(1)
-    torch.backends.cudnn.benchmark = True
-
     try:
         with torch.no_grad():
             job.prepare()
@@ -46,74 +44,96 @@ def _serve(job: Job, pipe: Connection) -> None:
             pipe.recv()
             for row in job.measure():
                 pipe.send(row)
+        pipe.send(None)
     except Exception as error:  # One job's failure must not cost the others their results.
-        pipe.send(failure(error))
-    pipe.send(None)
-    # Giving up a CUDA context takes a while, and would disturb the next job's timing.
-    with contextlib.suppress(EOFError):
-        pipe.recv()
+        traceback.print_exception(error)
+        pipe.send({"failed": f"{type(error).__name__}: {' '.join(str(error).split())}"[:300]})
 
 
 class _Worker:
     def __init__(self, job: Job, report: Callable[..., None]) -> None:
         self.job = job
         self.report = report
-        self.failed = False
         context = multiprocessing.get_context("spawn")
         self.pipe, far_end = context.Pipe()
         self.process = context.Process(target=_serve, args=(job, far_end))
         self.process.start()
         far_end.close()
 
-    def finish_phase(self, deadline: float) -> None:
-        """Reports rows until the job ends its phase."""
+    def finish_phase(self) -> bool:
+        """Reports rows until the job ends its phase. False if it failed."""
+        deadline = time.monotonic() + _MEASURE_SECONDS
         try:
             while self.pipe.poll(max(0.0, deadline - time.monotonic())):
                 if (row := self.pipe.recv()) is None:
-                    return
-                self.failed |= "failed" in row
+                    return True
                 self.report(**(self.job.key() | row))
+                if "failed" in row:
+                    return False
             cause = "ran out of time"
         except (EOFError, ConnectionError):
             self.process.join(5)
             cause = f"its process ended with status {self.process.exitcode}"
-        self.failed = True
         self.report(**self.job.key(), failed=cause)
-        self.stop()
+        return False
+
+    def measure(self, others: Sequence["_Worker"]) -> bool:
+        """Measures while the others are paused."""
+        for other in others:
+            other.signal(signal.SIGSTOP)
+        time.sleep(_DRAIN_SECONDS)
+        with contextlib.suppress(ConnectionError):  # finish_phase() says how it ended.
+            self.pipe.send("measure")
+        succeeded = self.finish_phase()
+        for other in others:
+            other.signal(signal.SIGCONT)
+        return succeeded
+
+    def signal(self, number: int) -> None:
+        assert self.process.pid is not None
+        # A process that is still importing has no group yet.
+        for send in (os.killpg, os.kill):
+            with contextlib.suppress(ProcessLookupError):
+                return send(self.process.pid, number)
 
     def stop(self) -> None:
-        if self.pipe.closed:
-            return
+        self.signal(signal.SIGKILL)
         self.pipe.close()
-        if self.process.pid is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
+        # Giving up a CUDA context takes a while, and would disturb the next job's timing.
+        self.process.join(10)
 
 
 def run_jobs(
-    jobs: Sequence[Job],
-    report: Callable[..., None],
-    prepare_seconds: float,
-    meanwhile: Callable[[], None] = lambda: None,
+    jobs: Sequence[Job], report: Callable[..., None], seconds: float, parallel: int
 ) -> None:
     """Calls `report(**row)` for each result. A job that fails gives a row with a "failed" key.
 
-    `meanwhile` runs while the jobs' processes start up.
+    Jobs start in order, `parallel` at a time. Each is measured as soon as it is prepared, and then
+    ends, so that a run that is cut short has results, and memory holds only the running jobs.
     """
-    start = time.monotonic()
-    workers = [_Worker(job, report) for job in jobs]
+    deadline = time.monotonic() + seconds
+    waiting = list(jobs)
+    running: list[_Worker] = []
+    succeeded: dict[Job | None, bool] = {None: True}
     try:
-        meanwhile()
-        for worker in workers:
-            worker.finish_phase(start + prepare_seconds)
-        print(f"prepared {len(jobs)} jobs in {time.monotonic() - start:.0f} s", file=sys.stderr)
-        for worker in workers:
-            if not worker.failed:
-                with contextlib.suppress(ConnectionError):  # finish_phase() says how it ended.
-                    worker.pipe.send("measure")
-                worker.finish_phase(time.monotonic() + _MEASURE_SECONDS)
-        print(f"done after {time.monotonic() - start:.0f} s", file=sys.stderr)
+        while (waiting or running) and time.monotonic() < deadline:
+            for job in [job for job in waiting if job.needs in succeeded]:
+                if not succeeded[job.needs]:
+                    report(**job.key(), failed="a job that it needs failed")
+                    succeeded[job] = False
+                elif len(running) < parallel:
+                    running.append(_Worker(job, report))
+                else:
+                    continue
+                waiting.remove(job)
+            ready = wait([worker.pipe for worker in running], timeout=1)
+            for worker in [worker for worker in running if worker.pipe in ready]:
+                others = [other for other in running if other is not worker]
+                succeeded[worker.job] = worker.finish_phase() and worker.measure(others)
+                worker.stop()
+                running.remove(worker)
+        for job in [worker.job for worker in running] + waiting:
+            report(**job.key(), failed="ran out of time")
     finally:
-        for worker in workers:
+        for worker in running:
             worker.stop()

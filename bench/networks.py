@@ -4,14 +4,25 @@ import argparse
 import json
 import os
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
-from cases import LATENCY_TARGET_MS, TAIL_TARGET, FovealJob, LatencyJob, PeerJob, Settings
-from harness import Report, Row, corpus, table, time_on_device
+from cases import (
+    LATENCY_TARGET_MS,
+    TAIL_TARGET,
+    ExportJob,
+    FovealJob,
+    LatencyJob,
+    PeerJob,
+    Settings,
+)
+from floor import measure_ceilings
+from harness import Report, Row, corpus, table
 from jobs import Job, run_jobs
 from peers import PEERS
-from zoo import NETWORKS
+from zoo import DEFAULT_NETWORKS, NETWORKS
 
 # Relative L2 error against PyTorch in fp32.
 TOLERANCE = 2e-2
@@ -20,18 +31,24 @@ TOLERANCE = 2e-2
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--networks", nargs="*", choices=NETWORKS, default=list(NETWORKS))
-    add("--batches", nargs="+", type=int, default=[1, 32])
-    add("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="none, if left empty")
+    add("--networks", nargs="*", choices=NETWORKS, default=DEFAULT_NETWORKS)
+    add("--batches", nargs="+", type=int, help="instead of each network's two")
+    add("--peers", nargs="+", choices=PEERS, help="instead of each network's own")
+    add("--only", choices=["exports", "foveal", "peers"], help="run one part")
+    add("--also-without", nargs="+", default=[], metavar="NAME", help="a column for each --disable")
     add("--out", type=Path, default=Path("build/bench"), help="for results and profiles")
+    add("--append", action="store_true", help="keep the results that --out holds")
     add("--work", type=Path, default=Path("build/bench/models"), help="for ONNX files and caches")
+    add("--reuse", action="store_true", help="keep the exports that --work holds")
+    add("--dynamo", action="store_true", help="export with torch.export instead of TorchScript")
+    add("--fp16-file", action="store_true", help="give foveal an fp16 model and fp16 tensors")
     add("--device", choices=["cuda", "cpu"], default="cuda", help="cpu tries the script out")
     add("--seconds", type=float, default=0.3, help="to time each case for")
-    add("--timeout", type=float, default=1200, help="seconds to wait for the compilers")
+    add("--timeout", type=float, default=1800, help="seconds after which unfinished cases fail")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes at a time")
     add("--effort", default="normal", help="foveal's build effort")
     add("--disable", nargs="+", default=[], metavar="NAME", help="foveal optimizations")
-    add("--fp32-io", action="store_true", help="give foveal an fp32 model and fp32 tensors")
-    add("--tune-alone", action="store_true", help="tune foveal and cuDNN on an idle card")
+    add("--tune-alone", action="store_true", help="tune foveal and cuDNN on an idle machine")
     add("--no-profile", action="store_true", help="skip the per-step profiles")
     add("--no-latency", action="store_true", help="skip the latency of one photo")
     add("--weights", type=Path, default=corpus() / "models/detect/yolov8n_int8.onnx")
@@ -42,7 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def plan_jobs(arguments: argparse.Namespace) -> list[Job]:
+def plan_jobs(arguments: argparse.Namespace, ceilings: Row) -> list[Job]:
     settings = Settings(
         device=arguments.device,
         out=arguments.out,
@@ -50,95 +67,91 @@ def plan_jobs(arguments: argparse.Namespace) -> list[Job]:
         seconds=arguments.seconds,
         effort=arguments.effort,
         disable=arguments.disable,
-        fp32_io=arguments.fp32_io,
+        fp16_file=arguments.fp16_file,
+        dynamo=arguments.dynamo,
+        reuse=arguments.reuse,
         profile=not arguments.no_profile,
         tune_alone=arguments.tune_alone,
+        ceilings=ceilings,
     )
-    # Each peer that compiles gets a process to itself.
-    kinds = (("eager", "graph", "fused"), ("compile",), ("autotune",))
-    groups = [[peer for peer in kind if peer in arguments.peers] for kind in kinds]
-    jobs: list[Job] = []
+    exports: list[Job] = []
+    ours: list[Job] = []
+    variants: list[Job] = []
+    theirs: list[PeerJob] = []
+    for name in arguments.networks:
+        batches = arguments.batches or list(NETWORKS[name].targets)
+        exports.append(export := ExportJob(settings, name, batches))
+        for batch in batches:
+            ours.append(FovealJob(settings, name, batch, export))
+            for switch in arguments.also_without:
+                without = replace(settings, disable=[*settings.disable, switch], profile=False)
+                variants.append(FovealJob(without, name, batch, export, f"foveal-no-{switch}"))
+            for peer in arguments.peers or NETWORKS[name].peers:
+                theirs.append(PeerJob(settings, name, batch, peer))
     if not arguments.no_latency:
         if arguments.weights.exists() and arguments.photo.exists():
-            jobs.append(LatencyJob(settings, arguments.weights, arguments.photo))
+            ours.append(LatencyJob(settings, arguments.weights, arguments.photo))
         else:
             print("skipped the latency: it needs --weights and --photo", file=sys.stderr)
-    for network in arguments.networks:
-        for batch in arguments.batches:
-            jobs.append(FovealJob(settings, network, batch))
-            jobs += [PeerJob(settings, network, batch, group) for group in groups if group]
-    return jobs
-
-
-def measure_ceilings() -> Row:
-    """What the card reaches on a large copy and a large fp16 matrix product."""
-    side = 8192
-    a, b = (torch.randn(side, side, device="cuda", dtype=torch.float16) for _ in range(2))
-    source = a.repeat(4, 1)
-    target = torch.empty_like(source)
-    copy_ms = time_on_device(lambda: target.copy_(source), 0.05).fastest
-    product_ms = time_on_device(lambda: a @ b, 0.05).fastest
-    return {"GB/s": 2 * source.nbytes / copy_ms / 1e6, "TFLOP/s": 2 * side**3 / product_ms / 1e9}
-
-
-def floor(network: str, batch: int, machine: Row) -> Row:
-    layers = NETWORKS[network].layers(batch)
-    row = {"MB": sum(b for b, _ in layers) / 1e6, "GFLOP": sum(f for _, f in layers) / 1e9}
-    if "GB/s" in machine:
-        per_byte, per_flop = 1e-6 / machine["GB/s"], 1e-9 / machine["TFLOP/s"]
-        row["ms"] = sum(max(b * per_byte, f * per_flop) for b, f in layers)
-    return row
+    # max-autotune takes longest, so it starts first. Variants matter least if time runs out.
+    slow: list[Job] = [job for job in theirs if job.peer == "autotune"]
+    quick: list[Job] = [job for job in theirs if job.peer != "autotune"]
+    parts = {
+        None: slow + exports + ours + quick + variants,
+        "exports": exports,
+        "foveal": exports + ours + variants,
+        "peers": slow + quick,
+    }
+    return parts[arguments.only]
 
 
 def agrees(row: Row) -> bool:
     return bool(row.get("error", 0) <= TOLERANCE)
 
 
-def summarize(rows: list[Row], network: str, batch: int, peers: list[str]) -> Row:
+def summarize(rows: list[Row], network: str, batch: int) -> Row:
     timed = {
         row["runner"]: row
         for row in rows
-        if (row["network"], row["batch"]) == (network, batch) and "failed" not in row
+        if (row["network"], row.get("batch")) == (network, batch) and "failed" not in row
     }
-    ours, least = timed.get("foveal", {}), timed["floor"]
-    times = {peer: timed.get(peer, {}).get("ms") for peer in peers}
-    line = {"network": network, "batch": batch, "foveal": ours.get("ms")} | times
-    if ours and any(times.values()):
-        line["ratio"] = min(filter(None, times.values())) / ours["ms"]
-        line["target"] = NETWORKS[network].targets.get(batch)
+    ours, least = timed.get("foveal", {}), timed.get("floor", {})
+    ms, peer = min(((timed[p]["ms"], p) for p in PEERS if p in timed), default=(None, None))
+    line = {"network": network, "batch": batch, "foveal": ours.get("ms")}
+    line |= {"peer": ms, "fastest peer": peer, "ratio": ms / ours["ms"] if ms and ours else None}
+    line |= {"target": NETWORKS[network].targets.get(batch)}
+    line |= {name: row["ms"] for name, row in timed.items() if name.startswith("foveal-")}
     line |= {"error": ours.get("error"), "build s": ours.get("build_s")}
-    return line | {"floor": least.get("ms"), "MB": least["MB"], "GFLOP": least["GFLOP"]}
+    return line | {"floor": least.get("ms"), "MB": least.get("MB"), "GFLOP": least.get("GFLOP")}
 
 
 def main() -> int:
     arguments = parse_arguments()
-    jobs = plan_jobs(arguments)
-    cases = [(network, batch) for network in arguments.networks for batch in arguments.batches]
-    threads = max(1, len(os.sched_getaffinity(0)) // max(1, len(cases)))
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
-
+    start = time.monotonic()
     report = Report(arguments.out / "networks.json")
-
-    def find_floors() -> None:
-        if arguments.device == "cuda":
-            report.machine |= measure_ceilings()
-            torch.cuda.empty_cache()
-        for network, batch in cases:
-            least = floor(network, batch, report.machine)
-            report.add(network=network, batch=batch, runner="floor", **least)
+    ceilings = measure_ceilings() if arguments.device == "cuda" else {}
+    torch.cuda.empty_cache()
+    report.machine |= ceilings | {"tuned": "alone" if arguments.tune_alone else "side by side"}
+    if arguments.append and report.path.exists():
+        earlier = json.loads(report.path.read_text())["rows"]
+        report.rows = [row for row in earlier if "failed" not in row]
 
     def record(**row: object) -> None:
+        if "failed" not in row:
+            key = ("network", "batch", "runner")
+            report.rows = [old for old in report.rows if any(old.get(k) != row.get(k) for k in key)]
         report.add(**row)
-        print(json.dumps(row), file=sys.stderr)
+        print(f"{time.monotonic() - start:4.0f} s", json.dumps(row), file=sys.stderr, flush=True)
 
-    report.machine["tuned"] = "alone" if arguments.tune_alone else "side by side"
-    run_jobs(jobs, record, arguments.timeout, meanwhile=find_floors)
+    run_jobs(plan_jobs(arguments, ceilings), record, arguments.timeout, arguments.jobs)
 
     problems = [row for row in report.rows if "failed" in row or not agrees(row)]
     if problems:
         print(f"Failed, or further than {TOLERANCE} from PyTorch in fp32:\n{table(problems)}\n")
     print("Median ms. The ratio is the fastest peer's time over foveal's.")
-    report.show([summarize(report.rows, *case, arguments.peers) for case in cases])
+    cases = {(row["network"], row["batch"]) for row in report.rows if "batch" in row}
+    in_order = sorted(cases, key=lambda case: (list(NETWORKS).index(case[0]), case[1]))
+    report.show([summarize(report.rows, *case) for case in in_order])
     for row in report.rows:
         if "p99_ms" in row:
             print(

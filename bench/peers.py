@@ -1,5 +1,6 @@
 """PyTorch at its fastest: fp16, channels last, batch norm folded, and cuDNN's timed algorithms."""
 
+import contextlib
 import copy
 import operator
 import os
@@ -9,16 +10,28 @@ from typing import Any
 
 import torch
 from harness import capture
+from libraries import Transformers
 from torch import Tensor, fx, nn
 from torch.fx.experimental.optimization import fuse
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
-PEERS = ("eager", "graph", "fused", "compile", "autotune")
-_COMPILE_MODES = {"compile": "default", "autotune": "max-autotune-no-cudagraphs"}
+_FIRST_BACKEND = {
+    "cudnn-attention": SDPBackend.CUDNN_ATTENTION,
+    "flash-attention": SDPBackend.FLASH_ATTENTION,
+}
+_COMPILE_MODES = {
+    "compile": "default",
+    **dict.fromkeys(_FIRST_BACKEND, "default"),
+    "autotune": "max-autotune-no-cudagraphs",
+}
+PEERS = ("eager", "graph", "fused", *_COMPILE_MODES)
 
 
-def set_up_compiler(cache: Path) -> None:
+def set_up_compiler(cache: Path, peer: str) -> None:
     """Keeps torch.compile's work in `cache`. Processes that share one lose each other's timings."""
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(cache.resolve())
+    # Other jobs use the other cores. Only max-autotune has many more kernels to compile.
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4" if peer == "autotune" else "1")
     # The compile workers of PyTorch 2.11 use its own ptxas. Unless this process does too, it misses
     # their results and compiles each of max-autotune's candidates again, one at a time.
     ptxas = Path(torch.__file__).parent / "bin/ptxas"
@@ -26,10 +39,12 @@ def set_up_compiler(cache: Path) -> None:
         os.environ.setdefault("TRITON_PTXAS_PATH", str(ptxas))
 
 
-def for_device(model: nn.Module, device: str) -> Any:
-    """A copy as it would be deployed. The CPU stays in fp32."""
+def for_device(model: nn.Module, device: str, fold: bool = True) -> Any:
+    """The model as it would be deployed, in a copy if it is folded. The CPU stays in fp32."""
     dtype = torch.float32 if device == "cpu" else torch.float16
-    folded: Any = fuse(model)
+    folded: Any = fuse(model) if fold else model
+    if isinstance(model, Transformers):
+        model.drop_masks()
     return folded.to(device, dtype, memory_format=torch.channels_last)
 
 
@@ -79,15 +94,45 @@ def fuse_relu(folded: fx.GraphModule) -> fx.GraphModule | None:
     return model if count else None
 
 
+def _attention_backends(peer: str) -> contextlib.AbstractContextManager[Any]:
+    """Prefers the peer's attention kernel, with the others for the calls that it refuses."""
+    if peer not in _FIRST_BACKEND:
+        return contextlib.nullcontext()
+    others = [SDPBackend.EFFICIENT_ATTENTION, *_FIRST_BACKEND.values(), SDPBackend.MATH]
+    order = list(dict.fromkeys([_FIRST_BACKEND[peer], *others]))
+    context: contextlib.AbstractContextManager[Any] = sdpa_kernel(order, set_priority=True)
+    return context
+
+
+def _compile(peer: str, model: Any, images: Tensor) -> Callable[[], Tensor]:
+    import torch._inductor.config
+
+    # Weights become constants, so that batch norm, masks and position embeddings fold.
+    torch._inductor.config.freezing = True
+    if peer in _FIRST_BACKEND:
+        for layer in model.modules():
+            if hasattr(layer, "fused_attn"):  # timm's switch for scaled_dot_product_attention
+                layer.fused_attn = True
+    compiled = torch.compile(model, mode=_COMPILE_MODES[peer], dynamic=False, fullgraph=True)
+    with _attention_backends(peer):
+        model(images)  # Fills the caches of anchors, which the compiler then takes as they are.
+
+    def run() -> Any:
+        with _attention_backends(peer):
+            return compiled(images)
+
+    run()
+    return run
+
+
 def prepare(peer: str, model: Any, images: Tensor) -> Callable[[], Tensor] | None:
     """Does the peer's compiling, given for_device()'s model. None if the peer does not apply."""
     if peer == "fused":
-        model = fuse_relu(model)
+        model = fuse_relu(model) if isinstance(model, fx.GraphModule) else None
         if model is None:
             return None
     elif peer in _COMPILE_MODES:
-        model = torch.compile(model, mode=_COMPILE_MODES[peer], dynamic=False, fullgraph=True)
-        model(images)
+        return _compile(peer, model, images)
     return lambda: model(images)
 
 

@@ -71,8 +71,9 @@ def export_onnx(
     half: bool = False,
     metadata: Mapping[str, str] | None = None,
     opset: int = 17,
+    dynamo: bool = False,
 ) -> Path:
-    """Exports a model whose one input is named "images", with the TorchScript exporter.
+    """Exports a model whose one input is named "images", by TorchScript unless `dynamo`.
 
     The first axis is dynamic unless `dynamic_axes` says otherwise. `half` stores weights, inputs
     and outputs as fp16.
@@ -82,17 +83,18 @@ def export_onnx(
     buffer: Any = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
-        torch.onnx.export(
+        program = torch.onnx.export(
             model,
             (example,),
-            buffer,
+            None if dynamo else buffer,
             input_names=["images"],
             output_names=list(outputs),
             dynamic_axes=dynamic_axes,
-            opset_version=opset,
-            dynamo=False,
+            opset_version=max(opset, 18) if dynamo else opset,
+            dynamo=dynamo,
+            verbose=False,
         )
-    exported = onnx.load_from_string(buffer.getvalue())
+    exported = program.model_proto if dynamo else onnx.load_from_string(buffer.getvalue())
     if half:
         _narrow_to_fp16(exported.graph)
     onnx.helper.set_model_props(exported, dict(metadata or {}))
