@@ -96,7 +96,7 @@ class Propagator {
     const std::int64_t size = element_count(call.shape());
     if (size <= kLargestFoldedBroadcast) return false;
     const OpInfo& info = op_info(node);
-    if (info.folder == nullptr) return false;
+    if (info.folder == nullptr || node.is("Cos") || node.is("Sin")) return false;
     if (std::ranges::any_of(node.inputs, [&](ValueId id) { return put_off_.contains(id); })) {
       return true;
     }

@@ -88,6 +88,8 @@ const Operation* find_operation(std::string_view op) {
       {"Ceil", {nullptr, [](double a, double) { return std::ceil(a); }}},
       {"Round", {nullptr, [](double a, double) { return std::nearbyint(a); }}},
       {"Sqrt", {nullptr, [](double a, double) { return std::sqrt(a); }}},
+      {"Sin", {nullptr, [](double a, double) { return std::sin(a); }}},
+      {"Cos", {nullptr, [](double a, double) { return std::cos(a); }}},
       {"Reciprocal", {nullptr, [](double a, double) { return 1 / a; }}},
   };
   const auto found = operations.find(op);

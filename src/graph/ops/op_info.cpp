@@ -30,8 +30,7 @@ void define_unary(Table& table) {
   unary({"BitwiseNot", "Dropout", "Erf", "IsInf", "IsNaN", "Sign"});
   unary({"Log", "Relu", "Sigmoid"}, {.shape = same});
   unary({"Abs", "Neg", "Not", "Sqrt"}, {.shape = same, .folder = folding::elementwise});
-  unary({"Cos", "Sin"}, {.role = takes_coordinates});
-  unary({"Round"}, {.folder = folding::elementwise, .role = takes_coordinates});
+  unary({"Cos", "Round", "Sin"}, {.folder = folding::elementwise, .role = takes_coordinates});
   unary({"Ceil", "Floor"},
         {.shape = same, .folder = folding::elementwise, .role = takes_coordinates});
   unary({"Exp"}, {.shape = same, .role = may_overflow});

@@ -74,6 +74,16 @@ std::optional<View> Placement::through(const Node& reader, ValueId id, const Ord
     }
     return place(result, order, std::nullopt).sliced(axis, start, shape[axis]);
   }
+  if (reader.is("Transpose") && reader.has("perm")) {
+    const std::vector<std::int64_t> perm = reader.get_ints("perm");
+    Order back(perm.size());
+    for (int axis = 0; axis < std::ssize(perm); ++axis) back.at(perm[axis]) = axis;
+    Order wished;
+    for (const int axis : order) wished.push_back(back[axis]);
+    const std::optional<View> onward = destination(result, wished);
+    // A copy transposes faster than a kernel that scatters its result.
+    return onward && suits(*onward, wished) ? std::optional(onward->permuted(back)) : std::nullopt;
+  }
   if (op_info(reader).kind != OpKind::reshape || reader.inputs[0] != id) return std::nullopt;
   const auto wished = View::over(std::make_shared<Buffer>(), DType::f32, shape, order)
                           .reshaped(shape_of(graph_[result]));
