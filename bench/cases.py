@@ -12,6 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+# Before torchvision, which can load an older libjpeg under the name of the one that foveal needs.
+import foveal
+
+# isort: split
 import numpy as np
 import peers
 import torch
@@ -175,8 +179,6 @@ class FovealJob(Job):
             self.build()
 
     def build(self) -> None:
-        import foveal  # Exports and peers run without it.
-
         start = time.perf_counter()
         self.engine = foveal.Engine(str(self.path), **self.settings.engine_options(self.batch))
         self.engine.run(self.inputs)
@@ -237,8 +239,6 @@ class LatencyJob(Job):
             self.build()
 
     def build(self) -> None:
-        import foveal
-
         self.detector = foveal.Detector(str(self.path), **self.settings.engine_options(1))
         self.found = len(self.detector([self.image])[0].boxes)
         if self.found == 0:
