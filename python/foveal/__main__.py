@@ -3,19 +3,18 @@
 import os
 import signal
 import sys
-from pathlib import Path
 
-from . import _native
+from ._paths import cmake_dir, root
 
 
 def main() -> None:
-    package = Path(_native.__file__).parent
-    # A wheel holds bin/ itself; a build or install tree holds it beside python/.
-    root = package if (package / "bin").is_dir() else package.parents[1]
+    if sys.argv[1:] == ["--cmake-dir"]:
+        print(cmake_dir())
+        return
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execv(root / "bin" / "foveal", ["foveal", *sys.argv[1:]])
+    os.execv(root() / "bin" / "foveal", ["foveal", *sys.argv[1:]])
 
 
 if __name__ == "__main__":

@@ -22,6 +22,30 @@ assert "/moved/" in foveal.__file__, foveal.__file__
 found = foveal.Detector("colours.onnx", device="cpu")(["green.jpg", "green.png", "green.tiff"])
 assert [one.classes.tolist() for one in found] == [[1]] * 3
 """
+PROJECT = """
+cmake_minimum_required(VERSION 3.20)
+project(app LANGUAGES CXX)
+find_package(foveal REQUIRED)
+add_executable(app app.cpp)
+set_target_properties(app PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_options(app PRIVATE -Wall -Wextra -Werror)
+target_link_libraries(app PRIVATE foveal::foveal)
+"""
+PROGRAM = """
+#include <foveal/foveal.h>
+
+#include <cstdio>
+
+int main() {
+  const foveal::Options cpu{.device = foveal::Device::cpu()};
+  std::puts(foveal::verify("colours.onnx", {.files = {"green.png"}}, cpu).agrees ? "agrees" : "no");
+  try {
+    foveal::inspect("missing.onnx");
+  } catch (const foveal::IoError&) {
+    std::puts("IoError");
+  }
+}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +77,17 @@ def test_the_command_needs_nothing_outside_its_tree(folder):
     command = [folder / "moved/bin/foveal", "detect", "colours.onnx", "green.jpg", "--device=cpu"]
     output = subprocess.check_output(command, cwd=folder, env={"HOME": str(folder)}, text=True)
     assert '"label":"green"' in output
+
+
+def test_a_program_links_the_copy_that_python_names_and_catches_its_errors(folder):
+    def run(*command, **environment):
+        env = {**os.environ, **environment}
+        return subprocess.check_output(command, cwd=folder, env=env, text=True)
+
+    found = run(sys.executable, "-m", "foveal", "--cmake-dir", PYTHONPATH="moved/python").strip()
+    assert found.endswith("/moved/lib/cmake/foveal")
+    (folder / "CMakeLists.txt").write_text(PROJECT)
+    (folder / "app.cpp").write_text(PROGRAM)
+    run("cmake", "-S", ".", "-B", "app", f"-Dfoveal_DIR={found}")
+    run("cmake", "--build", "app")
+    assert run("app/app").split() == ["agrees", "IoError"]
