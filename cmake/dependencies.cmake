@@ -1,4 +1,5 @@
-# Finds the libraries, and gathers them in the target foveal_dependencies.
+# Finds the libraries, and gathers them in two targets: foveal_dependencies for the library, and
+# foveal_front_dependencies for the command and the Python module.
 
 if(FOVEAL_FETCH_DEPENDENCIES)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)
@@ -26,15 +27,23 @@ foreach(name IN ITEMS xxhash turbojpeg jpeg png16 webp tiff exif plutovg simdutf
   target_link_libraries(foveal_dependencies INTERFACE ${FOVEAL_LIBRARY_${name}})
 endforeach()
 
-# Header-only libraries, and those that are loaded on demand.
-foreach(header IN ITEMS CLI/CLI.hpp nlohmann/json.hpp toml++/toml.h indicators/progress_bar.hpp
-    dlpack/dlpack.h curl/curl.h plutovg.h onnxruntime_c_api.h cuda.h nvrtc.h nvjpeg.h cudnn.h
-    avif/avif.h libheif/heif.h)
-  string(MAKE_C_IDENTIFIER ${header} name)
-  find_path(FOVEAL_HEADER_${name} ${header} REQUIRED
-    PATH_SUFFIXES plutovg onnxruntime onnxruntime/core/session
-                  targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
-  target_include_directories(foveal_dependencies SYSTEM INTERFACE ${FOVEAL_HEADER_${name}})
-endforeach()
+# For header-only libraries, and those that are loaded on demand.
+function(foveal_find_headers target)
+  foreach(header IN LISTS ARGN)
+    string(MAKE_C_IDENTIFIER ${header} name)
+    find_path(FOVEAL_HEADER_${name} ${header} REQUIRED
+      PATH_SUFFIXES plutovg onnxruntime onnxruntime/core/session
+                    targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include)
+    target_include_directories(${target} SYSTEM INTERFACE ${FOVEAL_HEADER_${name}})
+  endforeach()
+endfunction()
+
+foveal_find_headers(foveal_dependencies nlohmann/json.hpp toml++/toml.h curl/curl.h plutovg.h
+  onnxruntime_c_api.h cuda.h nvrtc.h nvjpeg.h cudnn.h avif/avif.h libheif/heif.h)
+
+add_library(foveal_front_dependencies INTERFACE)
+target_link_libraries(foveal_front_dependencies INTERFACE fmt::fmt Threads::Threads)
+foveal_find_headers(foveal_front_dependencies
+  CLI/CLI.hpp indicators/progress_bar.hpp dlpack/dlpack.h)
 
 find_file(FOVEAL_FONT DejaVuSans.ttf REQUIRED PATH_SUFFIXES fonts share/fonts/truetype/dejavu)

@@ -8,7 +8,7 @@ set(common <algorithm> <array> <chrono> <cmath> <filesystem> <functional> <map> 
   <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
   <fmt/format.h> <fmt/ranges.h>)
 
-target_precompile_headers(foveal PRIVATE ${common})
+target_precompile_headers(foveal_internal PRIVATE ${common})
 target_precompile_headers(foveal_cli PRIVATE ${common})
 if(TARGET foveal_python)
   target_precompile_headers(foveal_python PRIVATE <nanobind/nanobind.h> ${common})

@@ -8,7 +8,7 @@ set(package ${PROJECT_BINARY_DIR}/python/foveal)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(foveal_python NB_SUPPRESS_WARNINGS PROTECT_STACK ${sources})
 set_target_properties(foveal_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
-target_link_libraries(foveal_python PRIVATE foveal_internal)
+target_link_libraries(foveal_python PRIVATE foveal foveal_front_dependencies)
 
 # Links make the build folder importable, and let an edit take effect without a build.
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/foveal

@@ -18,20 +18,23 @@ foveal_embed(device_sources.cpp gpu/sources.h foveal::cuda::SourceFile foveal::c
 foveal_embed(recipe_files.cpp tasks/recipe_files.h foveal::RecipeFile foveal::recipe_files
   tasks/recipes/*.toml)
 
-add_library(foveal SHARED ${sources} device_sources.cpp recipe_files.cpp)
+# The library's objects. The C++ tests link them directly, and so reach what the library hides.
+add_library(foveal_internal OBJECT ${sources} device_sources.cpp recipe_files.cpp)
+set_target_properties(foveal_internal PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
+target_include_directories(foveal_internal PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_compile_definitions(foveal_internal PRIVATE
+  FOVEAL_VERSION="${PROJECT_VERSION}" FOVEAL_FONT_FILE="${FOVEAL_FONT}")
+# Resizing and NMS must round on the CPU exactly as they do on the GPU.
+target_compile_options(foveal_internal PRIVATE -ffp-contract=off -fno-semantic-interposition)
+target_link_libraries(foveal_internal PUBLIC foveal_dependencies)
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+add_library(foveal SHARED)
 add_library(foveal::foveal ALIAS foveal)
-set_target_properties(foveal PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(foveal PROPERTIES SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 target_compile_features(foveal PUBLIC cxx_std_20)
 target_include_directories(foveal PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_include_directories(foveal PRIVATE .)
-target_compile_definitions(foveal PRIVATE
-  FOVEAL_VERSION="${PROJECT_VERSION}" FOVEAL_FONT_FILE="${FOVEAL_FONT}")
-# Resizing and NMS must round on the CPU exactly as they do on the GPU.
-target_compile_options(foveal PRIVATE -ffp-contract=off -fno-semantic-interposition)
-target_link_libraries(foveal PRIVATE $<BUILD_INTERFACE:foveal_dependencies>)
-
-# For the project's own programs, which may also use the headers under src/.
-add_library(foveal_internal INTERFACE)
-target_include_directories(foveal_internal INTERFACE .)
-target_link_libraries(foveal_internal INTERFACE foveal foveal_dependencies)
+target_link_libraries(foveal PRIVATE $<BUILD_INTERFACE:foveal_internal>)
+target_link_options(foveal PRIVATE LINKER:--version-script=${exports})

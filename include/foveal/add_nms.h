@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 struct AddNmsOptions {
@@ -24,3 +26,5 @@ void add_nms(const std::string& model, const std::filesystem::path& output,
              const AddNmsOptions& options = {});
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

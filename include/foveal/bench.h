@@ -12,6 +12,8 @@
 #include "foveal/inspect.h"
 #include "foveal/plan.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 struct BenchOptions {
@@ -78,3 +80,5 @@ Benchmark bench(const std::string& model, const BenchOptions& bench_options = {}
 std::string to_json(const Benchmark& benchmark);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "foveal/engine.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 struct BuildOptions {
@@ -20,3 +22,5 @@ Engine build(const std::string& model, const BuildOptions& build_options = {},
              const Options& options = {});
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

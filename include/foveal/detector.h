@@ -7,6 +7,8 @@
 
 #include "foveal/predictor.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 using DetectorOptions = PredictorOptions;
@@ -63,3 +65,5 @@ class Detector {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

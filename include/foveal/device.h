@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// Where memory lives and work runs.
@@ -53,3 +55,5 @@ struct MemoryUsage {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

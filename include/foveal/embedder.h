@@ -9,6 +9,8 @@
 #include "foveal/predictor.h"
 #include "foveal/stream.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 struct EmbedderOptions {
@@ -64,3 +66,5 @@ ResultStream<Embeddings> stream(const Embedder& embedder, std::vector<std::strin
                                 std::function<std::vector<Box>(const Frame&)> boxes_of = {});
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

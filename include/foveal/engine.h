@@ -13,6 +13,8 @@
 #include "foveal/options.h"
 #include "foveal/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 using TensorMap = std::map<std::string, Tensor>;
@@ -50,7 +52,7 @@ class Context {
 
  private:
   friend class Engine;
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
   explicit Context(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;
 };
@@ -83,7 +85,7 @@ class Engine {
   void trim_memory() const;
 
   /// Not part of the stable interface.
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
   const std::shared_ptr<State>& state() const { return state_; }
 
  private:
@@ -94,3 +96,5 @@ class Engine {
 Tensor copy_to(const Tensor& tensor, Device device);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// Every failure that foveal reports. The message is one line that names the input and the cause.
@@ -41,3 +43,5 @@ class NumericError : public Error {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

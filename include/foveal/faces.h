@@ -15,6 +15,8 @@
 #include "foveal/result.h"
 #include "foveal/stream.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// What is unset comes from the pack. The stages are "detection", "landmarks", "quality",
@@ -78,7 +80,7 @@ class FacePipeline {
   void warm_up() const;
 
   /// Not part of the stable interface.
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
   const std::shared_ptr<State>& state() const { return state_; }
 
  private:
@@ -90,3 +92,5 @@ ResultStream<std::vector<Face>> stream(const FacePipeline& faces, std::vector<st
                                        const StreamOptions& options = {});
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

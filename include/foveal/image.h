@@ -8,6 +8,8 @@
 
 #include "foveal/device.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// The meaning of a pixel's bytes. Alpha is ignored.
@@ -48,3 +50,5 @@ struct Box {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

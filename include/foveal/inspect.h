@@ -10,6 +10,8 @@
 #include "foveal/engine.h"
 #include "foveal/plan.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// The size of the inputs to plan, time or verify. What is unset comes from the profile.
@@ -57,3 +59,5 @@ Inspection inspect(const std::string& model, const InputSizes& sizes = {},
 std::string to_json(const Inspection& inspection);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "foveal/device.h"
 #include "foveal/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// The attributes of EfficientNMS_TRT, under their own names.
@@ -45,3 +47,5 @@ NmsResult efficient_nms(const Tensor& boxes, const Tensor& scores, const NmsOpti
                         std::optional<Stream> stream = std::nullopt);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

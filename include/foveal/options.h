@@ -14,6 +14,8 @@
 #include "foveal/device.h"
 #include "foveal/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// How a GPU stores and multiplies the network's features. Sums are always fp32, and the CPU
@@ -73,3 +75,5 @@ struct Options {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

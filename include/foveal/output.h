@@ -7,6 +7,8 @@
 #include "foveal/result.h"
 #include "foveal/stream.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// The names that StreamOptions::format takes.
@@ -22,3 +24,5 @@ std::string to_json(const Result& result);
 Image draw(const Image& image, const Result& result);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

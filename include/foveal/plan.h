@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 struct StepReport {
@@ -36,3 +38,5 @@ struct PlanReport {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

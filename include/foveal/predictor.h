@@ -13,6 +13,8 @@
 #include "foveal/options.h"
 #include "foveal/result.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// What is unset comes from the recipe. One that cannot take effect on the model gives a warning.
@@ -56,7 +58,7 @@ class Predictor {
   void warm_up() const;
 
   /// Not part of the stable interface.
-  struct State;
+  struct [[gnu::visibility("hidden")]] State;
   explicit Predictor(std::shared_ptr<const State> state) : state_(std::move(state)) {}
   const State& state() const { return *state_; }
 
@@ -65,3 +67,5 @@ class Predictor {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

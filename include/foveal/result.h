@@ -10,6 +10,8 @@
 
 #include "foveal/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// What a column of a Result says about itself.
@@ -78,3 +80,5 @@ class Result {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

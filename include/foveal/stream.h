@@ -18,6 +18,8 @@
 #include "foveal/predictor.h"
 #include "foveal/result.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 /// What decodes JPEG files. The two differ slightly in their pixels.
@@ -157,3 +159,5 @@ ResultStream<Detections> stream(const Detector& detector, std::vector<std::strin
                                 const StreamOptions& options = {});
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

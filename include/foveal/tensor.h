@@ -10,6 +10,8 @@
 
 #include "foveal/device.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 enum class DType : std::uint8_t {
@@ -97,3 +99,5 @@ class Tensor {
 };
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -11,6 +11,8 @@
 #include "foveal/engine.h"
 #include "foveal/inspect.h"
 
+#pragma GCC visibility push(default)
+
 namespace foveal {
 
 struct VerifyOptions {
@@ -62,3 +64,5 @@ Verification verify(const std::string& model, const VerifyOptions& verify_option
 std::string to_json(const Verification& verification);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -5,21 +5,12 @@
 #include <vector>
 
 #include "foveal/tensor.h"
+#include "foveal/unstable/tensors.h"
 
 namespace foveal {
 
 constexpr bool is_float(DType dtype) {
   return dtype == DType::f32 || dtype == DType::f16 || dtype == DType::bf16 || dtype == DType::f64;
-}
-
-/// A host tensor's elements in another type, as ONNX's Cast gives them. Shares them if it is equal.
-Tensor convert(const Tensor& tensor, DType dtype);
-
-template <class T>
-std::vector<T> to_vector(const Tensor& tensor) {
-  const Tensor converted = convert(tensor, dtype_of<T>());
-  const auto values = converted.values<const T>();
-  return {values.begin(), values.end()};
 }
 
 template <class T>

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/error.h"
+
 namespace foveal {
 
 /// A whole file. Throws IoError, or InvalidInput if it is longer than `limit`; both name the file.
@@ -36,9 +38,6 @@ class AtomicFile {
 };
 
 void write_file(const std::filesystem::path& path, std::string_view bytes, bool durable = true);
-
-/// Throws IoError as "<path>: cannot <action>: <the system's reason for errno>".
-[[noreturn]] void fail_io(const std::filesystem::path& path, std::string_view action);
 
 inline std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));

@@ -1,4 +1,4 @@
-#include "core/option_table.h"
+#include "foveal/unstable/option_table.h"
 
 #include <concepts>
 

@@ -2,10 +2,10 @@
 
 #include <new>
 
-#include "core/dtype_table.h"
 #include "core/error.h"
 #include "core/limits.h"
 #include "core/shape.h"
+#include "foveal/unstable/dtype_table.h"
 
 namespace foveal {
 namespace {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "foveal/unstable/text.h"
+
 namespace foveal {
 
 /// What to do with bytes that are not UTF-8. File names may hold any.
@@ -35,9 +37,6 @@ std::vector<Line> lines_of(std::string_view text);
 std::string_view trim(std::string_view text);
 
 std::string ascii_lower(std::string_view text);
-
-/// One line of valid UTF-8: control characters and stray bytes become \t, \n, \r, \xNN or \uNNNN.
-std::string printable(std::string_view bytes);
 
 /// Appends a quoted JSON string. A byte that is not UTF-8 becomes the four characters \xNN.
 void append_json_string(std::string& json, std::string_view bytes);

@@ -5,8 +5,8 @@
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/log.h"
-#include "core/option_table.h"
 #include "core/shape.h"
+#include "foveal/unstable/option_table.h"
 #include "foveal/version.h"
 
 namespace foveal {

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <set>
 
-#include "core/option_table.h"
 #include "engine/signature.h"
+#include "foveal/unstable/option_table.h"
 
 namespace foveal {
 namespace {

@@ -17,7 +17,7 @@
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/shape.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {

@@ -10,8 +10,8 @@
 #include "core/hash.h"
 #include "core/limits.h"
 #include "core/log.h"
-#include "core/option_table.h"
 #include "formats/json.h"
+#include "foveal/unstable/option_table.h"
 #include "foveal/version.h"
 
 namespace foveal {

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/dtype_table.h"
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
 #include "core/shape.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/dtype_table.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {

@@ -1,4 +1,4 @@
-#include "formats/syntax.h"
+#include "foveal/unstable/syntax.h"
 
 #include <algorithm>
 #include <cctype>
@@ -6,7 +6,6 @@
 
 #include "core/error.h"
 #include "core/limits.h"
-#include "core/option_table.h"
 
 namespace foveal {
 namespace {
@@ -89,10 +88,6 @@ std::string bytes_text(std::size_t bytes) {
   const char* prefix = "KMGT";
   for (; size >= 1024 && prefix[1] != '\0'; ++prefix) size /= 1024;
   return fmt::format("{:.1f} {}iB", size, *prefix);
-}
-
-Precision parse_precision(std::string_view text) {
-  return parse_enum<Precision>(text, "precision");
 }
 
 }  // namespace foveal

@@ -9,8 +9,8 @@
 #include "core/file.h"
 #include "core/hash.h"
 #include "core/limits.h"
-#include "core/option_table.h"
 #include "engine/model.h"
+#include "foveal/unstable/option_table.h"
 #include "graph/digest.h"
 #include "tasks/predictor_state.h"
 

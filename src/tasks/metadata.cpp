@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/syntax.h"
 #include "formats/yaml.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {

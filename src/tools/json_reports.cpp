@@ -2,12 +2,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "core/option_table.h"
 #include "formats/engine_file.h"
 #include "formats/json.h"
-#include "formats/syntax.h"
 #include "foveal/bench.h"
 #include "foveal/inspect.h"
+#include "foveal/unstable/option_table.h"
+#include "foveal/unstable/syntax.h"
 #include "foveal/verify.h"
 
 namespace foveal {

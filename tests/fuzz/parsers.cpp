@@ -18,7 +18,7 @@
 #include "formats/foreign.h"
 #include "formats/labels.h"
 #include "formats/npy.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/syntax.h"
 #include "pipeline/box_file.h"
 #include "tasks/metadata.h"
 #include "tasks/recipe.h"

@@ -5,6 +5,8 @@
 
 #include "foveal/options.h"
 
+#pragma GCC visibility push(default)
+
 /// What this machine and this build can do.
 namespace foveal {
 
@@ -37,3 +39,5 @@ struct GpuOperator {
 std::vector<GpuOperator> gpu_operators();
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

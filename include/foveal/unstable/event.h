@@ -6,6 +6,8 @@
 
 #include "foveal/device.h"
 
+#pragma GCC visibility push(default)
+
 /// Ordering between GPU streams, for tensors that come from another library.
 namespace foveal {
 
@@ -36,3 +38,5 @@ class Event {
 void wait_for(Device device, Stream stream);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "foveal/engine.h"
 
+#pragma GCC visibility push(default)
+
 /// A model's inputs and outputs as .npy files.
 namespace foveal {
 
@@ -24,3 +26,5 @@ std::vector<std::filesystem::path> output_paths(const Engine& engine,
 void write_output(const std::filesystem::path& path, const Tensor& tensor);
 
 }  // namespace foveal
+
+#pragma GCC visibility pop

@@ -13,6 +13,8 @@
 #include "foveal/faces.h"
 #include "foveal/stream.h"
 
+#pragma GCC visibility push(default)
+
 /// What foveal's own streaming commands need. It may change in any release.
 namespace foveal {
 
@@ -85,3 +87,5 @@ ResultStream<std::vector<Face>> stream(const FacePipeline& faces, std::vector<st
 
 }  // namespace unstable
 }  // namespace foveal
+
+#pragma GCC visibility pop

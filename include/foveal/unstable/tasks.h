@@ -8,6 +8,8 @@
 #include "foveal/engine.h"
 #include "foveal/faces.h"
 
+#pragma GCC visibility push(default)
+
 /// What foveal's own fronts need of the tasks. It may change in any release.
 namespace foveal::unstable {
 
@@ -31,3 +33,5 @@ const std::vector<FaceStage>& stages_of(const FacePipeline& faces);
 const FaceOptions& options_of(const FacePipeline& faces);
 
 }  // namespace foveal::unstable
+
+#pragma GCC visibility pop

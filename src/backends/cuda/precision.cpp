@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/convert.h"
-#include "core/option_table.h"
+#include "foveal/unstable/option_table.h"
 #include "graph/ops/op_info.h"
 
 namespace foveal::cuda {

@@ -12,7 +12,7 @@
 #include "core/environment.h"
 #include "core/error.h"
 #include "core/text.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {

@@ -5,9 +5,9 @@
 #include <memory>
 #include <utility>
 
-#include "core/dtype_table.h"
 #include "core/error.h"
 #include "core/shape.h"
+#include "foveal/unstable/dtype_table.h"
 #include "graph/onnx_io.h"
 
 namespace foveal {

@@ -8,7 +8,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/option_table.h"
 
 namespace foveal::faces {
 namespace {
@@ -159,7 +159,8 @@ class PackReader {
     }
 
     if (const auto precision = table.text("precision")) {
-      setup.options.precision = options_.precision.value_or(parse_precision(*precision));
+      setup.options.precision =
+          options_.precision.value_or(parse_enum<Precision>(*precision, "precision"));
     }
     // Input shapes name one model's inputs, and only the detector's can vary.
     if (stage != Stage::detection) setup.options.shapes.clear();

@@ -9,7 +9,7 @@
 #include "engine/state.h"
 #include "engine/tuning_cache.h"
 #include "formats/engine_file.h"
-#include "formats/syntax.h"
+#include "foveal/unstable/syntax.h"
 #include "graph/onnx_io.h"
 #include "support.h"
 
