@@ -8,6 +8,7 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/file.h"
+#include "core/file_moves.h"
 #include "core/log.h"
 #include "engine/signature.h"
 #include "formats/npy.h"
@@ -39,13 +40,11 @@ bool is_own_output(const fs::path& path) {
 }
 
 void put_aside(const fs::path& path) {
-  std::error_code error;
   fs::path aside = path.string() + ".earlier";
-  for (int number = 2; fs::exists(fs::symlink_status(aside, error)); ++number) {
+  for (int number = 2; is_taken(aside); ++number) {
     aside = fmt::format("{}.earlier-{}", path.string(), number);
   }
-  fs::rename(path, aside, error);
-  if (error) fail<IoError>("{}: cannot move aside: {}", path.string(), error.message());
+  move_file(path, aside);
   log(LogLevel::warning, "{} was not written by this command, and is now {}", path.string(),
       aside.string());
 }
@@ -86,8 +85,7 @@ TensorMap read_inputs(const Engine& engine, const std::vector<std::string>& argu
 std::vector<fs::path> output_paths(const Engine& engine, const fs::path& folder,
                                    const std::vector<std::string>& arguments) {
   std::error_code error;
-  fs::create_directories(folder, error);
-  if (error) fail<IoError>("{}: cannot create: {}", folder.string(), error.message());
+  create_folder(folder);
   std::vector<fs::path> paths;
   std::set<std::string> taken;
   for (const TensorInfo& output : engine.outputs()) {

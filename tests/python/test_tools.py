@@ -1,6 +1,7 @@
 """What the commands build, inspect, bench, verify and add-nms do, called from Python."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -19,6 +20,16 @@ def test_build_writes_a_file_that_inspect_describes_as_the_command_does(cli, tmp
     assert found == json.loads(cli("inspect", file, "--batch=2", "--json", "--device=cpu").stdout)
     assert (found["format"], found["max_batch"], found["keep_fp32"]) == ("foveal", 4, ["c"])
     assert found["plan"]["shapes"] == {"x": [2, 3, 8, 8]}
+
+
+def test_inspect_prints_each_steps_precision_with_its_reason(cli, tmp_path):
+    model = classifier(tmp_path)
+    steps = foveal.inspect(model, keep_fp32="c", device="cpu")["plan"]["steps"]
+    text = cli("inspect", model, "--keep-fp32=c", "--device=cpu").stdout
+    reasons = dict(re.findall(r"^  \[(\d+)\] +(.+)", text, re.MULTILINE))
+    shown = [(name, reasons[note]) for name, note in re.findall(r"(\w+) \[(\d+)\] ", text)]
+    assert shown == [(step["precision"], step["reason"]) for step in steps]
+    assert shown[0][0] == "fp32" and "--keep-fp32" in shown[0][1]
 
 
 def test_bench_takes_arrays_and_files(tmp_path):
