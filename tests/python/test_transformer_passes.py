@@ -97,6 +97,13 @@ def sequence_first(g, x):
     return g.Add(g.Transpose(y, perm=[1, 0, 2]), x)
 
 
+def windows_put_back(g):
+    image = g.input(2, 4, 6, 16)
+    cut = g.Transpose(g.Reshape(image, [2, 2, 2, 2, 3, 16]), perm=[0, 1, 3, 2, 4, 5])
+    y = g.Reshape(g.linear(g.Reshape(cut, [8, 6, 16]), 16, 16), [2, 2, 2, 2, 3, 16])
+    return g.Add(image, g.Reshape(g.Transpose(y, perm=[0, 1, 3, 2, 4, 5]), [2, 4, 6, 16]))
+
+
 def merged_and_cut(g, x):
     heads = g.Transpose(g.Reshape(x, [2, 6, 2, 8]), perm=[0, 2, 1, 3])
     swapped = g.Transpose(g.Reshape(heads, [4, 6, 8]), perm=[0, 2, 1])
@@ -161,6 +168,7 @@ CASES = {
     "swish after views": (swish_after_views, "Conv+Sigmoid+Mul+Add ReduceMax", "hoist-epilogues"),
     "tokens of two levels": (joined_tokens, "Conv Conv ReduceMax", "concat-in-place"),
     "the sequence first": (on_rows(sequence_first), "Gemm+Add", "hoist-epilogues"),
+    "windows put back": (windows_put_back, "MatMul+Add+Add", "hoist-epilogues"),
     "heads merged and cut": (on_rows(merged_and_cut), "Relu", "simplify-views"),
     "the last of a stack": (on_rows(last_of_a_stack), "Relu", "simplify-views"),
     "a tile of one": (lambda g: g.Relu(g.Tile(g.input(2, 1), [1, 3])), "Relu", "simplify-views"),

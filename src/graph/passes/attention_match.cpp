@@ -94,6 +94,8 @@ class WeightsMatcher {
     }
     // Queries can take a gain only if no mask comes before it.
     if (walk.found.gain) return std::nullopt;
+    const auto is_known = [&](ValueId id) { return is_sized(editor_, id); };
+    if (!std::ranges::all_of(node->inputs, is_known)) return std::nullopt;
     const bool has_condition = node->is("Where");
     if (!has_condition && !node->is("Add") && !node->is("Sub") && !node->is("Mul")) {
       return std::nullopt;

@@ -60,32 +60,51 @@ std::optional<Tensor> along_axes(const Graph& graph, ValueId id, const Norm& nor
   return tensor->reshaped({own.begin() + norm.axes.first, own.begin() + norm.axes.end});
 }
 
-/// If an `op` with such a constant is the only reader of `result`, drops it, moves `result` on to
-/// its output, and returns the constant.
-ValueId absorb(Editor& editor, const Norm& norm, std::string_view op, ValueId& result) {
-  const int index = editor.uses().only_consumer(result);
+/// If an `op` with such a constant is the only reader of the last of `results`, adds its output to
+/// them and returns the constant.
+ValueId absorb(Editor& editor, const Norm& norm, std::string_view op,
+               std::vector<ValueId>& results) {
+  const int index = editor.uses().only_consumer(results.back());
   if (index < 0 || !editor.node(index).is(op)) return kNoValue;
   const Node& reader = editor.node(index);
-  const ValueId other = reader.inputs[reader.inputs[0] == result ? 1 : 0];
+  const ValueId other = reader.inputs[reader.inputs[0] == results.back() ? 1 : 0];
   if (!along_axes(editor.graph(), other, norm)) return kNoValue;
-  result = reader.outputs[0];
-  editor.remove(index);
+  results.push_back(reader.outputs[0]);
   return other;
+}
+
+/// The sizes of the normalized axes, as the input or the weights give them. -1 where none does.
+Shape normalized_shape(const Graph& graph, const Norm& norm) {
+  const Shape& whole = graph[norm.x].shape.value();
+  Shape shape(whole.begin() + norm.axes.first, whole.begin() + norm.axes.end);
+  for (const ValueId id : {norm.gain, norm.offset}) {
+    if (const auto weights = along_axes(graph, id, norm)) {
+      shape = broadcast_shapes(shape, weights->shape());
+    }
+  }
+  return shape;
 }
 
 void replace_with_norm(Editor& editor, Node& node, Norm norm) {
   const Graph& graph = editor.graph();
-  ValueId result = node.outputs[0];
-  if (norm.gain == kNoValue) norm.gain = absorb(editor, norm, "Mul", result);
-  if (norm.offset == kNoValue && norm.is_centred) norm.offset = absorb(editor, norm, "Add", result);
+  std::vector results{node.outputs[0]};
+  if (norm.gain == kNoValue) norm.gain = absorb(editor, norm, "Mul", results);
+  if (norm.offset == kNoValue && norm.is_centred)
+    norm.offset = absorb(editor, norm, "Add", results);
+  // ONNX Runtime does not broadcast the weights.
+  const Shape shape = normalized_shape(graph, norm);
+  if (std::ranges::min(shape) < 1) return;
+  for (std::size_t i = 1; i < results.size(); ++i)
+    editor.remove(editor.uses().producer(results[i]));
+  const ValueId result = results.back();
 
-  const DType dtype = graph[norm.x].dtype.value();
+  const auto whole = [&](const Tensor& weights) {
+    return add_expand(editor, editor.constant(weights), shape);
+  };
+  const Tensor one = convert(make_tensor(std::vector{1.0F}), graph[norm.x].dtype.value());
+  std::vector inputs{norm.x, whole(along_axes(graph, norm.gain, norm).value_or(one))};
+  if (const auto offset = along_axes(graph, norm.offset, norm)) inputs.push_back(whole(*offset));
   const auto rank = static_cast<int>(graph[norm.x].shape.value().size());
-  const Tensor one = convert(make_tensor(std::vector{1.0F}), dtype);
-  std::vector inputs{norm.x, editor.constant(along_axes(graph, norm.gain, norm).value_or(one))};
-  if (const auto offset = along_axes(graph, norm.offset, norm)) {
-    inputs.push_back(editor.constant(*offset));
-  }
   // Both operators work on the last axes. Channels that come first go there and back.
   const bool moves = norm.axes.end < rank;
   Shape there(rank);
@@ -201,15 +220,29 @@ class NormPattern {
   Pattern rms_norm_ = divided(x_, mean_square_);
 };
 
-void fuse_norms(Graph& graph) {
-  const NormPattern pattern;
+void fuse_norms(Graph& graph, bool only_centred) {
+  static const NormPattern pattern;
   Editor::run(graph, [&](Editor& editor, Node& node) {
     if (!node.is("Div") && !node.is("Mul") && !node.is("Add")) return;
-    if (const auto norm = pattern.match(editor, node)) replace_with_norm(editor, node, *norm);
+    const std::optional<Norm> norm = pattern.match(editor, node);
+    if (norm && (norm->is_centred || !only_centred)) replace_with_norm(editor, node, *norm);
   });
 }
 
-const RegisterPass kFuseNorms({"fuse_norms", PassStage::fuse, fuse_norms, "fuse-norms"});
+/// ONNX Runtime may have to run or fold this graph, and its older versions have no RMS norm.
+void fuse_layer_norms(Graph& graph) { fuse_norms(graph, true); }
+
+/// Takes RMS norms, and layer norms without weights whose size was not known before.
+void fuse_sized_norms(Graph& graph) {
+  const std::size_t values = graph.values.size();
+  fuse_norms(graph, false);
+  if (graph.values.size() > values) propagate(graph, {});
+}
+
+const RegisterPass kFuseSizedNorms({"fuse_sized_norms", PassStage::gpu_sized, fuse_sized_norms,
+                                    "fuse-norms"});
+const RegisterPass kFuseNorms({"fuse_layer_norms", PassStage::fuse, fuse_layer_norms,
+                               "fuse-norms"});
 
 }  // namespace
 }  // namespace foveal

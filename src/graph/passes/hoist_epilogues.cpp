@@ -122,7 +122,7 @@ class Hoister {
     Node early = node;
     for (ValueId& id : early.inputs) {
       // Clip's bounds must stay scalars.
-      if (id == kNoValue || sizes_of(editor, id).empty()) continue;
+      if (id == kNoValue || editor.graph()[id].shape == Shape{}) continue;
       const bool is_alike = is_hidden(id) && hidden_.at(id).chain.source == chain.source;
       id = is_alike ? hidden_.at(id).result : chain.undo(editor, id);
       if (id == kNoValue) return;

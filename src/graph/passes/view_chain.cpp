@@ -46,13 +46,13 @@ Shape source_order(const ViewChain::Factors& factors) {
 
 bool only_reshapes(const Editor& editor, const Node& node) {
   if (node.outputs.size() != 1 || !is_sized(editor, node.input(0)) ||
-      !is_sized(editor, node.outputs[0])) {
+      !is_sized(editor, node.outputs[0]) || !editor.graph().has_constant_settings(node)) {
     return false;
   }
   if (op_info(node).kind == OpKind::reshape) return true;
   const Shape shape = sizes_of(editor, node.inputs[0]);
   if (element_count(shape) != element_count(sizes_of(editor, node.outputs[0]))) return false;
-  if (!node.is("Slice") || !editor.graph().has_constant_settings(node)) return node.is("Expand");
+  if (!node.is("Slice")) return node.is("Expand");
   return std::ranges::all_of(slice_axes(node, operands_of(editor.graph(), node), shape),
                              [](const SliceAxis& axis) { return axis.step == 1; });
 }
@@ -131,9 +131,11 @@ ValueId ViewChain::apply(Editor& editor, ValueId id) const {
 }
 
 ValueId ViewChain::undo(Editor& editor, ValueId id) const {
+  if (!is_sized(editor, id)) return kNoValue;
+  const Shape own = padded_to_rank(sizes_of(editor, id), to.size());
+  if (keeps_order() && own == to) return add_reshape(editor, id, from);
   const std::optional<std::vector<Factors>> axes = factors_by_axis();
   if (!axes) return kNoValue;
-  const Shape own = padded_to_rank(sizes_of(editor, id), to.size());
   const Shape strides = row_major_strides(from);
   // The value's size along each factor, and along each axis of the source.
   Shape sizes;

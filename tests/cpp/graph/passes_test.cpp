@@ -85,6 +85,11 @@ TEST(Simplify, DropsAndMergesWhatIsRedundant) {
         cut + "a = Slice(c, i0, i1, i1)  b = Slice(c, i1, i4, i1)  y = Concat<axis=1>(x, a, b) }"},
        {"Conv Slice Slice Concat",
         cut + "a = Slice(c, i0, i1, i1)  b = Slice(c, i1, i3, i1)  y = Concat<axis=1>(a, b) }"},
+       {"Conv Transpose LayerNormalization Transpose",
+        R"((float[2,3,8] u, float[4,3,1] w) => (float[] y)
+          <float e={0.01}> { x = Conv(u, w)
+          m = ReduceMean<axes=[1]>(x)  c = Sub(x, m)  p = Mul(c, c)  v = ReduceMean<axes=[1]>(p)
+          a = Add(v, e)  s = Sqrt(a)  y = Div(c, s) })"},
        {"Shape", "(float[1,3] x) => (int64[] y) { y = Shape(x) }"},
        {"LayerNormalization", R"((float[2,3,8] x, float[8] w, float[8] w1) => (float[] y)
           <float two={2}, float e={0.01}> { m = ReduceMean<axes=[-1]>(x)  c = Sub(x, m)  p = Pow(c, two)
