@@ -28,6 +28,8 @@ struct PredictorOptions {
   std::vector<std::string> labels{};
   /// A file of them instead: a list, a table with ids, JSON or YAML.
   std::string labels_file{};
+  /// The input's size, for a model that leaves it open: {N}, or {height, width}.
+  std::vector<int> imgsz{};
 };
 
 /// Runs any model on images, as its recipe's task says. Copies share the model, and any number of

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/model_program.h"
+#include "formats/json.h"
 #include "foveal/engine.h"
 #include "graph/graph.h"
 
@@ -42,6 +43,8 @@ class Model {
   /// The recipe (TOML) and labels that an engine file carries. Empty if there are none.
   virtual std::string recipe() const = 0;
   virtual std::vector<std::string> labels() const = 0;
+  /// find_model_configs(), or what the engine file has kept of them. The first call looks for them.
+  virtual const Json& configs() const = 0;
   /// Sets what Engine::save() writes.
   virtual void attach(std::string recipe, std::vector<std::string> labels) = 0;
 };

@@ -1,6 +1,7 @@
 #include "engine/open_model.h"
 
 #include <algorithm>
+#include <nlohmann/json.hpp>
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
@@ -9,6 +10,7 @@
 #include "engine/notices.h"
 #include "engine/rows.h"
 #include "formats/engine_file.h"
+#include "formats/model_configs.h"
 #include "foveal/unstable/option_table.h"
 #include "graph/lineage.h"
 #include "graph/onnx_io.h"
@@ -53,7 +55,8 @@ std::shared_ptr<Backend> choose_backend(Options options) {
 
 OpenModel::OpenModel(const std::string& name, const Options& options)
     : shared_(std::make_shared<ModelProgram::Shared>()),
-      file_(read_model_file(locate_model(name))) {
+      path_(locate_model(name)),
+      file_(read_model_file(path_)) {
   Options& settled = shared_->options = over(options, file_.options);
   shared_->name = name;
   static_cast<void>(Optimizations(settled.disable));
@@ -140,6 +143,15 @@ std::vector<std::string> OpenModel::labels() const {
   return file_.labels;
 }
 
+const Json& OpenModel::configs() const {
+  const std::scoped_lock lock(mutex_);
+  if (!configs_) {
+    configs_ = std::make_shared<Json>(file_.configs.empty() ? find_model_configs(name(), path_)
+                                                            : parse_json_object(file_.configs));
+  }
+  return *configs_;
+}
+
 void OpenModel::attach(std::string recipe, std::vector<std::string> labels) {
   const std::scoped_lock lock(mutex_);
   file_.recipe = std::move(recipe);
@@ -164,6 +176,7 @@ void OpenModel::save(const std::filesystem::path& path) const {
   check_replaceable(path, "an engine file", is_engine_file);
   ModelFile file = contents();
   with_context(name(), [&] { file.onnx = inline_external_data(std::move(file.onnx), file.path); });
+  if (file.configs.empty()) file.configs = configs_to_store(configs());
   write_engine_file(path, file);
 }
 

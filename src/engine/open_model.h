@@ -26,6 +26,7 @@ class OpenModel : public Model {
   std::shared_ptr<ModelProgram> compile(Graph graph) const override;
   std::string recipe() const override;
   std::vector<std::string> labels() const override;
+  const Json& configs() const override;
   void attach(std::string recipe, std::vector<std::string> labels) override;
 
   const Signature& signature() const { return *signature_; }
@@ -38,11 +39,14 @@ class OpenModel : public Model {
 
  private:
   std::shared_ptr<ModelProgram::Shared> shared_;
+  /// The local file, of either kind.
+  std::filesystem::path path_;
   ModelFile file_;
   Graph graph_;
   std::unique_ptr<Signature> signature_;
   mutable std::mutex mutex_;
   mutable std::optional<Graph> simplified_;
+  mutable std::shared_ptr<const Json> configs_;
 };
 
 }  // namespace foveal

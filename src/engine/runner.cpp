@@ -48,7 +48,7 @@ Route Runner::route(std::vector<Shape> shapes) {
 
 std::vector<std::int64_t> Runner::passes_for(const Route& route) {
   if (sizes_.empty()) return {};
-  const bool pad = on_gpu_ && is_tuned_row(route.shapes, route.batched);
+  const bool pad = on_gpu_ && pads(route);
   std::vector<std::int64_t> passes = plan_passes(route.rows(), sizes_, pad);
   if (passes[0] == route.rows()) passes.clear();
   return passes;

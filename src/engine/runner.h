@@ -68,7 +68,9 @@ class Runner {
   std::vector<std::int64_t> passes_for(const Route& route);
   /// Apart from the number of rows, these are the shapes to tune for. Sizes that nothing has
   /// settled yet are settled by the first shapes that ask.
-  bool is_tuned_row(std::span<const Shape> shapes, const std::vector<bool>& batched);
+  virtual bool is_tuned_row(std::span<const Shape> shapes, const std::vector<bool>& batched);
+  /// On a GPU: this route's passes are padded up to pass_sizes().
+  virtual bool pads(const Route& route) { return is_tuned_row(route.shapes, route.batched); }
   /// Batching::shapes, as far as runs have settled them.
   std::vector<Shape> tuned_shapes() const;
 

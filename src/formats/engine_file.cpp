@@ -99,9 +99,9 @@ ModelFile parse_body(const Json& manifest, std::string_view bytes) {
         log(LogLevel::warning, "the engine file's tuning for {} is damaged and left unused",
             fingerprint);
       }
-    } else if (kind == "onnx" || kind == "recipe") {
+    } else if (kind == "onnx" || kind == "recipe" || kind == "configs") {
       if (!intact) fail("the engine file's {} section is damaged; copy or build it again", kind);
-      (kind == "onnx" ? file.onnx : file.recipe) = content;
+      (kind == "onnx" ? file.onnx : kind == "recipe" ? file.recipe : file.configs) = content;
     }
   }
   if (file.onnx.empty()) fail("the engine file holds no model");
@@ -175,6 +175,7 @@ void write_engine_file(const std::filesystem::path& path, const ModelFile& file)
   };
   add("onnx", file.onnx);
   if (!file.recipe.empty()) add("recipe", file.recipe);
+  if (!file.configs.empty()) add("configs", file.configs);
   std::deque<std::string> tunings;
   for (const auto& [fingerprint, tuning] : file.tunings) {
     add("tuning", tunings.emplace_back(tuning_bytes(tuning)));

@@ -166,22 +166,4 @@ Labels read_label_file(const std::filesystem::path& path) {
   return with_context(path.string(), [&] { return find_labels(decode_text(bytes), extension); });
 }
 
-Labels config_labels(const std::filesystem::path& model) {
-  std::filesystem::path folder = model.parent_path();
-  std::error_code ignored;
-  if (folder.filename() == "onnx" && !exists(folder / "config.json", ignored))
-    folder = folder.parent_path();
-  const std::filesystem::path path = folder / "config.json";
-  if (!is_regular_file(path, ignored)) return {};
-  try {
-    // Python's json module writes NaN and Infinity, which JSON lacks.
-    const Json config = parse_literal(decode_text(read_file(path, limits::kMetadataBytes)));
-    return config.contains("id2label") ? labels_in(config["id2label"]) : Labels();
-  } catch (const Error& error) {
-    // Nobody asked for this file, and it may belong to something else.
-    log(LogLevel::warning, "{} gives no labels: {}", path.string(), error.what());
-    return {};
-  }
-}
-
 }  // namespace foveal

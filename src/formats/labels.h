@@ -34,10 +34,6 @@ Labels labels_in(const Json& value);
 /// The forms that are not JSON or YAML: a name a line, names on one line, or a CSV table.
 Labels parse_label_lines(std::string_view text);
 
-/// The `id2label` of a config.json beside the model or, as on the Hugging Face hub, beside its
-/// onnx/ folder. Empty if there is none.
-Labels config_labels(const std::filesystem::path& model);
-
 /// 0 or more, also as a data frame or NumPy writes it: "2", "2.0" or "2.0e+00".
 bool is_whole_number(std::string_view text);
 

@@ -25,6 +25,8 @@ struct ModelFile {
   Options options;
   std::string recipe;
   std::vector<std::string> labels;
+  /// From configs_to_store().
+  std::string configs;
   /// By Backend::fingerprint().
   std::map<std::string, Tuning> tunings;
 };

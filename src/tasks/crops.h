@@ -16,9 +16,7 @@ namespace foveal {
 
 inline vision::Corners corners_of(const Box& box) { return {box.x1, box.y1, box.x2, box.y2}; }
 
-inline vision::CropRule crop_rule(const Recipe& recipe) {
-  return {recipe.crop.shape, recipe.crop.margin, recipe.input.fit == Fit::centre};
-}
+vision::CropRule crop_rule(const Recipe& recipe, vision::Size canvas);
 
 /// A request for a part of the image in `row`, with no box or points yet.
 vision::CropRequest request_in(const vision::ImageRow& row);

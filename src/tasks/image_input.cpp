@@ -4,10 +4,12 @@
 #include <string>
 #include <utility>
 
+#include "backends/cpu/cpu_backend.h"
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/builder.h"
+#include "graph/inference.h"
 #include "graph/onnx_io.h"
 #include "tasks/metadata.h"
 
@@ -124,7 +126,8 @@ const ShapeRange* profile_of(const Model& model, const ImageInput& input) {
 Size usual_canvas(const Model& model, const ImageInput& input, const Preprocessing& preprocessing) {
   if (input.size.width > 0 && input.size.height > 0) return input.size;
   const ShapeRange* profile = profile_of(model, input);
-  Size wanted = profile != nullptr ? input.size_in(profile->opt) : preprocessing.size;
+  const bool by_profile = profile != nullptr && !preprocessing.size_is_asked;
+  Size wanted = by_profile ? input.size_in(profile->opt) : preprocessing.size;
   if (wanted.width == 0) wanted = metadata_size(model.graph());
   const auto side = [&](int fixed, int open) {
     return fixed > 0 ? fixed : static_cast<int>(round_up(open, preprocessing.multiple));
@@ -155,6 +158,15 @@ std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, Size 
     shapes.push_back(std::move(shape));
   }
   return shapes;
+}
+
+Graph specialize_for(const Graph& graph, const ImageInput& input, Size canvas) {
+  std::vector<Shape> shapes = row_shapes(graph, input, canvas);
+  for (std::size_t index = 0; index < shapes.size(); ++index) {
+    const Shape declared = graph[graph.inputs[index]].shape.value_or(Shape{});
+    if (!declared.empty()) shapes[index][0] = std::max(shapes[index][0], declared[0]);
+  }
+  return specialize(graph, shapes, cpu::evaluate);
 }
 
 void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preprocess& op,

@@ -30,7 +30,7 @@ ImageInput require_image_input(const Graph& graph);
 /// The shapes that the options allow for the picture, or null.
 const ShapeRange* profile_of(const Model& model, const ImageInput& input);
 
-/// The canvas for a fit that does not follow the picture: the model's own size, else the
+/// The canvas for a fit that does not follow the picture: the model's own size, else imgsz, the
 /// profile's, the recipe's, the metadata's, or 640.
 vision::Size usual_canvas(const Model& model, const ImageInput& input,
                           const Preprocessing& preprocessing);
@@ -38,6 +38,9 @@ vision::Size usual_canvas(const Model& model, const ImageInput& input,
 /// Every input's shape for one picture on `canvas`. Throws Unsupported if the model has an input
 /// that is not the picture, its mask or its size.
 std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, vision::Size canvas);
+
+/// specialize() for one picture on `canvas`, or for the batch that the model fixes.
+Graph specialize_for(const Graph& graph, const ImageInput& input, vision::Size canvas);
 
 /// Takes the graph's inputs away, and computes them from `table` and `canvas`: the picture with
 /// `op`, DETR's mask as all ones, and RT-DETR's target size as the canvas's.

@@ -7,7 +7,9 @@
 
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/shape.h"
+#include "tasks/canvas_runner.h"
 #include "vision/nodes.h"
 
 namespace foveal {
@@ -18,10 +20,36 @@ using vision::Size;
 // Without a profile, a picture that asks for a longer side is scaled down to this.
 constexpr int kLongestCanvas = 4096;
 constexpr Size kTypicalPicture{640, 480};
+constexpr Size kTypicalVideo{1920, 1080};
 
 bool may_pad(const Preprocessing& preprocessing) {
-  return follows_picture(preprocessing.fit) ? preprocessing.multiple > 1
-                                            : preprocessing.fit != Fit::stretch;
+  if (covers_canvas(preprocessing.fit)) return false;
+  return !follows_picture(preprocessing.fit) || preprocessing.multiple > 1;
+}
+
+bool takes_canvas(const Graph& graph, const ImageInput& input, Size canvas) {
+  try {
+    specialize_for(graph, input, canvas);
+    return true;
+  } catch (const InvalidInput& error) {
+    log(LogLevel::debug, "the model does not take {}x{}: {}", canvas.height, canvas.width,
+        error.what());
+    return false;
+  }
+}
+
+/// From `least` up, the shortest sides that a letterbox on `full` may be cut down to. Some exports
+/// declare an open size but hold the grids of one, and a TopK needs enough cells to choose from.
+Size thinnest_canvas(const Graph& graph, const ImageInput& input, Size least, Size full) {
+  for (const auto side : {&Size::width, &Size::height}) {
+    Size thin = full;
+    thin.*side = std::min(least.*side, full.*side);
+    while (thin.*side < full.*side && !takes_canvas(graph, input, thin)) {
+      thin.*side = std::min(thin.*side * 2, full.*side);
+    }
+    least.*side = thin.*side;
+  }
+  return least;
 }
 
 }  // namespace
@@ -42,7 +70,11 @@ ImageNetwork::ImageNetwork(std::shared_ptr<Model> model, Preprocessing preproces
   }
 
   const std::vector<Shape> shapes = row_shapes(model_->graph(), input, canvas_);
-  Network network = model_->network(canvas_varies_ ? std::span<const Shape>() : std::span(shapes));
+  // A minimal letterbox has few canvases, which pictures often share. Enlarging a fixed batch would
+  // also fix the size.
+  const Value& picture = model_->graph()[model_->graph().inputs[input.index]];
+  const bool batches = !canvas_varies_ || (is_minimal() && picture.shape.value()[0] < 0);
+  Network network = model_->network(batches ? std::span(shapes) : std::span<const Shape>());
   const std::int64_t fixed = vision::has_batch_axis(input.layout) ? network.fixed_batch : 1;
   const std::int64_t rows = fixed > 0 ? fixed : -1;
 
@@ -66,13 +98,15 @@ ImageNetwork::ImageNetwork(std::shared_ptr<Model> model, Preprocessing preproces
   finish(wrapped);
 
   program_ = model_->compile(std::move(graph));
-  runner_ = std::make_unique<Runner>(program_, model_->backend().device(),
-                                     Batching{.fixed = fixed, .largest = largest_batch});
+  const Batching batching{.fixed = fixed, .largest = largest_batch};
+  runner_ = canvas_varies_
+                ? std::make_unique<CanvasRunner>(program_, model_->options(), batching)
+                : std::make_unique<Runner>(program_, model_->backend().device(), batching);
 }
 
 void ImageNetwork::settle_canvas(const ImageInput& input) {
   canvas_ = usual_canvas(*model_, input, preprocessing_);
-  if (!follows_picture(preprocessing_.fit)) return;
+  if (!follows_picture(preprocessing_.fit) && !is_minimal()) return;
 
   const ShapeRange* profile = profile_of(*model_, input);
   const Size least = profile != nullptr ? input.size_in(profile->min) : Size{1, 1};
@@ -86,13 +120,20 @@ void ImageNetwork::settle_canvas(const ImageInput& input) {
     largest_canvas_.*side =
         fixed > 0 ? fixed : std::max(most.*side / step * step, smallest_canvas_.*side);
   }
+  if (is_minimal()) {
+    preprocessing_.full_canvas = largest_canvas_ = canvas_;
+    smallest_canvas_ = thinnest_canvas(model_->graph(), input, smallest_canvas_, canvas_);
+  }
   canvas_varies_ = smallest_canvas_.width != largest_canvas_.width ||
                    smallest_canvas_.height != largest_canvas_.height;
-  if (!canvas_varies_) {
-    preprocessing_.fit = preprocessing_.fixed_fit;
-  } else if (profile == nullptr) {
-    canvas_ = canvas_for(kTypicalPicture);
+  if (!canvas_varies_ && !is_minimal()) preprocessing_.fit = preprocessing_.fixed_fit;
+
+  // A profile says what size to expect, and so does a letterbox that is not square.
+  if (!canvas_varies_ || profile != nullptr || (is_minimal() && canvas_.width != canvas_.height)) {
+    return;
   }
+  canvas_ = canvas_for(kTypicalPicture);
+  if (is_minimal()) video_canvas_ = canvas_for(kTypicalVideo);
 }
 
 Size ImageNetwork::canvas_for(Size picture) const {
@@ -125,31 +166,45 @@ std::vector<Tensor> ImageNetwork::run(Executor& executor, const Tensor& table, S
   return runner_->run(executor, {.inputs = inputs, .outputs_on_device = outputs_on_device});
 }
 
-std::vector<Shape> ImageNetwork::input_shapes(std::int64_t rows) const {
+std::vector<Shape> ImageNetwork::input_shapes(std::int64_t rows, Size canvas) const {
   std::vector<Shape> shapes{{rows, vision::kImageRowWords}};
-  if (canvas_varies_) shapes.push_back(vision::canvas_tensor(rows, canvas_).shape());
+  if (canvas_varies_) shapes.push_back(vision::canvas_tensor(rows, canvas).shape());
   return shapes;
 }
 
-void ImageNetwork::warm_up() const {
-  const std::shared_ptr<Executor> executor = acquire();
-  for (const std::int64_t rows : runner_->pass_sizes()) {
-    program_->prepare(input_shapes(rows));
-    run(*executor, zeros(DType::i32, {rows, vision::kImageRowWords}), canvas_);
+std::vector<Size> ImageNetwork::untuned_canvases() const {
+  if (!canvas_varies_) return {};
+  if (is_minimal()) {
+    return {largest_canvas_,
+            {smallest_canvas_.width, largest_canvas_.height},
+            {largest_canvas_.width, smallest_canvas_.height}};
   }
-  if (!canvas_varies_) return;
-  // Other canvases run on the kernels that serve any shape, which must be compiled too.
   const auto other = [&](int usual, int least, int most) {
     return usual < most ? usual + preprocessing_.multiple
                         : std::max(usual - preprocessing_.multiple, least);
   };
-  run(*executor, zeros(DType::i32, {1, vision::kImageRowWords}),
-      {other(canvas_.width, smallest_canvas_.width, largest_canvas_.width),
-       other(canvas_.height, smallest_canvas_.height, largest_canvas_.height)});
+  return {{other(canvas_.width, smallest_canvas_.width, largest_canvas_.width),
+           other(canvas_.height, smallest_canvas_.height, largest_canvas_.height)}};
+}
+
+void ImageNetwork::warm_up() const {
+  std::vector tuned{canvas_};
+  if (video_canvas_) tuned.push_back(*video_canvas_);
+  if (canvas_varies_) static_cast<CanvasRunner&>(*runner_).settle(tuned);
+  const std::shared_ptr<Executor> executor = acquire();
+  for (const std::int64_t rows : runner_->pass_sizes()) {
+    const Tensor blank = zeros(DType::i32, {rows, vision::kImageRowWords});
+    for (const Size canvas : tuned) {
+      program_->prepare(input_shapes(rows, canvas));
+      run(*executor, blank, canvas);
+    }
+    // Other canvases run on the kernels that serve any shape, which must be compiled too.
+    for (const Size canvas : untuned_canvases()) run(*executor, blank, canvas);
+  }
 }
 
 PlanReport ImageNetwork::describe(std::int64_t rows) const {
-  return program_->describe(input_shapes(rows));
+  return program_->describe(input_shapes(rows, canvas_));
 }
 
 }  // namespace foveal

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -55,18 +56,23 @@ class ImageNetwork {
   std::vector<Tensor> run(Executor& executor, const Tensor& table, vision::Size canvas,
                           bool outputs_on_device = false) const;
 
-  /// Builds and runs every size of pass.
+  /// Builds and runs every size of pass. No later run tunes another canvas.
   void warm_up() const;
   PlanReport describe(std::int64_t rows) const;
 
  private:
   void settle_canvas(const ImageInput& input);
-  std::vector<Shape> input_shapes(std::int64_t rows) const;
+  bool is_minimal() const { return preprocessing_.fit == Fit::letterbox && preprocessing_.minimal; }
+  std::vector<Shape> input_shapes(std::int64_t rows, vision::Size canvas) const;
+  /// A few that stand for all those that warm_up() does not tune.
+  std::vector<vision::Size> untuned_canvases() const;
 
   std::shared_ptr<Model> model_;
   Preprocessing preprocessing_;
   bool canvas_varies_ = false;
   vision::Size canvas_{};
+  /// A second one for warm_up() to tune.
+  std::optional<vision::Size> video_canvas_;
   vision::Size smallest_canvas_{};
   vision::Size largest_canvas_{};
   std::shared_ptr<ModelProgram> program_;

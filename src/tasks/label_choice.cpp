@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/text.h"
+#include "tasks/feeding/config_files.h"
 #include "tasks/metadata.h"
 
 namespace foveal {
@@ -76,8 +77,8 @@ std::vector<std::string> choose_labels(const Model& model, int classes, const Re
   if (from_metadata) labels = metadata_labels(model.graph().metadata);
   const std::size_t needed = labels_needed(model.graph(), classes, recipe);
   if (labels.names.empty()) {
-    labels = config_labels(model.name());
-    if (labels.names.size() != needed || needed == 0) return {};
+    labels = stated_labels(model, needed);
+    if (labels.names.empty()) return {};
   }
 
   std::vector<std::string>& names = labels.names;

@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "tasks/crops.h"
+#include "tasks/feeding/feeding.h"
 #include "tasks/image_table.h"
 #include "tasks/label_choice.h"
 #include "tasks/recipe_choice.h"
@@ -69,6 +70,7 @@ std::shared_ptr<Predictor::State> make_predictor_state(const Engine& engine, Rec
 
   const std::shared_ptr<Model> model = model_of(engine);
   return with_context(model->name(), [&] {
+    ask_for_size(*model, recipe, options.imgsz);
     std::unique_ptr<Head> head = bind_head(*model, recipe);
     Schema& schema = head->schema;
     warn_of_idle_options(*model, recipe, schema, options);

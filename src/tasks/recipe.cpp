@@ -22,6 +22,9 @@ Settings Recipe::read_shared_keys(Settings& settings, std::string& output_name) 
   if (std::optional<Settings> table = settings.table("input")) {
     input.read(*table);
     table->refuse_unknown();
+    for (const std::string_view key : kInputKeys) {
+      if (table->has(key)) origins.state(table->path_of(key));
+    }
   }
   // `output = "x"` is short for `output.name = "x"`.
   const bool is_short = settings.has_text("output");

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tasks/origins.h"
 #include "tasks/preprocessing.h"
 #include "tasks/settings.h"
 #include "vision/crop_math.h"
@@ -62,6 +63,13 @@ enum class PointUnits : std::uint8_t {
   pixels,    ///< Pixels of the network's input.
 };
 
+/// How tokens or a feature map become one vector.
+enum class Pooling : std::uint8_t {
+  class_token,  ///< The first token.
+  mean,         ///< Of the patches, without any class or register tokens.
+  max,
+};
+
 /// The part of a picture that a box stands for, and what the network's output for it means.
 struct CropSpec {
   vision::CropShape shape = vision::CropShape::box;
@@ -69,6 +77,10 @@ struct CropSpec {
   /// For landmarks. Unset: fractions.
   std::optional<PointUnits> units;
   std::optional<int> mask_class;
+  /// Unset: as the model's library does, if the output is not a vector already.
+  std::optional<Pooling> pooling;
+  /// The recipe names the built-in one that it changes.
+  bool has_base = false;
 };
 
 /// Thresholds that somebody chose, as opposed to a recipe's defaults.
@@ -91,6 +103,7 @@ struct Recipe {
   std::string given_as;
   /// Then the labels that the engine file carries fit it already.
   bool is_from_engine_file = false;
+  Origins origins;
 
   // For a task that reads one output.
   /// Empty takes the only one, or the only one of rank 2.

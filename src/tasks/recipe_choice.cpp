@@ -5,6 +5,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "tasks/feeding/feeding.h"
 #include "tasks/head.h"
 
 namespace foveal {
@@ -44,18 +45,23 @@ Recipe own_recipe(const Model& model, std::string_view task) {
   }
   const auto& metadata = model.graph().metadata;
   if (const auto own = metadata.find("foveal.recipe"); own != metadata.end()) {
-    return with_context("metadata \"foveal.recipe\"",
-                        [&] { return parse_recipe(own->second, task); });
+    Recipe recipe =
+        with_context("metadata \"foveal.recipe\"", [&] { return parse_recipe(own->second, task); });
+    read_preprocessing(model, recipe);
+    return recipe;
   }
-  if (!task.empty() && !head_types().at(task).usual_recipe.empty()) {
-    return builtin_recipe(head_types().at(task).usual_recipe);
-  }
-  return recipe_by_outputs(ModelOutputs(model, {.multiple = 32}), task);
+  const std::string_view usual = task.empty() ? "" : head_types().at(task).usual_recipe;
+  Recipe recipe = usual.empty() ? recipe_by_outputs(ModelOutputs(model, {.multiple = 32}), task)
+                                : builtin_recipe(usual);
+  read_preprocessing(model, recipe);
+  return recipe;
 }
 
 Recipe choose_recipe(const Model& model, const std::string& asked, std::string_view task) {
-  if (!asked.empty()) return load_recipe(asked, task);
-  return with_context(model.name(), [&] { return own_recipe(model, task); });
+  if (asked.empty()) return with_context(model.name(), [&] { return own_recipe(model, task); });
+  Recipe recipe = load_recipe(asked, task);
+  with_context(model.name(), [&] { read_preprocessing(model, recipe); });
+  return recipe;
 }
 
 std::optional<Recipe> recognize_recipe(const Model& model) {

@@ -65,6 +65,7 @@ Recipe builtin_recipe(std::string_view name, std::string_view task) {
   Recipe recipe = base ? builtin_recipe(*base) : Recipe{.task = std::string(own)};
   recipe.read(settings);
   recipe.name = name;
+  recipe.origins.clear();
   return recipe;
 }
 

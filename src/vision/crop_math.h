@@ -1,6 +1,7 @@
 // From a box, or a face's five points, to the part of an image that a network sees.
 #pragma once
 
+#include "vision/centre_crop_math.h"
 #include "vision/decode_math.h"
 
 namespace foveal::vision {
@@ -52,12 +53,19 @@ enum class CropShape : unsigned char {
   aligned,  ///< Turned and scaled so that the five points meet ArcFace's template.
 };
 
+/// How a box's pixels go onto the canvas.
+enum class CropFit : unsigned char {
+  stretch,
+  centre,       ///< They keep their proportions, in its centre.
+  centre_crop,  ///< See CentreCrop.
+};
+
 struct CropRule {
   CropShape shape = CropShape::box;
   /// A square's side over the box's longer edge.
   float margin = 1;
-  /// The crop keeps its proportions, in the canvas's centre. Otherwise it is stretched.
-  bool centred = false;
+  CropFit fit = CropFit::stretch;
+  CentreCrop centre_crop;
 };
 
 /// Half goes to even. The bound keeps a wild box within int.
@@ -159,7 +167,13 @@ FOVEAL_SHARED PlacedCrop place_crop(const CropRequest& request, CropRule rule, S
   const Rect source = rule.shape == CropShape::box ? clipped_crop(box, image)
                                                    : square_crop(box, image, rule.margin);
   crop.valid = source.width > 0;
-  if (crop.valid) place(row, source, rule.centred ? centred_target(source, canvas) : row.target);
+  if (!crop.valid) return crop;
+  Rect target = row.target;
+  if (rule.fit == CropFit::centre) target = centred_target(source, canvas);
+  if (rule.fit == CropFit::centre_crop) {
+    target = centre_crop_target({source.width, source.height}, rule.centre_crop, canvas);
+  }
+  place(row, source, target);
   return crop;
 }
 

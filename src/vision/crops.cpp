@@ -119,7 +119,11 @@ ValueId add_place_crops(Graph& graph, ValueId table, ValueId canvas, CropRule ru
   graph[table] = {.name = "foveal/crops"};
   const Attributes attributes{{"shape", static_cast<std::int64_t>(rule.shape)},
                               {"margin", rule.margin},
-                              {"centred", std::int64_t{rule.centred}}};
+                              {"fit", static_cast<std::int64_t>(rule.fit)},
+                              {"mode", static_cast<std::int64_t>(rule.centre_crop.mode)},
+                              {"width", std::int64_t{rule.centre_crop.size.width}},
+                              {"height", std::int64_t{rule.centre_crop.size.height}},
+                              {"rounds_down", std::int64_t{rule.centre_crop.rounds_down}}};
   const ValueId valid = graph.add_value({.name = "foveal/valid"});
   GraphBuilder make(graph, "foveal", GraphBuilder::Place::front);
   make.insert({.op = "PlaceCrops",
@@ -133,8 +137,12 @@ ValueId add_place_crops(Graph& graph, ValueId table, ValueId canvas, CropRule ru
 }
 
 CropRule crop_rule_of(const Node& node) {
-  return {static_cast<CropShape>(node.get_int("shape")), node.get_float("margin"),
-          node.get_int("centred") != 0};
+  const Size size{static_cast<int>(node.get_int("width")),
+                  static_cast<int>(node.get_int("height"))};
+  return {static_cast<CropShape>(node.get_int("shape")),
+          node.get_float("margin"),
+          static_cast<CropFit>(node.get_int("fit")),
+          {static_cast<CropMode>(node.get_int("mode")), size, node.get_int("rounds_down") != 0}};
 }
 
 ValueId add_find_points(Graph& graph, ValueId table, ValueId canvas, ValueId detections,

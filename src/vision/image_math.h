@@ -26,7 +26,7 @@ struct ImageRow {
 
   /// The part to resize. Where it runs past the image it is black.
   Rect source;
-  /// Where on the canvas it goes. The rest of the canvas is fill.
+  /// Where on the canvas it goes. The rest of the canvas is fill, and what overhangs is cut off.
   Rect target;
   /// Source pixels to a target pixel, rounded as OpenCV rounds them.
   double step_x, step_y;

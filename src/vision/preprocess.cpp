@@ -35,6 +35,17 @@ Tensor value_table(const Preprocess& op) {
   return convert(make_tensor(values), op.dtype);
 }
 
+/// What of the row's target lies on the canvas. All zeros if nothing does.
+Rect visible_part(const ImageRow& row, Size canvas) {
+  if (is_blank(row)) return {};
+  const Rect target = row.target;
+  const int left = std::max(target.x, 0);
+  const int top = std::max(target.y, 0);
+  const int right = std::min(target.x + target.width, canvas.width);
+  const int bottom = std::min(target.y + target.height, canvas.height);
+  return right > left && bottom > top ? Rect{left, top, right - left, bottom - top} : Rect{};
+}
+
 /// One image's part of the output. `Word` is any type of the elements' size.
 template <class Word>
 class Canvas {
@@ -48,11 +59,7 @@ class Canvas {
         plane_(is_planar(op.layout) ? std::ptrdiff_t{size.width} * size.height : 1) {}
 
   void draw(const ImageRow& row) const {
-    const Rect target = is_blank(row) ? Rect{} : row.target;
-    if (target.x < 0 || target.y < 0 || target.width > size_.width - target.x ||
-        target.height > size_.height - target.y) {
-      fail("an image's target lies outside its {}x{} canvas", size_.width, size_.height);
-    }
+    const Rect target = visible_part(row, size_);
     for (int y = 0; y < size_.height; ++y) {
       if (y < target.y || y >= target.y + target.height) {
         fill(y, 0, size_.width);
@@ -61,8 +68,8 @@ class Canvas {
         fill(y, target.x + target.width, size_.width);
       }
     }
-    if (is_blank(row)) return;
-    resize(row, op_.filter, [&](int y, const std::uint8_t* line, PixelBytes bytes) {
+    if (target.width == 0) return;
+    resize(row, target, op_.filter, [&](int y, const std::uint8_t* line, PixelBytes bytes) {
       write(at(target.x, y), line, bytes, target.width);
     });
   }

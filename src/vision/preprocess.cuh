@@ -11,7 +11,8 @@
 namespace foveal::vision {
 
 constexpr int kLinear = 0;
-constexpr int kAntialias = 1;
+constexpr int kBicubic = 2;
+constexpr int kWarp = 3;
 constexpr int kBgr = 1;
 constexpr int kGrey = 2;
 constexpr int kChannels = kColours == kGrey ? 1 : 3;
@@ -71,43 +72,44 @@ FOVEAL_DEVICE void sample_linear(const ImageRow& row, const Tile& tile, const Ta
   }
 }
 
-/// A weight costs a division in double, so the first few of each window are kept.
-struct CachedWindow {
-  static constexpr int kCached = 15;
+/// A weight costs a division in double, so the first few of each window are kept: all of them, up
+/// to a scale of 7 for the triangle and of 15 for the cubic.
+struct CachedWindow : Window {
+  static constexpr int kCached = kFilter == kBicubic ? 64 : 15;
 
-  Window window;
   int weights[kCached];
 
   FOVEAL_DEVICE int weight(const Axis& axis, int tap) const {
-    return tap < kCached ? weights[tap] : window.weight(axis, tap);
+    return tap < kCached ? weights[tap] : Window::weight(axis, tap);
   }
 };
 
-FOVEAL_DEVICE Pixel antialias_pixel(const ImageRow& row, const CachedWindow& x,
-                                    const CachedWindow& y) {
-  const Axis across = x_axis(row);
-  const Axis down = y_axis(row);
-  int total[3] = {};
-  for (int j = 0; j < y.window.count; ++j) {
-    const u8* line = row.pixels + down.offset(y.window.first + j);
-    int sum[3] = {};
-    for (int i = 0; i < x.window.count; ++i) {
-      const Pixel pixel = read_pixel(line + across.offset(x.window.first + i), across.stride == 1);
-      const int weight = x.weight(across, i);
-#pragma unroll
-      for (int c = 0; c < 3; ++c) sum[c] += pixel.at[c] * weight;
+FOVEAL_DEVICE void sample_antialiased(const ImageRow& row, const Tile& tile,
+                                      Pixel (&out)[kPerThread]) {
+  constexpr int kSupport = kFilter == kBicubic ? kCubicSupport : kTriangleSupport;
+  __shared__ CachedWindow windows[kTileWidth + kTileHeight];
+  prepare_axes(row, tile, [&](int slot, const Axis& axis, int index, bool) {
+    const Window window = antialias_window(axis, index, kSupport);
+    static_cast<Window&>(windows[slot]) = window;
+    for (int tap = 0; tap < window.count && tap < CachedWindow::kCached; ++tap) {
+      windows[slot].weights[tap] = window.weight(axis, tap);
     }
-    const int weight = y.weight(down, j);
+  });
+  const bool down_first = goes_down_first(row);
+  const Axis inner = down_first ? y_axis(row) : x_axis(row);
+  const Axis outer = down_first ? x_axis(row) : y_axis(row);
 #pragma unroll
-    for (int c = 0; c < 3; ++c) total[c] += antialias_round(sum[c]) * weight;
+  for (int i = 0; i < kPerThread; ++i) {
+    const int line = kTileWidth + tile.first_line + i;
+    out[i] = antialias_pixel(row, inner, windows[down_first ? line : tile.column], outer,
+                             windows[down_first ? tile.column : line]);
   }
-  return {{antialias_round(total[0]), antialias_round(total[1]), antialias_round(total[2])}};
 }
 
 /// Every branch here is taken by the whole block.
 FOVEAL_DEVICE void sample(const ImageRow& row, const Tile& tile, Pixel (&out)[kPerThread]) {
   const bool grey = pixel_bytes(row.format).size == 1;
-  if constexpr (kFilter != kLinear && kFilter != kAntialias) {
+  if constexpr (kFilter == kWarp) {
 #pragma unroll
     for (int i = 0; i < kPerThread; ++i) {
       out[i] = warp_pixel(row, tile.left + tile.column, tile.top + tile.first_line + i);
@@ -121,19 +123,7 @@ FOVEAL_DEVICE void sample(const ImageRow& row, const Tile& tile, Pixel (&out)[kP
     });
     grey ? sample_linear<true>(row, tile, taps, out) : sample_linear<false>(row, tile, taps, out);
   } else {
-    __shared__ CachedWindow windows[kTileWidth + kTileHeight];
-    prepare_axes(row, tile, [&](int slot, const Axis& axis, int index, bool) {
-      const Window window = antialias_window(axis, index);
-      windows[slot].window = window;
-      for (int tap = 0; tap < window.count && tap < CachedWindow::kCached; ++tap) {
-        windows[slot].weights[tap] = window.weight(axis, tap);
-      }
-    });
-#pragma unroll
-    for (int i = 0; i < kPerThread; ++i) {
-      out[i] =
-          antialias_pixel(row, windows[tile.column], windows[kTileWidth + tile.first_line + i]);
-    }
+    sample_antialiased(row, tile, out);
   }
 }
 

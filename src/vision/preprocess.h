@@ -10,6 +10,7 @@ namespace foveal::vision {
 enum class Filter : std::uint8_t {
   linear,     ///< OpenCV's INTER_LINEAR, bit for bit.
   antialias,  ///< Pillow's BILINEAR, bit for bit.
+  bicubic,    ///< Pillow's BICUBIC, bit for bit.
   warp,       ///< Bilinear through ImageRow::warp, black outside the image.
 };
 

@@ -15,8 +15,8 @@ namespace {
 // Lines are padded to this and walked in steps of it, which is what lets -O2 vectorize them.
 constexpr std::size_t kChunk = 16;
 
-std::size_t padded_line(const ImageRow& row) {
-  return (static_cast<std::size_t>(row.target.width) * 3 + kChunk - 1) / kChunk * kChunk;
+std::size_t padded_line(Rect part) {
+  return (static_cast<std::size_t>(part.width) * 3 + kChunk - 1) / kChunk * kChunk;
 }
 
 /// Resized lines have three bytes a pixel, in the image's own order.
@@ -26,10 +26,10 @@ PixelBytes line_bytes(const ImageRow& row) {
   return bytes;
 }
 
-void copy_lines(const ImageRow& row, const LineSink& sink) {
-  const std::uint8_t* first = row.pixels + x_axis(row).offset(0);
-  for (int y = 0; y < row.target.height; ++y) {
-    sink(row.target.y + y, first + y_axis(row).offset(y), pixel_bytes(row.format));
+void copy_lines(const ImageRow& row, Rect part, const LineSink& sink) {
+  const std::uint8_t* first = row.pixels + x_axis(row).offset(part.x - row.target.x);
+  for (int y = part.y; y < part.y + part.height; ++y) {
+    sink(y, first + y_axis(row).offset(y - row.target.y), pixel_bytes(row.format));
   }
 }
 
@@ -58,11 +58,12 @@ void blend_down(const std::int16_t* __restrict upper, const std::int16_t* __rest
   }
 }
 
-void resize_linear(const ImageRow& row, const LineSink& sink) {
+void resize_linear(const ImageRow& row, Rect part, const LineSink& sink) {
   const Axis across = x_axis(row);
   const Axis down = y_axis(row);
-  std::vector<Taps> columns(row.target.width);
-  for (int x = 0; x < row.target.width; ++x) columns[x] = linear_taps(across, x, true);
+  std::vector<Taps> columns(part.width);
+  for (int x = 0; x < part.width; ++x)
+    columns[x] = linear_taps(across, part.x + x - row.target.x, true);
 
   struct Blended {
     std::vector<std::int16_t> values;
@@ -74,18 +75,18 @@ void resize_linear(const ImageRow& row, const LineSink& sink) {
       blend(row.pixels + offset, columns, line.values.data());
     }
   };
-  std::vector<std::uint8_t> line(padded_line(row));
+  std::vector<std::uint8_t> line(padded_line(part));
   Blended upper{std::vector<std::int16_t>(line.size())};
   Blended lower = upper;
-  for (int y = 0; y < row.target.height; ++y) {
-    const Taps taps = linear_taps(down, y, false);
+  for (int y = part.y; y < part.y + part.height; ++y) {
+    const Taps taps = linear_taps(down, y - row.target.y, false);
     if (lower.offset == taps.first) std::swap(upper, lower);
     load(upper, taps.first);
     if (taps.second_weight != 0) load(lower, taps.second);
     blend_down(upper.values.data(), lower.values.data(),
                static_cast<std::int16_t>(taps.first_weight),
                static_cast<std::int16_t>(taps.second_weight), line.size(), line.data());
-    sink(row.target.y + y, line.data(), line_bytes(row));
+    sink(y, line.data(), line_bytes(row));
   }
 }
 
@@ -107,9 +108,9 @@ void round_sums(const int* __restrict sums, std::size_t count, std::uint8_t* __r
 /// Pillow's first pass, for any line of one image.
 class AcrossFilter {
  public:
-  explicit AcrossFilter(const Axis& axis) : grey_(axis.stride == 1) {
-    for (int x = 0; x < axis.target_size; ++x) {
-      const Window window = antialias_window(axis, x);
+  AcrossFilter(const Axis& axis, Rect part, int support) : grey_(axis.stride == 1) {
+    for (int x = part.x; x < part.x + part.width; ++x) {
+      const Window window = antialias_window(axis, x - axis.target_start, support);
       counts_.push_back(window.count);
       for (int tap = 0; tap < window.count; ++tap) {
         taps_.push_back(
@@ -143,19 +144,19 @@ class AcrossFilter {
   std::vector<Tap> taps_;
 };
 
-void resize_antialiased(const ImageRow& row, const LineSink& sink) {
-  const AcrossFilter across(x_axis(row));
+void resize_antialiased(const ImageRow& row, Rect part, int support, const LineSink& sink) {
+  const AcrossFilter across(x_axis(row), part, support);
   const Axis down = y_axis(row);
-  const std::size_t length = padded_line(row);
+  const std::size_t length = padded_line(part);
   // Windows only move down, so a ring as tall as the tallest holds every line still needed.
   const std::size_t ring_lines =
-      std::min(down.source_size, down.source_size / down.target_size * 2 + 4);
+      std::min(down.source_size, (down.source_size / down.target_size + 1) * 2 * support + 2);
   std::vector<std::uint8_t> ring(ring_lines * length);
   std::vector<std::uint8_t> line(length);
   std::vector<int> sums(length);
   int filtered = 0;
-  for (int y = 0; y < row.target.height; ++y) {
-    const Window window = antialias_window(down, y);
+  for (int y = part.y; y < part.y + part.height; ++y) {
+    const Window window = antialias_window(down, y - row.target.y, support);
     std::ranges::fill(sums, 0);
     for (int tap = 0; tap < window.count; ++tap) {
       const int index = window.first + tap;
@@ -167,16 +168,18 @@ void resize_antialiased(const ImageRow& row, const LineSink& sink) {
       add_weighted(source, window.weight(down, tap), length, sums.data());
     }
     round_sums(sums.data(), length, line.data());
-    sink(row.target.y + y, line.data(), line_bytes(row));
+    sink(y, line.data(), line_bytes(row));
   }
 }
 
-void warp(const ImageRow& row, const LineSink& sink) {
-  std::vector<std::uint8_t> line(padded_line(row));
-  for (int y = row.target.y; y < row.target.y + row.target.height; ++y) {
+/// `pixel_at` takes a place on the canvas.
+template <class PixelAt>
+void pixel_by_pixel(const ImageRow& row, Rect part, const LineSink& sink, PixelAt pixel_at) {
+  std::vector<std::uint8_t> line(padded_line(part));
+  for (int y = part.y; y < part.y + part.height; ++y) {
     auto out = line.begin();
-    for (int x = row.target.x; x < row.target.x + row.target.width; ++x) {
-      for (const int byte : warp_pixel(row, x, y).at) *out++ = static_cast<std::uint8_t>(byte);
+    for (int x = part.x; x < part.x + part.width; ++x) {
+      for (const int byte : pixel_at(x, y).at) *out++ = static_cast<std::uint8_t>(byte);
     }
     sink(y, line.data(), line_bytes(row));
   }
@@ -184,15 +187,23 @@ void warp(const ImageRow& row, const LineSink& sink) {
 
 }  // namespace
 
-void resize(const ImageRow& row, Filter filter, const LineSink& sink) {
+void resize(const ImageRow& row, Rect part, Filter filter, const LineSink& sink) {
+  const Axis across = x_axis(row);
+  const Axis down = y_axis(row);
+  const int support = filter == Filter::bicubic ? kCubicSupport : kTriangleSupport;
   if (filter == Filter::warp) {
-    warp(row, sink);
-  } else if (x_axis(row).is_copy() && y_axis(row).is_copy()) {
-    copy_lines(row, sink);
+    pixel_by_pixel(row, part, sink, [&](int x, int y) { return warp_pixel(row, x, y); });
+  } else if (across.is_copy() && down.is_copy()) {
+    copy_lines(row, part, sink);
   } else if (filter == Filter::linear) {
-    resize_linear(row, sink);
+    resize_linear(row, part, sink);
+  } else if (goes_down_first(row)) {
+    pixel_by_pixel(row, part, sink, [&](int x, int y) {
+      return antialias_pixel(row, down, antialias_window(down, y - row.target.y, support), across,
+                             antialias_window(across, x - row.target.x, support));
+    });
   } else {
-    resize_antialiased(row, sink);
+    resize_antialiased(row, part, support, sink);
   }
 }
 

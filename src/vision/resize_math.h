@@ -97,37 +97,73 @@ FOVEAL_SHARED int linear_down(int upper, int lower, int upper_weight, int lower_
   return (((upper * upper_weight) >> 16) + ((lower * lower_weight) >> 16) + 2) >> 2;
 }
 
-// Pillow's BILINEAR: a triangle as wide as the scale, with weights of 22 bits, across and then
-// down.
+// Pillow's BILINEAR and BICUBIC: a kernel as wide as the scale, with weights of 22 bits, across and
+// then down.
 
+/// How far each kernel reaches, in pixels of the coarser picture.
+constexpr int kTriangleSupport = 1;
+constexpr int kCubicSupport = 2;
+
+/// The source pixels that make one target pixel.
 struct Window {
-  int first, count;
+  int first, count, support;
   double centre, narrowing, total;
 
   FOVEAL_SHARED double height(int tap) const {
-    const double distance = fabs((first + tap - centre + 0.5) * narrowing);
-    return distance < 1 ? 1 - distance : 0;
+    const double x = fabs((first + tap - centre + 0.5) * narrowing);
+    if (x >= support) return 0;
+    if (support == kTriangleSupport) return 1 - x;
+    // Keys' cubic with a = -0.5.
+    return x < 1 ? (1.5 * x - 2.5) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * -0.5;
   }
   FOVEAL_SHARED int weight(const Axis& axis, int tap) const {
-    // NOLINTNEXTLINE(bugprone-incorrect-roundings): Pillow's own rounding.
-    return axis.holds(first + tap) ? static_cast<int>(height(tap) / total * (1 << 22) + 0.5) : 0;
+    if (!axis.holds(first + tap)) return 0;
+    const double exact = height(tap) / total * (1 << 22);
+    return static_cast<int>(exact + (exact < 0 ? -0.5 : 0.5));
   }
 };
 
-FOVEAL_SHARED Window antialias_window(const Axis& axis, int index) {
+FOVEAL_SHARED Window antialias_window(const Axis& axis, int index, int support) {
   const double scale = static_cast<double>(axis.source_size) / axis.target_size;
-  const double reach = greater(scale, 1.0);
+  const double width = greater(scale, 1.0);
+  const double reach = support * width;
   const double centre = (index + 0.5) * scale;
   // NOLINTBEGIN(bugprone-incorrect-roundings): Pillow's own rounding.
   const int first = greater(static_cast<int>(centre - reach + 0.5), 0);
   const int end = lesser(static_cast<int>(centre + reach + 0.5), axis.source_size);
   // NOLINTEND(bugprone-incorrect-roundings)
-  Window window{first, end - first, centre, 1.0 / reach, 0};
+  Window window{first, end - first, support, centre, 1.0 / width, 0};
   for (int tap = 0; tap < window.count; ++tap) window.total += window.height(tap);
   return window;
 }
 
-FOVEAL_SHARED int antialias_round(int sum) { return lesser((sum + (1 << 21)) >> 22, 255); }
+FOVEAL_SHARED int antialias_round(int sum) { return clamped((sum + (1 << 21)) >> 22, 0, 255); }
+
+/// Pillow shrinks a tall sliver down before it goes across, which rounds differently.
+FOVEAL_SHARED bool goes_down_first(const ImageRow& row) {
+  return row.source.height > 100LL * row.source.width && row.target.height < row.source.height;
+}
+
+/// One target pixel, filtered along `inner` and then along `outer`. `Weights` is like Window.
+template <class Weights>
+FOVEAL_SHARED Pixel antialias_pixel(const ImageRow& row, const Axis& inner,
+                                    const Weights& inner_window, const Axis& outer,
+                                    const Weights& outer_window) {
+  const bool grey = pixel_bytes(row.format).size == 1;
+  int total[3] = {};
+  for (int j = 0; j < outer_window.count; ++j) {
+    const unsigned char* line = row.pixels + outer.offset(outer_window.first + j);
+    int sum[3] = {};
+    for (int i = 0; i < inner_window.count; ++i) {
+      const Pixel pixel = read_pixel(line + inner.offset(inner_window.first + i), grey);
+      const int weight = inner_window.weight(inner, i);
+      for (int c = 0; c < 3; ++c) sum[c] += pixel.at[c] * weight;
+    }
+    const int weight = outer_window.weight(outer, j);
+    for (int c = 0; c < 3; ++c) total[c] += antialias_round(sum[c]) * weight;
+  }
+  return {{antialias_round(total[0]), antialias_round(total[1]), antialias_round(total[2])}};
+}
 
 /// Canvas pixel (x, y) under the row's warp.
 FOVEAL_SHARED Pixel warp_pixel(const ImageRow& row, int x, int y) {

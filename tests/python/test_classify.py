@@ -93,7 +93,9 @@ def test_a_nan_in_any_class_is_an_error(tmp_path, device, activation):
 def test_a_trained_model_agrees_with_pillow_and_onnx_runtime(corpus):
     model = corpus / "models/classify/mobilenet_v2_qdq.onnx"
     photo = foveal.read_image(corpus / "images/coco/000000000285.jpg")
-    pixels = np.asarray(Image.fromarray(photo).resize((224, 224), Image.BILINEAR)) / 255
+    assert photo.shape == (640, 586, 3)
+    pixels = np.asarray(Image.fromarray(photo).resize((256, 279), Image.BILINEAR))
+    pixels = pixels[28:252, 16:240] / 255
     pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -123,7 +123,7 @@ def test_an_engine_file_carries_recipe_and_labels(tmp_path, model):
         ("conf = 0,5", "line 2"),
         ("[=x]", "line 2"),
         ("max_det = 1.5", "expected a whole number"),
-        ("input.fit = 'crop'", "expected one of stretch, letterbox"),
+        ("input.fit = 'tile'", "expected one of stretch, letterbox"),
         ("input.mean = [1, 2]", "expected 1 or 3"),
         ("input.std = 0", "expected positive numbers"),
         ("input.size = [0, 64]", r"expected \[height, width\]"),

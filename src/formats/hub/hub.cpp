@@ -70,6 +70,33 @@ class Repository {
     return snapshot(commit) / file;
   }
 
+  std::optional<fs::path> fetch_beside(const fs::path& model, const fs::path& relative) const {
+    const std::string commit = *model.lexically_relative(folder_ / "snapshots").begin();
+    const std::string file =
+        (model.lexically_relative(snapshot(commit)).parent_path() / relative).lexically_normal();
+    if (!is_inner_path(file)) return std::nullopt;
+    if (is_file(snapshot(commit) / file)) return snapshot(commit) / file;
+    const fs::path absent = folder_ / ".no_exist" / commit / file;
+    if (is_file(absent)) return std::nullopt;
+    if (!settings_.offline.empty()) {
+      log(LogLevel::warning, "going on without {}/{}, which is not in the cache", id_, file);
+      return std::nullopt;
+    }
+    try {
+      const RemoteFile remote = ask(commit, file);
+      if (remote.size > limits::kMetadataBytes)
+        fail("{} is past the limit of {} MiB", file, limits::kMetadataBytes >> 20);
+      store(remote, commit, file);
+      return snapshot(commit) / file;
+    } catch (const NotFound&) {
+      remember(absent, "");
+      return std::nullopt;
+    } catch (const IoError& error) {
+      fail<IoError>("{}; {} may say how to feed the model, but HF_HUB_OFFLINE=1 goes on without it",
+                    error.what(), file);
+    }
+  }
+
  private:
   fs::path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
 
@@ -127,10 +154,10 @@ class Repository {
   }
 
   /// A cache that cannot be written to still serves what it holds.
-  static void remember(const fs::path& ref, const std::string& commit) {
+  static void remember(const fs::path& path, const std::string& text) {
     try {
-      create_parent(ref);
-      write_file(ref, commit);
+      create_parent(path);
+      write_file(path, text);
     } catch (const IoError& error) {
       log(LogLevel::warning, "{}", error.what());
     }
@@ -141,22 +168,41 @@ class Repository {
   fs::path folder_;
 };
 
+struct HubName {
+  explicit HubName(const std::string& name) {
+    const std::string path = name.substr(name.find(':') + 1);
+    const std::size_t first = path.find('/');
+    const std::size_t second = path.find('/', first + 1);
+    const std::string middle = path.substr(first + 1, second - first - 1);
+    const std::size_t at = middle.find('@');
+    revision = at == std::string::npos ? "main" : middle.substr(at + 1);
+    if (second == std::string::npos || !is_inner_path(path) || !is_inner_path(revision)) {
+      fail("expected hf:owner/repo/file.onnx or hf:owner/repo@revision/file.onnx");
+    }
+    owner = path.substr(0, first);
+    repository = middle.substr(0, at);
+    file = path.substr(second + 1);
+  }
+
+  std::string owner;
+  std::string repository;
+  std::string revision;
+  std::string file;
+};
+
 }  // namespace
 
 fs::path fetch_from_hub(const std::string& name) {
   return with_context(name, [&] {
-    const std::string path = name.substr(name.find(':') + 1);
-    const std::size_t first = path.find('/');
-    const std::size_t second = path.find('/', first + 1);
-    const std::string repository = path.substr(first + 1, second - first - 1);
-    const std::size_t at = repository.find('@');
-    const std::string revision = at == std::string::npos ? "main" : repository.substr(at + 1);
-    if (second == std::string::npos || !is_inner_path(path) || !is_inner_path(revision)) {
-      fail("expected hf:owner/repo/file.onnx or hf:owner/repo@revision/file.onnx");
-    }
-    return Repository(path.substr(0, first), repository.substr(0, at))
-        .fetch(revision, path.substr(second + 1));
+    const HubName parts(name);
+    return Repository(parts.owner, parts.repository).fetch(parts.revision, parts.file);
   });
+}
+
+std::optional<fs::path> fetch_beside(const std::string& name, const fs::path& model,
+                                     const fs::path& relative) {
+  const HubName parts(name);
+  return Repository(parts.owner, parts.repository).fetch_beside(model, relative);
 }
 
 }  // namespace foveal

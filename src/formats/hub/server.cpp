@@ -55,6 +55,7 @@ bool is_on_hub(const HubSettings& settings, const std::string& url) {
       fmt::format("{} answers with status {}: {}", shown, response.status, advice);
   const std::string code = response.header("x-error-code");
   if (code == "EntryNotFound" || code == "RevisionNotFound") throw NotOnHub(message);
+  if (response.status == 404) throw NotFound(message);
   throw IoError(message);
 }
 

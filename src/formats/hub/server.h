@@ -21,10 +21,16 @@ struct RemoteFile {
   std::string url;
 };
 
-/// The hub says that the repository has no such revision or file.
-class NotOnHub : public IoError {
+/// Status 404, which a mirror may give without saying what is missing.
+class NotFound : public IoError {
  public:
   using IoError::IoError;
+};
+
+/// The hub says that the repository has no such revision or file.
+class NotOnHub : public NotFound {
+ public:
+  using NotFound::NotFound;
 };
 
 bool is_commit(const std::string& text);

@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
+#include "tasks/feeding/graph_scaling.h"
 #include "tasks/model_outputs.h"
 #include "vision/crops.h"
 
@@ -18,22 +19,6 @@ namespace foveal::faces {
 namespace {
 
 using vision::Activation;
-
-/// Models converted from MXNet subtract the mean and scale the pixels themselves.
-bool normalizes_itself(const Graph& graph) {
-  const Uses uses(graph);
-  const auto next = [&](ValueId id) -> const Node* {
-    for (int index = uses.only_consumer(id); index >= 0;) {
-      const Node& node = graph.nodes[index];
-      if (!only_reshapes(node)) return &node;
-      index = uses.only_consumer(node.outputs[0]);
-    }
-    return nullptr;
-  };
-  const Node* first = graph.inputs.empty() ? nullptr : next(graph.inputs[0]);
-  const Node* second = first != nullptr && first->is("Sub") ? next(first->outputs[0]) : nullptr;
-  return second != nullptr && (second->is("Mul") || second->is("Div"));
-}
 
 std::string_view default_recipe(Stage stage, const Graph& graph) {
   switch (stage) {
@@ -44,13 +29,14 @@ std::string_view default_recipe(Stage stage, const Graph& graph) {
     case Stage::mask:
       return "classifier";
     default:
-      return normalizes_itself(graph) ? "arcface-raw" : "arcface";
+      return takes_raw_pixels(graph) ? "arcface-raw" : "arcface";
   }
 }
 
 Recipe recipe_for(Stage stage, const Model& model, const StageSetup& setup) {
   const std::string_view fallback = default_recipe(stage, model.graph());
   Recipe recipe = with_context(name_of(stage), [&] { return setup.load(fallback, "embed"); });
+  follow_graph_scaling(model.graph(), recipe);
   recipe.warn_of_stage_keys(name_of(stage));
   log(LogLevel::info, "{}: {} with the recipe {}", name_of(stage), model.name(),
       setup.recipe.empty() ? fallback : setup.recipe);
@@ -133,7 +119,8 @@ Tensor CropStage::read_landmarks(const Tensor& table,
   const vision::Size canvas = network_.canvas();
   std::vector<float> points;
   for (std::int64_t face = 0; face < std::ssize(requests); ++face) {
-    const vision::ImageRow row = vision::place_crop(requests[face], crop_rule(recipe_), canvas).row;
+    const vision::ImageRow row =
+        vision::place_crop(requests[face], crop_rule(recipe_, canvas), canvas).row;
     const auto values = table.rows(face, face + 1).values<const float>();
     for (std::size_t at = 0; at < values.size(); at += 2) {
       const float x = in_pixels(values[at], canvas.width);

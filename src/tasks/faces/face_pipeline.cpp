@@ -10,6 +10,7 @@
 #include "tasks/boxes.h"
 #include "tasks/faces/crop_stage.h"
 #include "tasks/faces/mask_detector.h"
+#include "tasks/feeding/graph_scaling.h"
 #include "tasks/image_table.h"
 #include "tasks/predictor_state.h"
 
@@ -34,6 +35,7 @@ Predictor open_finder(const StageSetup& setup, const FaceOptions& face_options) 
   const auto is_objectness = [&](ValueId id) { return model->graph()[id].name == "obj_8"; };
   const bool is_yunet = std::ranges::any_of(model->graph().outputs, is_objectness);
   Recipe recipe = setup.load(is_yunet ? "yunet" : "scrfd", "detect");
+  follow_graph_scaling(model->graph(), recipe);
   recipe.warn_of_stage_keys("detection");
   // The pack's thresholds have replaced those that its recipe file states.
   recipe.stated = {};

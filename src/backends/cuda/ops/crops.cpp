@@ -28,7 +28,11 @@ void lower_place_crops(Lowering& op) {
       .writes("table", table_output(op, 0))
       .writes("valid", op.output(1))
       .constant("kShape", static_cast<int>(rule.shape))
-      .constant("kCentred", rule.centred ? 1 : 0)
+      .constant("kFit", static_cast<int>(rule.fit))
+      .constant("kMode", static_cast<int>(rule.centre_crop.mode))
+      .constant("kRoundsDown", rule.centre_crop.rounds_down ? 1 : 0)
+      .value("resized_width", rule.centre_crop.size.width)
+      .value("resized_height", rule.centre_crop.size.height)
       .real("margin", rule.margin)
       .value("width", canvas.width)
       .value("height", canvas.height)
@@ -69,7 +73,9 @@ void lower_normalize(Lowering& op) {
 }
 
 const RegisterOperators kCrops{
-    {"foveal.PlaceCrops", {"shape", "margin", "centred"}, lower_place_crops},
+    {"foveal.PlaceCrops",
+     {"shape", "margin", "fit", "mode", "width", "height", "rounds_down"},
+     lower_place_crops},
     {"foveal.FindPoints", {"first_stride", "levels", "anchors"}, lower_find_points},
     {"foveal.Normalize", {}, lower_normalize},
 };
