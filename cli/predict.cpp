@@ -15,13 +15,7 @@ class Predict final : public StreamCommand {
     declare_inputs(flags);
     declare_outputs(flags);
     declare_format(flags);
-    flags.option("--recipe", "NAME|FILE", predictor_options_.recipe,
-                 "How to feed and read the model; by default it is told from the model");
-    flags.option("--conf", "X", predictor_options_.conf, "The score that a box must pass");
-    flags.option("--iou", "X", predictor_options_.iou, "The overlap at which a box hides another");
-    flags.option("--max-det", "N", predictor_options_.max_det, "The most boxes in one image");
-    flags.option("--labels", "FILE", predictor_options_.labels_file,
-                 "Class names: a list, a table with ids, JSON or YAML");
+    declare_model_flags(flags, predictor_options_);
     flags.engine_options(options_);
   }
 

@@ -35,18 +35,31 @@ void catch_signals() {
 
 }  // namespace
 
-void StreamCommand::declare_inputs(Flags& flags) {
-  flags.positional("INPUT", inputs_,
-                   "Images, videos, folders, patterns, .txt lists of those, or - for stdin");
+void declare_model_flags(Flags& flags, PredictorOptions& options) {
+  flags.option("--recipe", "NAME|FILE", options.recipe,
+               "How to feed and read the model; by default it is told from the model");
+  flags.option("--conf", "X", options.conf, "The score that a box must pass");
+  flags.option("--iou", "X", options.iou, "The overlap at which a box hides another");
+  flags.option("--max-det", "N", options.max_det, "The most boxes in one image");
+  flags.option("--labels", "FILE", options.labels_file,
+               "Class names: a list, a table with ids, JSON or YAML");
+}
+
+void declare_decoder(Flags& flags, Decoder& decoder) {
   flags.custom("--decoder", "NAME", "What decodes JPEG: auto (the default), nvjpeg or cpu",
-               [this](const std::string& name) {
+               [&decoder](const std::string& name) {
                  if (name != "auto" && name != "nvjpeg" && name != "cpu") {
                    fail("\"{}\" is not auto, nvjpeg or cpu", name);
                  }
-                 Decoder& decoder = stream_options_.decoder;
                  decoder = name == "cpu" ? Decoder::cpu : Decoder::automatic;
                  if (name == "nvjpeg") decoder = Decoder::nvjpeg;
                });
+}
+
+void StreamCommand::declare_inputs(Flags& flags) {
+  flags.positional("INPUT", inputs_,
+                   "Images, videos, folders, patterns, .txt lists of those, or - for stdin");
+  declare_decoder(flags, stream_options_.decoder);
 }
 
 void StreamCommand::declare_outputs(Flags& flags) {

@@ -11,6 +11,10 @@
 
 namespace foveal::cli {
 
+/// --recipe, --conf and the others that say how to feed and read a model.
+void declare_model_flags(Flags& flags, PredictorOptions& options);
+void declare_decoder(Flags& flags, Decoder& decoder);
+
 /// A command that runs a model over photos and videos.
 class StreamCommand : public Command {
  protected:
