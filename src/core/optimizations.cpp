@@ -30,6 +30,8 @@ std::vector<Switch>& switches() {
       {"split-batch"},
       {"reuse-memory", reuse_memory},
       {"own-conv", own_conv},
+      {"gemm", gemm},
+      {"flash-attention", flash_attention},
       {"hopper", hopper},
       {"cudnn", cudnn},
       {"cuda-graph", cuda_graph},

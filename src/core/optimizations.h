@@ -19,6 +19,8 @@ enum class Optimization : std::uint8_t {
   concat_in_place,
   reuse_memory,
   own_conv,
+  gemm,
+  flash_attention,
   hopper,
   cudnn,
   cuda_graph,

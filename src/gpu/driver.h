@@ -60,6 +60,8 @@ struct Driver {
   FOVEAL_IMPORT(cuModuleGetFunction);
   FOVEAL_IMPORT(cuFuncSetAttribute);
   FOVEAL_IMPORT(cuLaunchKernelEx);
+  FOVEAL_IMPORT(cuTensorMapEncodeTiled);
+  FOVEAL_IMPORT(cuTensorMapEncodeIm2col);
 
   FOVEAL_IMPORT(cuThreadExchangeStreamCaptureMode);
   FOVEAL_IMPORT(cuStreamBeginCapture);

@@ -60,6 +60,20 @@ FOVEAL_DEVICE float fast_tanh(float x) {
   return value;
 }
 
+/// 2 to the power x in one instruction. Results below 2^-126 become 0.
+FOVEAL_DEVICE float fast_exp2(float x) {
+  float value;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(x));
+  return value;
+}
+
+/// The bits of a float, rounded to the ten that tf32 keeps of its fraction.
+FOVEAL_DEVICE unsigned round_to_tf32(unsigned bits) {
+  unsigned rounded;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(__uint_as_float(bits)));
+  return rounded;
+}
+
 FOVEAL_DEVICE unsigned char* dynamic_shared() {
   extern __shared__ __align__(1024) unsigned char shared_memory[];
   return shared_memory;
@@ -125,6 +139,15 @@ FOVEAL_DEVICE void load_matrices_transposed(unsigned (&to)[4], unsigned row) {
 FOVEAL_DEVICE void multiply_16x8x16(float (&sum)[4], const unsigned (&a)[4], unsigned b0,
                                     unsigned b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+/// mma.m16n8k8 on tf32, summed in fp32.
+FOVEAL_DEVICE void multiply_16x8x8(float (&sum)[4], const unsigned (&a)[4], unsigned b0,
+                                   unsigned b1) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"
       : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));

@@ -37,6 +37,11 @@ Kernel& Kernel::writes(std::string_view name, View view) {
   return *this;
 }
 
+Kernel& Kernel::tensor_map(TensorMap map) {
+  tensor_map_ = std::move(map);
+  return *this;
+}
+
 Kernel& Kernel::value(std::string_view name, std::int64_t number) {
   scalars_.push_back({std::string(name), checked_int(name, number)});
   return *this;
@@ -75,6 +80,11 @@ Kernel& Kernel::block(int threads, int blocks_per_sm) {
   threads_ = threads;
   blocks_per_sm_ = blocks_per_sm;
   return covered_ < 0 ? *this : cover(covered_);
+}
+
+Kernel& Kernel::cluster(int blocks) {
+  cluster_ = blocks;
+  return *this;
 }
 
 Kernel& Kernel::cover(std::int64_t count) {
@@ -116,8 +126,8 @@ std::string Kernel::signature() const {
     text += operand.view.buffer->kind == Buffer::Kind::external ? 'x' : ' ';
   }
   for (const Scalar& scalar : scalars_) text.append(scalar.name) += scalar.is_float ? '.' : ' ';
-  for (const int flag :
-       {threads_ / 32, blocks_per_sm_, int{exact_}, int{awaits_itself_}, int{needs_wide_index()}}) {
+  for (const int flag : {threads_ / 32, blocks_per_sm_, cluster_, int{tensor_map_.has_value()},
+                         int{exact_}, int{awaits_itself_}, int{needs_wide_index()}}) {
     text += static_cast<char>(flag);
   }
   return text;
@@ -167,6 +177,10 @@ std::string Kernel::source(bool specialized) const {
     members += fmt::format("  {} {};\n", is_float ? "float" : "int", name);
     values += fmt::format("      {}({}),\n", is_float ? "__int_as_float" : "", number("int", bits));
   }
+  if (tensor_map_) {
+    members += "  const void* tensor_map;\n";
+    values += "      params.tensor_map,\n";
+  }
 
   return fmt::format(
       R"(using index_t = {index};
@@ -180,12 +194,12 @@ constexpr int kThreads = {threads};
 {code}
 #include "{file}"
 struct Params {{
-  u8* const* table;
+{tensor_map}  u8* const* table;
   u32* fault;
   u32 step;
   u32 releases_early;
 {places}{words}}};
-extern "C" __global__ void __launch_bounds__(kThreads{blocks}) {entry}(const __grid_constant__ Params params) {{
+extern "C" __global__ void __launch_bounds__(kThreads{blocks}){cluster} {entry}(const __grid_constant__ Params params) {{
   const Fault fault{{params.fault, params.step}};
   const Args a{{
 {values}      fault, params.releases_early != 0}};
@@ -197,6 +211,8 @@ extern "C" __global__ void __launch_bounds__(kThreads{blocks}) {entry}(const __g
       fmt::arg("code", code_), fmt::arg("file", file_), fmt::arg("places", places),
       fmt::arg("words", word > 0 ? fmt::format("  u64 word[{}];\n", word) : ""),
       fmt::arg("blocks", blocks_per_sm_ > 0 ? fmt::format(", {}", blocks_per_sm_) : ""),
+      fmt::arg("cluster", cluster_ > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", cluster_) : ""),
+      fmt::arg("tensor_map", tensor_map_ ? "  alignas(64) u64 tensor_map[16];\n" : ""),
       fmt::arg("entry", entry()), fmt::arg("values", values),
       fmt::arg("await", awaits_itself_ ? "" : "await_inputs(a.releases_early);\n  "),
       fmt::arg("function", function_));

@@ -2,10 +2,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "gpu/tensor_map.h"
 #include "gpu/view.h"
 
 namespace foveal::cuda {
@@ -26,6 +28,8 @@ class Kernel {
   Kernel& reads(std::string_view name, View view);
   /// Also for memory that is both read and written.
   Kernel& writes(std::string_view name, View view);
+  /// `a.tensor_map`: the address of its descriptor. reads() must name its memory too.
+  Kernel& tensor_map(TensorMap map);
   /// `a.<name>`: an int.
   Kernel& value(std::string_view name, std::int64_t number);
   /// `a.<name>`: a float.
@@ -41,6 +45,8 @@ class Kernel {
   Kernel& grid(std::int64_t x, std::int64_t y = 1, std::int64_t z = 1);
   /// `kThreads` on the device; 256 unless set. Blocks have one dimension.
   Kernel& block(int threads, int blocks_per_sm = 0);
+  /// On Hopper, runs every `blocks` neighbouring blocks as a cluster.
+  Kernel& cluster(int blocks);
   /// Enough blocks for `count` threads. The function checks `thread_index() < count`.
   Kernel& cover(std::int64_t count);
   /// The size of `dynamic_shared()`.
@@ -64,6 +70,7 @@ class Kernel {
   std::string_view function() const { return function_; }
   const std::vector<Operand>& operands() const { return operands_; }
   const std::vector<Scalar>& scalars() const { return scalars_; }
+  const std::optional<TensorMap>& tensor_map() const { return tensor_map_; }
   const std::array<unsigned, 3>& blocks() const { return blocks_; }
   int threads() const { return threads_; }
   std::size_t shared_bytes() const { return shared_bytes_; }
@@ -85,12 +92,14 @@ class Kernel {
   std::string_view function_;
   std::vector<Operand> operands_;
   std::vector<Scalar> scalars_;
+  std::optional<TensorMap> tensor_map_;
   std::string declarations_;
   std::string code_;
   std::array<unsigned, 3> blocks_{1, 1, 1};
   std::int64_t covered_ = -1;
   int threads_ = 256;
   int blocks_per_sm_ = 0;
+  int cluster_ = 1;
   std::size_t shared_bytes_ = 0;
   bool exact_ = false;
   bool awaits_itself_ = false;

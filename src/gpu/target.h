@@ -16,6 +16,9 @@ struct Target {
   Optimizations optimizations;
   /// Kernels are compiled for this one shape. Otherwise they should not depend on the image's size.
   bool specialized = false;
+
+  /// Kernels may use wgmma, TMA and clusters.
+  bool uses_hopper() const { return sm == 90 && optimizations.has(Optimization::hopper); }
 };
 
 }  // namespace foveal::cuda

@@ -1,16 +1,11 @@
-"""Every kernel family on the shapes that stress its edges.
-
-Tuning checks each candidate against a plain kernel and gives a time only to those that agree. Its
-log therefore vouches for all of them, and the comparison with ONNX Runtime for the winner.
-"""
-
-import re
+"""Every kernel family on the shapes that stress its edges."""
 
 import numpy as np
 import onnx
 import pytest
 from agreement import assert_agrees, reference
 from onnx import TensorProto, helper, numpy_helper
+from tuning import try_candidates
 
 import foveal
 
@@ -32,6 +27,20 @@ LAYERS = {
     "depthwise": ((2, 24, 9, 7), 24, (3, 3), {"pads": [1, 1, 1, 1], "group": 24}),
     "depthwise 5x5": ((1, 18, 11, 9), 18, (5, 5), {"strides": [2, 2], "group": 18}),
     "grouped": ((2, 32, 6, 5), 64, (3, 3), {"pads": [1, 1, 1, 1], "group": 2}),
+}
+# Those that the GEMM kernels take.
+WIDE = {
+    "product": ((3, 200, 9, 11), 136, (1, 1), {}),
+    "few rows, long sum": ((1, 768, 5, 9), 96, (1, 1), {}),
+    "odd outputs": ((2, 72, 7, 9), 91, (1, 1), {}),
+    "wide 3x3 stride 2": ((3, 64, 13, 10), 72, (3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
+    "wide and lopsided": (
+        (2, 83, 9, 12),
+        40,
+        (2, 5),
+        {"pads": [0, 3, 2, 1], "dilations": [3, 1], "strides": [1, 2]},
+    ),
+    "wide 1x1 stride 2": ((2, 136, 7, 9), 64, (1, 1), {"strides": [2, 2]}),
 }
 LARGE = {
     "many tiles": ((24, 48, 60, 80), 80, (3, 3), {"pads": [1, 1, 1, 1]}),
@@ -104,23 +113,16 @@ def write_layer(folder, layer):
     return path, feeds
 
 
-def check_candidates(cli, folder, layer, device, precision, effort):
-    """Tunes the layer, and returns the most of foveal's own kernels that one choice tried."""
+def check_candidates(cli, folder, layer, device, precision, *flags):
+    """Tunes the layer, and returns the names of the candidates that were tried."""
     path, feeds = write_layer(folder, layer)
-    for name, values in feeds.items():
-        np.save(folder / f"{name}.npy", values)
-    flags = ["--device", device, "--precision", precision, "--effort", effort, "--strict"]
-    flags += [f"{name}={folder / name}.npy" for name in feeds]
-    flags += ["--cache-dir", folder / "cache", "-o", folder]
-    result = cli("run", path, *flags, env={"FOVEAL_LOG": "debug"})
-    assert result.returncode == 0 and "foveal: warning" not in result.stderr, result.stderr
-    assert_agrees({"y": np.load(folder / "y.npy")}, reference(path, feeds), precision)
+    y, tried = try_candidates(cli, path, feeds, device, "--precision", precision, *flags)
+    assert_agrees({"y": y}, reference(path, feeds), precision)
+    return tried
 
-    tried = np.int64(re.findall(r"trying (\d+) kernels, (\d+) of them", result.stderr))
-    tried = tried.reshape(-1, 2)
-    timed = re.findall(r" [\d.]+ us$", result.stderr, re.MULTILINE)
-    assert len(timed) == tried[:, 0].sum(), result.stderr
-    return (tried[:, 0] - tried[:, 1]).max(initial=0)
+
+def count(tried, family):
+    return sum(family in name for name in tried)
 
 
 @pytest.mark.emulated
@@ -131,20 +133,40 @@ def test_kernels_for_any_size(tmp_path, cuda, name):
     assert_agrees(engine.run(feeds), reference(path, feeds), "fp16")
 
 
-@pytest.mark.parametrize("name", {**LAYERS, **LARGE})
+@pytest.mark.parametrize("name", {**LAYERS, **WIDE, **LARGE})
 def test_every_tuning_candidate_is_right(cli, tmp_path, cuda, name):
-    layer = {**LAYERS, **LARGE}[name]
-    tried = check_candidates(cli, tmp_path, layer, cuda, "fp16", "thorough")
-    # Effort "normal" stops at six. A grouped layer may have no more.
-    assert tried > (0 if "group" in layer[3] else 6)
+    layer = {**LAYERS, **WIDE, **LARGE}[name]
+    tried = check_candidates(cli, tmp_path, layer, cuda, "fp16", "--effort", "thorough")
+    # A grouped layer may have few.
+    assert len(tried) > (0 if "group" in layer[3] else 4)
+    assert name not in WIDE or count(tried, "gemm") > 2
+
+
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+@pytest.mark.parametrize("name", ["product", "wide 3x3 stride 2"])
+def test_every_gemm_for_other_gpus_is_right(cli, tmp_path, cuda, name, precision):
+    flags = ["--effort", "thorough", "--disable", "hopper,cudnn"]
+    assert count(check_candidates(cli, tmp_path, WIDE[name], cuda, precision, *flags), "gemm") > 6
 
 
 @pytest.mark.emulated
-def test_the_likeliest_candidates_are_right(cli, tmp_path, cuda):
-    assert check_candidates(cli, tmp_path, LAYERS["3x3"], cuda, "fp16", "normal") == 6
+@pytest.mark.parametrize(("name", "family"), [("3x3", "patch"), ("wide and lopsided", "gemm")])
+def test_the_likeliest_candidates_are_right(cli, tmp_path, cuda, name, family):
+    assert count(check_candidates(cli, tmp_path, {**LAYERS, **WIDE}[name], cuda, "fp16"), family)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("name", ["3x3", "product"])
+def test_tf32_for_any_size(tmp_path, cuda, name):
+    path, feeds = write_layer(tmp_path, {**LAYERS, **WIDE}[name])
+    engine = foveal.Engine(path, device=cuda, precision="tf32", effort="quick", strict=True)
+    assert_agrees(engine.run(feeds), reference(path, feeds), "tf32")
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp32"])
-@pytest.mark.parametrize("name", ["3x3", "first layer", "depthwise", "grouped"])
+@pytest.mark.parametrize("name", ["3x3", "first layer", "depthwise", "grouped", "product"])
 def test_tuning_keeps_to_the_precision(cli, tmp_path, cuda, name, precision):
-    assert check_candidates(cli, tmp_path, LAYERS[name], cuda, precision, "normal") > 0
+    tried = check_candidates(cli, tmp_path, {**LAYERS, **WIDE}[name], cuda, precision)
+    assert tried
+    # The layer after it is a plain product.
+    assert bool(count(tried, "gemm")) == (precision == "tf32")

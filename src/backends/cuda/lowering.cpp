@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "backends/cuda/expression.h"
 #include "backends/cuda/problem.h"
 #include "core/convert.h"
 #include "core/error.h"
+#include "core/scope_exit.h"
 #include "graph/ops/op_info.h"
 
 namespace foveal::cuda {
@@ -23,6 +25,22 @@ const Shape& known_shape(const Value& value) {
 }
 
 }  // namespace
+
+void Lowering::launch(Kernel kernel) {
+  if (collected_ == nullptr) {
+    submit(std::move(kernel));
+  } else if (!kernel.is_empty()) {
+    collected_->push_back(std::move(kernel));
+  }
+}
+
+std::vector<Kernel> Lowering::collect(const std::function<void()>& work) {
+  std::vector<Kernel> kernels;
+  const ScopeExit restore(
+      [this, outer = std::exchange(collected_, &kernels)] { collected_ = outer; });
+  work();
+  return kernels;
+}
 
 void Lowering::solve(const std::shared_ptr<const Problem>& problem) {
   Choice choice = choice_for(*this, problem);

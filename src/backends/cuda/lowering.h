@@ -67,7 +67,9 @@ class Lowering {
   /// Dense memory that lives until the node is done, or as long as an alias of it.
   virtual View scratch(DType dtype, Shape shape, const Order& order) = 0;
   virtual View upload(Packed constant) = 0;
-  virtual void launch(Kernel kernel) = 0;
+  void launch(Kernel kernel);
+  /// The kernels that `work` launches, which then do not run.
+  std::vector<Kernel> collect(const std::function<void()>& work);
 
   /// Waits, and brings a view to the host. Throws NeedsData in a captured segment.
   virtual Tensor read(const View& view) = 0;
@@ -102,6 +104,12 @@ class Lowering {
   View dense(const View& view, const Order& order, std::optional<DType> dtype = {});
   /// `view` under another shape, copied only if strides cannot express that.
   View reshape(const View& view, const Shape& shape);
+
+ private:
+  /// Records or runs it.
+  virtual void submit(Kernel kernel) = 0;
+
+  std::vector<Kernel>* collected_ = nullptr;
 };
 
 struct Operator {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "backends/cuda/lowering.h"
@@ -25,16 +26,22 @@ std::string key_of(const View& view) {
                      view.buffer->kind == Buffer::Kind::external ? "x" : "");
 }
 
+std::vector<Candidate> with_likely(std::size_t count, std::vector<Candidate> candidates) {
+  for (std::size_t index = count; index < candidates.size(); ++index)
+    candidates[index].is_likely = false;
+  return candidates;
+}
+
 void Family::add(int rank, Offer offer) { families().emplace(rank, std::move(offer)); }
 
 Choice choice_for(Lowering& op, std::shared_ptr<const Problem> problem) {
   // Every family's best comes before any family's second best.
-  std::multimap<std::pair<bool, std::size_t>, Candidate> ranked;
+  std::multimap<std::tuple<bool, bool, std::size_t>, Candidate> ranked;
   for (const auto& [rank, offer] : families()) {
     std::size_t place = 0;
     for (Candidate& candidate : offer(op, *problem)) {
-      const bool uses_cudnn = candidate.cudnn != nullptr;
-      ranked.emplace(std::pair(uses_cudnn, place++), std::move(candidate));
+      const std::tuple order(candidate.cudnn != nullptr, !candidate.is_likely, place++);
+      ranked.emplace(order, std::move(candidate));
     }
   }
   Choice choice{.problem = std::move(problem),
@@ -42,6 +49,7 @@ Choice choice_for(Lowering& op, std::shared_ptr<const Problem> problem) {
   if (choice.is_plain) choice.candidates.push_back(choice.problem->reference(op));
   for (auto& entry : ranked) choice.candidates.push_back(std::move(entry.second));
   if (op.target().specialized) choice.reference = choice.problem->reference(op);
+  void dump_choice(const Choice&, bool);
   return choice;
 }
 

@@ -20,7 +20,12 @@ struct Candidate {
   std::string name;
   std::vector<Kernel> kernels;
   std::shared_ptr<const CudnnProblem> cudnn;
+  /// Effort::normal times it. Compiling a candidate takes far longer than anything else in a build.
+  bool is_likely = true;
 };
+
+/// The candidates, of which only the first `count` stay likely.
+std::vector<Candidate> with_likely(std::size_t count, std::vector<Candidate> candidates);
 
 /// Something that several kernels can compute, such as a convolution.
 class Problem {
@@ -67,8 +72,8 @@ class Family {
 /// A problem that is still open, and the ways to solve it.
 struct Choice {
   std::shared_ptr<const Problem> problem;
-  /// Likeliest first, taken from each family in turn, with cuDNN's last. The first uses no cuDNN,
-  /// and is the one that runs where nothing is timed.
+  /// Taken from each family in turn: the likely ones, the others, and then cuDNN's. The first uses
+  /// no cuDNN, and is the one that runs where nothing is timed.
   std::vector<Candidate> candidates;
   /// Empty unless the target is specialized.
   Candidate reference;

@@ -150,7 +150,7 @@ ValueId add_attention_mask(Editor& editor, std::span<const MaskTerm> terms, cons
   const auto number = [&](double value) {
     return editor.constant(make_tensor(std::vector{static_cast<float>(value)}, {}));
   };
-  const std::vector<ValueId> aligned = align_all(editor, terms, scores, false);
+  const std::vector<ValueId> aligned = align_all(editor, terms, scores, true);
   ValueId mask = kNoValue;
   for (std::size_t i = 0; i < terms.size(); ++i) {
     const MaskTerm& term = terms[i];

@@ -74,13 +74,16 @@ class Nvrtc : public testing::TestWithParam<Target> {};
 TEST_P(Nvrtc, CompilesEveryKernelOfTheSmallNetworks) {
   const Target& target = GetParam();
   const Kernels tuned({"convolutional", {1, 3, 128, 128}}, target, true);
-  for (const char* family : {"patch(a)", "split(a)", "stem(a)", "FOVEAL_BACK_TO_BACK"}) {
+  for (const char* family : {"patch(a)", "split(a)", "stem(a)", "_gemm(a)", "FOVEAL_BACK_TO_BACK"}) {
     EXPECT_GT(tuned.count_with(family), 0) << family;
   }
   EXPECT_EQ(tuned.count_with("wgmma.mma_async") > 0, target.sm == 90);
   tuned.expect_to_compile();
   Kernels({"convolutional", {32, 3, 128, 128}}, target, false).expect_to_compile(2);
-  Kernels({"transformer", {1, 3, 64, 64}}, target, true).expect_to_compile(2);
+  const Kernels transformer({"transformer", {1, 3, 64, 64}}, target, true);
+  EXPECT_GT(transformer.count_with("flash_attention(a)"), 0);
+  EXPECT_EQ(transformer.count_with("multiply_transposed_async") > 0, target.sm == 90);
+  transformer.expect_to_compile(2);
 }
 
 TEST_P(Nvrtc, CompilesASampleOfYoloV8AtALargeBatch) {

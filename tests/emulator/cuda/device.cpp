@@ -132,10 +132,3 @@ CUresult cuCtxPopCurrent(CUcontext* pctx) {
   if (pctx != nullptr) *pctx = &primary_context;
   return CUDA_SUCCESS;
 }
-
-CUresult cuTensorMapEncodeTiled(CUtensorMap*, CUtensorMapDataType, cuuint32_t, void*,
-                                const cuuint64_t*, const cuuint64_t*, const cuuint32_t*,
-                                const cuuint32_t*, CUtensorMapInterleave, CUtensorMapSwizzle,
-                                CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  return refuse(CUDA_ERROR_NOT_SUPPORTED, "compute capability 8.0 has no tensor maps");
-}

@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 
@@ -148,7 +149,14 @@ void load_matrices(unsigned* to, int count, unsigned row, bool transposed) {
   });
 }
 
-void multiply_16x8x16(float* sum, const unsigned* a, unsigned b0, unsigned b1) {
+/// One of the kPerWord elements of a fragment's register: two halves, or one tf32.
+template <int kPerWord>
+float element_of(unsigned word, int which) {
+  return kPerWord == 2 ? _cvtsh_ss(word >> which * 16) : std::bit_cast<float>(word & ~0x1fffU);
+}
+
+template <int kPerWord>
+void multiply(float* sum, const unsigned* a, unsigned b0, unsigned b1) {
   struct Multiply {
     float* sum;
     const unsigned* a;
@@ -159,12 +167,13 @@ void multiply_16x8x16(float* sum, const unsigned* a, unsigned b0, unsigned b1) {
     std::array<std::array<float, 8>, 16> right{};
     for (int lane = 0; lane < 32; ++lane) {
       const Multiply& own = at<Multiply>(lanes, lane);
-      for (int half = 0; half < 2; ++half) {
-        const int k = lane % 4 * 2 + half;
+      for (int which = 0; which < kPerWord; ++which) {
+        const int k = lane % 4 * 2 + which;
         for (int i = 0; i < 4; ++i) {
-          left[lane / 4 + i % 2 * 8][k + i / 2 * 8] = _cvtsh_ss(own.a[i] >> half * 16);
+          left[lane / 4 + i % 2 * 8][k + i / 2 * 8] = element_of<kPerWord>(own.a[i], which);
         }
-        for (int i = 0; i < 2; ++i) right[k + i * 8][lane / 4] = _cvtsh_ss(own.b[i] >> half * 16);
+        for (int i = 0; i < 2; ++i)
+          right[k + i * 8][lane / 4] = element_of<kPerWord>(own.b[i], which);
       }
     }
     for (int row = 0; row < 16; ++row) {
@@ -192,7 +201,8 @@ void install_instructions(Machine& machine) {
   machine.commit_copies = commit_copies;
   machine.await_copies = await_copies;
   machine.load_matrices = load_matrices;
-  machine.multiply_16x8x16 = multiply_16x8x16;
+  machine.multiply_16x8x16 = multiply<2>;
+  machine.multiply_16x8x8 = multiply<1>;
 }
 
 }  // namespace emulator

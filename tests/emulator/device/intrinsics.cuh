@@ -33,6 +33,11 @@ inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
 inline float max_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_nan(float a, float b) { return a < b || a != a ? a : b; }
 inline float fast_tanh(float x) { return tanhf(x); }
+inline float fast_exp2(float x) { return exp2f(x); }
+
+inline unsigned round_to_tf32(unsigned bits) {
+  return (bits & 0x7f800000) == 0x7f800000 ? bits : (bits + 0x1000) & ~0x1fffU;
+}
 
 inline unsigned char* dynamic_shared() { return emulator::machine->dynamic_shared; }
 inline void await_inputs(bool) {}
@@ -63,6 +68,10 @@ inline void load_matrices_transposed(unsigned (&to)[4], unsigned row) {
 
 inline void multiply_16x8x16(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   emulator::machine->multiply_16x8x16(sum, a, b0, b1);
+}
+
+inline void multiply_16x8x8(float (&sum)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  emulator::machine->multiply_16x8x8(sum, a, b0, b1);
 }
 
 inline void sync_some(int barrier, int threads) { emulator::machine->sync_some(barrier, threads); }

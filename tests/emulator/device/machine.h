@@ -29,6 +29,7 @@ struct Machine {
   void (*await_copies)(int pending);
   void (*load_matrices)(unsigned* to, int count, unsigned row, bool transposed);
   void (*multiply_16x8x16)(float* sum, const unsigned* a, unsigned b0, unsigned b1);
+  void (*multiply_16x8x8)(float* sum, const unsigned* a, unsigned b0, unsigned b1);
 };
 
 /// The one symbol that a compiled kernel exports, as `emulator_kernel`.

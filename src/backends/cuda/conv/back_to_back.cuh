@@ -59,7 +59,7 @@ FOVEAL_DEVICE void run_second_conv(const Args& a, int at, const Pixel (&pixels)[
     start_from_bias(accumulators[0], reinterpret_cast<const float*>(dynamic_shared() + at) +
                                          slice * kSecondConvWidth);
 #ifdef FOVEAL_WARPGROUPS
-    const u64 right = matrix_descriptor(weights, kSecondConvWidth * 16);
+    const u64 right = planes_descriptor(weights, kSecondConvWidth * 16);
     pin(factor);
     pin(accumulators);
     begin_products();

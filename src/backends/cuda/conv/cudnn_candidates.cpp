@@ -2,6 +2,7 @@
 
 #include "backends/cuda/conv/convolution.h"
 #include "backends/cuda/cudnn.h"
+#include "backends/cuda/gemm/gemm.h"
 #include "core/convert.h"
 #include "core/shape.h"
 
@@ -73,6 +74,17 @@ std::optional<std::vector<Pointwise>> as_pointwise(Lowering& op, const Convoluti
   return chain;
 }
 
+/// cuDNN's plans take long to build. On Hopper it was not seen to beat foveal's own tensor-core or
+/// depthwise kernels, and elsewhere only on large layers.
+bool is_likely_to_win(const Convolution& conv, const Target& target) {
+  constexpr double kLargeFlops = 2e9;
+  const bool is_depthwise = is_plain(conv) && conv.groups > 1 && conv.groups == conv.inputs() &&
+                            conv.groups == conv.outputs() && conv.taps() <= 81;
+  if (is_depthwise) return false;
+  if (!suits_tensor_cores(conv, target) && !suits_gemm(conv, target)) return true;
+  return !target.uses_hopper() && conv.inputs() >= 128 && conv.flops() >= kLargeFlops;
+}
+
 std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   if (!op.target().specialized || conv.second_conv) return {};
   const DType dtype = conv.precision == Precision::fp16 ? DType::f16 : DType::f32;
@@ -118,7 +130,7 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   Kernel kernel = elementwise_kernel(rest, conv.y, op.target());
   candidates.push_back(
       {"unfused", {std::move(kernel)}, std::make_shared<const CudnnProblem>(std::move(problem))});
-  return candidates;
+  return with_likely(is_likely_to_win(conv, op.target()) ? 2 : 0, std::move(candidates));
 }
 
 const Family kCudnnFamily(90, cudnn_candidates);

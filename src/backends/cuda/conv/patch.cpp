@@ -3,38 +3,12 @@
 #include <algorithm>
 
 #include "backends/cuda/conv/patch_shape.h"
+#include "backends/cuda/device/wgmma.h"
+#include "backends/cuda/gemm/gemm.h"
 #include "core/shape.h"
 
 namespace foveal::cuda {
 namespace {
-
-/// wgmma for 64 rows and `width` columns. Its left factor is in registers or in shared memory.
-std::string warpgroup_product(int width, bool from_registers) {
-  const int accumulators = width / 2;
-  std::string registers;
-  std::string operands;
-  for (int sum = 0; sum < accumulators; ++sum) {
-    registers += fmt::format("{}%{}", sum > 0 ? ", " : "", sum);
-    operands +=
-        fmt::format(R"({}"+f"(accumulators[{}][{}]))", sum > 0 ? ", " : "", sum / 4, sum % 4);
-  }
-  const std::string left = from_registers
-                               ? fmt::format("{{%{}, %{}, %{}, %{}}}", accumulators + 1,
-                                             accumulators + 2, accumulators + 3, accumulators + 4)
-                               : fmt::format("%{}", accumulators + 1);
-  return fmt::format(R"(#define FOVEAL_WARPGROUPS
-#include "backends/cuda/device/hopper.cuh"
-FOVEAL_DEVICE void multiply_async(float (&accumulators)[{}][4], {}, u64 right) {{
-  asm volatile("{{ .reg .pred add; setp.eq.b32 add, 0, 0;"
-               "wgmma.mma_async.sync.aligned.m64n{}k16.f32.f16.f16 {{{}}}, {}, %{}, add, 1, 1, {}; }}"
-               : {} : "l"(right), {});
-}}
-)",
-                     width / 8, from_registers ? "const u32 (&left)[4]" : "u64 left", width,
-                     registers, left, accumulators, from_registers ? "0" : "0, 0", operands,
-                     from_registers ? R"("r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]))"
-                                    : R"("l"(left))");
-}
 
 /// A 1x1 convolution as one line of pixels, if one stride crosses them in every view.
 std::optional<Convolution> as_line(Convolution conv) {
@@ -150,7 +124,7 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
       .constant("kPhasesX", layout.phases_x)
       .constant("kPitch", conv.taps() > 1 ? layout.pitch : 0)
       .constant("kLength", shape.tile() + layout.halo)
-      .constant("kPlaneBytes", shape.plane_bytes)
+      .constant("kSharedBytes", shape.shared_bytes)
       .constant("kFetchesEarly", shape.fetches_early ? 1 : 0)
       .constant("kSecondConvBytes", shape.second_conv_bytes)
       .value("pitch", layout.pitch)
@@ -163,8 +137,9 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
       .shared(shape.claimed_bytes(op.target()));
   add_parts(kernel, conv);
   if (conv.second_conv) add_second_conv(op, kernel, conv, shape);
-  if (warpgroups) kernel.code(warpgroup_product(shape.width, false));
-  if (warpgroups && conv.second_conv) kernel.code(warpgroup_product(shape.second_conv_width, true));
+  if (warpgroups) kernel.code(Wgmma{shape.width}.source());
+  if (warpgroups && conv.second_conv)
+    kernel.code(Wgmma{.width = shape.second_conv_width, .left_in_registers = true}.source());
   return kernel;
 }
 
@@ -174,13 +149,17 @@ std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv) {
   // Whether pixels lie in a line can depend on the batch, which a kernel for any size must not.
   const std::optional<Convolution> line = target.specialized ? as_line(conv) : std::nullopt;
   const Convolution& problem = line ? *line : conv;
-  const bool warpgroups = target.sm == 90 && target.optimizations.has(Optimization::hopper);
+  const bool warpgroups = target.uses_hopper();
   std::vector<Candidate> candidates;
   for (const PatchShape& shape : rank_patch_shapes(problem, target, line.has_value(), warpgroups)) {
     candidates.push_back({shape.name() + (warpgroups ? " wgmma" : " mma"),
                           {kernel_for(op, problem, shape, warpgroups)}});
   }
-  return candidates;
+  const GemmOdds odds = gemm_odds(conv, target);
+  return with_likely(odds == GemmOdds::worse  ? 3
+                     : odds == GemmOdds::even ? 1
+                                              : 0,
+                     std::move(candidates));
 }
 
 const Family kPatchFamily(20, patch_candidates);

@@ -5,8 +5,9 @@
 // Positions in the padding give results that are thrown away. A stride splits the input into
 // phases, each with a patch of its own.
 //
-// Shared memory holds a patch as planes of 8 channels, 16 bytes a position. Any 8 positions in a
-// row are a matrix that ldmatrix or wgmma can read, wherever they start.
+// Shared memory holds a patch as a tile with a row for each position. A row has the channels of
+// each phase across, and the phases down follow each other. ldmatrix and wgmma can start at any
+// row.
 //
 // A team of warpgroups walks its share of the tiles, a chunk of channels at a time, through a ring
 // of stages; where kAhead equals kStages it has one tile, and loads it all at once. The teams of a
@@ -14,24 +15,28 @@
 #pragma once
 
 #include "backends/cuda/conv/store.cuh"
+#include "backends/cuda/device/tile.cuh"
 #ifdef FOVEAL_BACK_TO_BACK
 #include "backends/cuda/conv/back_to_back.cuh"
 #endif
 
 constexpr int kTeamThreads = kThreads / kTeams;
 constexpr int kTile = kTeamThreads / 128 * kRows * 64;
-constexpr int kPlanes = kChunk / 8;
-/// The planes of one phase row, which are neighbours in the input too.
-constexpr int kAcross = kPlanes * kPhasesX;
+constexpr int kChunkPieces = kChunk / 8;
+/// The 16-byte pieces of one row, which are neighbours in the input too.
+constexpr int kAcross = kChunkPieces * kPhasesX;
 constexpr int kPieces = kPhasesY * kLength * kAcross;
 constexpr int kPiecesEach = (kPieces + kTeamThreads - 1) / kTeamThreads;
 constexpr int kStepBytes = kWidth * 32;
 constexpr int kChunkWeightBytes = kChunk / 16 * kWeightTaps * kStepBytes;
-constexpr int kPatchBytes = (kPhasesY * kAcross * kPlaneBytes + 127) / 128 * 128;
-constexpr int kStageBytes = kPatchBytes + (kResident ? 0 : kChunkWeightBytes);
+using PatchTile = SharedTile<half, kPhasesY * kLength, kAcross * 8>;
+constexpr int kPatchBytes = PatchTile::kBytes;
+constexpr int kStageBytes =
+    kPatchBytes + (kResident ? 0 : (kChunkWeightBytes + 1023) / 1024 * 1024);
 constexpr int kBiasBytes = (kWidth * 4 + 127) / 128 * 128;
 constexpr int kSecondConvAt = kBiasBytes + (kResident ? kChunks * kChunkWeightBytes : 0);
-constexpr int kRingsAt = kSecondConvAt + kSecondConvBytes;
+constexpr int kRingsAt = (kSecondConvAt + kSecondConvBytes + 1023) / 1024 * 1024;
+static_assert(kRingsAt + kTeams * kStages * kStageBytes == kSharedBytes);
 
 struct Position {
   int image;
@@ -70,11 +75,11 @@ struct Loader {
       const u32 along = piece / kAcross;
       const auto at = Position::at(a, tile * kTile + (kPhasesY > 1 ? along % kLength : along));
       const int y = at.line * kStrideY + (kPhasesY > 1 ? along / kLength : 0) - a.pad_top;
-      const int x = (at.left + at.column) * kStrideX + across / kPlanes - a.pad_left;
+      const int x = (at.left + at.column) * kStrideX + across / kChunkPieces - a.pad_left;
       const bool inside =
           at.image < a.x.size[0] && u32(y) < u32(a.x.size[1]) && u32(x) < u32(a.x.size[2]);
       sources[item] = inside ? at.image * a.x.stride[0] + y * a.x.stride[1] + x * a.x.stride[2] +
-                                   index_t(across % kPlanes * 8)
+                                   index_t(across % kChunkPieces * 8)
                              : -1;
     }
   }
@@ -92,14 +97,12 @@ struct Loader {
       if (kPieces % kTeamThreads != 0 && item == kPiecesEach - 1 && piece >= kPieces) break;
       const u32 across = piece % kAcross;
       const u32 along = piece / kAcross;
-      const u32 plane = (kPhasesY > 1 ? along / kLength * kAcross : 0) + across;
       int bytes = sources[item] < 0 ? 0 : 16;
       if (kInputs % kChunk != 0) {
-        const int left = kInputs - chunk * kChunk - static_cast<int>(across % kPlanes) * 8;
+        const int left = kInputs - chunk * kChunk - static_cast<int>(across % kChunkPieces) * 8;
         bytes = max(min(bytes, left * 2), 0);
       }
-      copy_async<kTaps == 1>(ring + stage * kStageBytes + plane * kPlaneBytes +
-                                 (kPhasesY > 1 ? along % kLength : along) * 16,
+      copy_async<kTaps == 1>(PatchTile{ring + stage * kStageBytes}.at(along, across),
                              bytes != 0 ? channels + sources[item] : a.x.data, bytes);
     }
   }
@@ -120,8 +123,8 @@ struct Loader {
         const bool inside = at.image < part.size[0] && at.column < part.size[2];
         const int channel = kLow - kBegin + static_cast<int>(piece % kCount) * 8;
         copy_async<kTaps == 1>(
-            ring + stage * kStageBytes + (kLow % kChunk / 8 + piece % kCount) * kPlaneBytes +
-                piece / kCount * 16,
+            PatchTile{ring + stage * kStageBytes}.at(piece / kCount,
+                                                     kLow % kChunk / 8 + piece % kCount),
             part.data + (inside ? part.offset({at.image, at.line, at.column, channel}) : 0),
             inside ? 16 : 0);
       }
@@ -145,35 +148,40 @@ struct Loader {
   }
 };
 
-/// Where a tap's rows start in a patch.
-FOVEAL_DEVICE constexpr int tap_offset(int tap) {
-  const int y = tap / kWindowX * kDilationY;
-  const int x = tap % kWindowX * kDilationX;
-  return (y % kStrideY * kAcross + x % kStrideX * kPlanes) * kPlaneBytes +
-         (y / kStrideY * kPitch + x / kStrideX) * 16;
-}
+/// Where a tap starts in a patch.
+struct Tap {
+  int row;
+  int step;
+
+  FOVEAL_DEVICE constexpr explicit Tap(int tap) {
+    const int y = tap / kWindowX * kDilationY;
+    const int x = tap % kWindowX * kDilationX;
+    row = y % kStrideY * kLength + y / kStrideY * kPitch + x / kStrideX;
+    step = x % kStrideX * kChunkPieces / 2;
+  }
+};
 
 using Accumulators = float[kRows][kWidth / 8][4];
 
-/// `rows` is the warpgroup's first position in the patch. On Hopper it only starts the products.
-FOVEAL_DEVICE void multiply_chunk(Accumulators& accumulators, u32 rows, u32 weights) {
+/// `patch` starts at the warpgroup's first position. On Hopper it only starts the products.
+FOVEAL_DEVICE void multiply_chunk(Accumulators& accumulators, const PatchTile& patch, u32 weights) {
 #ifdef FOVEAL_WARPGROUPS
-  const u64 left = matrix_descriptor(rows, kPlaneBytes);
-  const u64 right = matrix_descriptor(weights, kWidth * 16);
+  const u64 right = planes_descriptor(weights, kWidth * 16);
   begin_products();
 #pragma unroll
   for (int step = 0; step < kChunk / 16 * kWeightTaps; ++step) {
+    const Tap tap(step % kTaps);
 #pragma unroll
     for (int row = 0; row < kRows; ++row) {
-      const int offset =
-          step / kWeightTaps * 2 * kPlaneBytes + tap_offset(step % kTaps) + row * 64 * 16;
-      multiply_async(accumulators[row], left + offset / 16, right + step * kStepBytes / 16);
+      multiply_async(accumulators[row],
+                     patch.descriptor(tap.row + row * 64, tap.step + step / kWeightTaps),
+                     right + step * kStepBytes / 16);
     }
   }
   commit_products();
 #else
   const u32 lane = threadIdx.x % 32;
-  rows += (threadIdx.x / 32 % 4 * 16 + lane % 16) * 16 + lane / 16 * kPlaneBytes;
+  const u32 first = threadIdx.x / 32 % 4 * 16 + lane % 16;
 #pragma unroll(kTaps > 1 ? 1 : 4)
   for (int step = 0; step < kChunk / 16; ++step) {
 #pragma unroll
@@ -182,7 +190,8 @@ FOVEAL_DEVICE void multiply_chunk(Accumulators& accumulators, u32 rows, u32 weig
 #pragma unroll
       for (int row = 0; row < kRows; ++row) {
         load_matrices(matrices[row],
-                      rows + step * 2 * kPlaneBytes + tap_offset(tap) + row * 64 * 16);
+                      patch.from_row(row * 64).at(first + Tap(tap).row,
+                                                  (Tap(tap).step + step) * 2 + lane / 16));
       }
 #pragma unroll
       for (int part = 0; part < kWeightParts; ++part) {
@@ -193,14 +202,6 @@ FOVEAL_DEVICE void multiply_chunk(Accumulators& accumulators, u32 rows, u32 weig
   }
 #endif
 }
-
-#ifndef FOVEAL_WARPGROUPS
-// mma.sync is done when it returns, and ldmatrix reads through the generic proxy.
-template <int kPending>
-FOVEAL_DEVICE void await_products() {}
-FOVEAL_DEVICE void pin(Accumulators&) {}
-FOVEAL_DEVICE void fence_async_proxy() {}
-#endif
 
 /// This thread's two pixels among the 64 positions from `first`.
 FOVEAL_DEVICE void find_pixels(const Args& a, int first, Pixel (&pixels)[2]) {
@@ -272,7 +273,7 @@ FOVEAL_DEVICE void patch(const Args& a) {
       kTeams > 1 ? sync_some(team + 1, kTeamThreads) : __syncthreads();
       const u32 patch = ring + stage * kStageBytes;
       multiply_chunk(
-          accumulators, patch + first_row * 16,
+          accumulators, PatchTile{patch}.from_row(first_row),
           kResident ? shared + kBiasBytes + chunk * kChunkWeightBytes : patch + kPatchBytes);
       kAhead < kStages ? loader.load_next(a, true) : commit_copies();
       await_products<kLag>();

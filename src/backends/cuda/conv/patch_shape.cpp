@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "backends/cuda/device/tile.h"
 #include "core/shape.h"
 
 namespace foveal::cuda {
@@ -15,7 +16,7 @@ namespace {
 /// A kernel for any size is shaped for this many positions, in strips of this width.
 constexpr std::int64_t kNominalPositions = 8192;
 constexpr std::int64_t kNominalStrip = 30;
-constexpr std::size_t kMostShapes = 20;
+constexpr std::size_t kMostShapes = 12;
 
 /// The lines (or columns) that one image takes. Where a stride of 1 allows it, the padding after
 /// one line is also the padding before the next.
@@ -102,19 +103,15 @@ bool fit(PatchShape& shape, const Convolution& conv, const Target& target, bool 
   const bool streams = !conv.second_conv && conv.epilogue.streamed_operand(1, 8) >= 0;
   shape.fetches_early = streams && spare_registers >= shape.rows * (shape.width / 4 + 4);
 
-  // Skewed so that the 8 pieces that are stored together fall in different banks.
-  const int skew = across == 2 ? 4 : across == 4 ? 2 : 1;
-  shape.plane_bytes = (round_up(length - skew, 8) + skew) * 16;
-  const std::int64_t patch_bytes = round_up(shape.plane_bytes * across * layout.phases_y, 128);
   const std::int64_t chunk_weights = conv.weight_taps() * shape.chunk * shape.width * 2;
-  const std::int64_t stage_bytes = patch_bytes + (shape.resident ? 0 : chunk_weights);
-  const std::int64_t fixed_bytes = round_up(std::int64_t{shape.width} * 4, 128) +
-                                   shape.second_conv_bytes +
-                                   (shape.resident ? shape.chunks * chunk_weights : 0);
-  // Each resident block also costs 1 KiB, and the first one's is not in the limit.
-  const auto budget =
-      static_cast<std::int64_t>(target.shared_bytes + 1024) / shape.blocks_per_sm - 1024;
-  const std::int64_t room = (budget - fixed_bytes) / shape.teams / stage_bytes;
+  const std::int64_t stage_bytes = shared_tile_bytes(layout.phases_y * length, across) +
+                                   (shape.resident ? 0 : round_up(chunk_weights, 1024));
+  const std::int64_t fixed_bytes =
+      round_up(round_up(std::int64_t{shape.width} * 4, 128) + shape.second_conv_bytes +
+                   (shape.resident ? shape.chunks * chunk_weights : 0),
+               1024);
+  const std::int64_t room = (shared_bytes_for_each(target, shape.blocks_per_sm) - fixed_bytes) /
+                            shape.teams / stage_bytes;
 
   const std::int64_t positions = target.specialized ? layout.positions : kNominalPositions;
   const std::int64_t tiles = ceil_div(positions, shape.tile());
@@ -230,8 +227,7 @@ std::int64_t PatchShape::claimed_bytes(const Target& target) const {
   if (!target.specialized || tiles() * slices <= blocks(target) * teams) return shared_bytes;
   // Blocks that start early go to the multiprocessors that are free first, as many as fit. Each has
   // a fixed share of the work, so one too many on a multiprocessor would double the kernel's time.
-  const auto too_many = static_cast<std::int64_t>(target.shared_bytes + 1024) / (blocks_per_sm + 1);
-  return std::max(shared_bytes, too_many);
+  return std::max(shared_bytes, shared_bytes_for_each(target, blocks_per_sm + 1) + 1024);
 }
 
 std::string PatchShape::name() const {

@@ -50,7 +50,6 @@ struct PatchShape {
   int second_conv_width = 0;
   int second_conv_slices = 0;
   std::int64_t second_conv_bytes = 0;
-  std::int64_t plane_bytes = 0;
   std::int64_t shared_bytes = 0;
   double cycles = 0;
 

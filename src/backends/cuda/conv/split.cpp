@@ -94,7 +94,10 @@ std::vector<Candidate> split_candidates(Lowering& op, const Convolution& conv) {
         {fmt::format("{}x{} over {} warps", shape.rows * 16, shape.width, shape.warps),
          {std::move(kernel)}});
   }
-  return candidates;
+  // On Hopper, the GEMM's own split-K is as fast, if it can fill its tiles.
+  const bool has_few = op.target().uses_hopper() ? conv.outputs() <= 32 && conv.pixels() <= 1024
+                                                 : conv.pixels() <= 512;
+  return with_likely(has_few ? 2 : 0, std::move(candidates));
 }
 
 const Family kSplitFamily(30, split_candidates);

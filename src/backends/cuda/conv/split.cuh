@@ -19,12 +19,6 @@ constexpr int kRowPitch = kWidth % 16 == 0 ? kWidth + 8 : kWidth;
 constexpr int kPairs = kRows * 16 * kWidth / 2;
 constexpr int kPairsEach = (kPairs + kThreads - 1) / kThreads;
 
-FOVEAL_DEVICE Pixel pixel_at(const Args& a, u32 position) {
-  const u32 line = position / u32(a.y.size[2]);
-  return Pixel::at(a, line / u32(a.y.size[1]), line % u32(a.y.size[1]),
-                   position % u32(a.y.size[2]));
-}
-
 FOVEAL_DEVICE void split(const Args& a) {
   using Eight = Pack<u32, 4>;
   const int warp = threadIdx.x / 32;
@@ -48,7 +42,7 @@ FOVEAL_DEVICE void split(const Args& a) {
     const int channel = unit % kUnitsPerTap * 32 + lane % 4 * 8;
 #pragma unroll
     for (int row = 0; row < kRows * 2; ++row) {
-      const Pixel pixel = pixel_at(a, first_pixel + row * 8 + lane / 4);
+      const Pixel pixel = Pixel::numbered(a, first_pixel + row * 8 + lane / 4);
       const int y = pixel.y * kStrideY + tap / kWindowX * kDilationY - a.pad_top;
       const int x = pixel.x * kStrideX + tap % kWindowX * kDilationX - a.pad_left;
       const bool inside = exists && pixel.inside && u32(y) < u32(a.x.size[1]) &&
@@ -117,7 +111,7 @@ FOVEAL_DEVICE void split(const Args& a) {
       results[item][0] += part.at[0];
       results[item][1] += part.at[1];
     }
-    pixels[item] = pixel_at(a, first_pixel + row);
+    pixels[item] = Pixel::numbered(a, first_pixel + row);
     pixels[item].inside &= pair < kPairs;
     activate(a, pixels[item], first_channel + pair % (kWidth / 2) * 2, results[item]);
   }

@@ -75,7 +75,7 @@ std::vector<Candidate> stem_candidates(Lowering& op, const Convolution& conv) {
         {fmt::format("{}x{} b{}", warps, rows * 16, blocks_per_sm), {std::move(kernel)}});
     if (!op.target().specialized) break;
   }
-  return candidates;
+  return with_likely(3, std::move(candidates));
 }
 
 const Family kStemFamily(10, stem_candidates);

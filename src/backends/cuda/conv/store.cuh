@@ -18,6 +18,12 @@ struct Pixel {
     return {inside ? image : 0, inside ? y : 0, inside ? x : 0, inside};
   }
 
+  /// By its place among all the pixels of the batch.
+  FOVEAL_DEVICE static Pixel numbered(const Args& a, u32 number) {
+    const u32 line = number / u32(a.y.size[2]);
+    return at(a, line / u32(a.y.size[1]), line % u32(a.y.size[1]), number % u32(a.y.size[2]));
+  }
+
   /// Channels that only pad a tile read the operands of `last`.
   FOVEAL_DEVICE Index<4> index(int channel, int last) const {
     return {image, y, x, min(channel, last)};

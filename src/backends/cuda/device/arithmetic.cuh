@@ -84,9 +84,23 @@ struct Math {
   FOVEAL_UNARY(Softsign, x / (T(1) + Abs(x)))
   FOVEAL_UNARY(Mish, x* tanh(Softplus(x)))
   FOVEAL_BINARY(Swish, x* Sigmoid(T(x* y)))
-  FOVEAL_UNARY(Gelu, T(0.5) * x * (T(1) + erf(x * T(0.70710678118654752))))
-  FOVEAL_UNARY(GeluTanh,
-               T(0.5) * x * (T(1) + tanh(T(0.79788456080286536) * (x + T(0.044715) * x * x * x))))
+
+  template <class T>
+  FOVEAL_DEVICE T Gelu(T x) const {
+    if constexpr (kCoarse && is_same<T, float>) {
+      // A minimax fit with a third of erf's instructions, within 2.6e-5 of the function.
+      const float square = fminf(x * x, 50.0F);
+      return gate(x, x * fmaf(fmaf(-3.51517e-4F, square, 3.700565e-2F), square, 0.7975079F));
+    }
+    return T(0.5) * x * (T(1) + erf(x * T(0.70710678118654752)));
+  }
+
+  template <class T>
+  FOVEAL_DEVICE T GeluTanh(T x) const {
+    const T inner = T(0.79788456080286536) * (x + T(0.044715) * x * x * x);
+    if constexpr (kCoarse && is_same<T, float>) return gate(x, inner);
+    return T(0.5) * x * (T(1) + tanh(inner));
+  }
 
   template <class T>
   FOVEAL_DEVICE T Sigmoid(T x) const {
@@ -97,11 +111,8 @@ struct Math {
 
   template <class T>
   FOVEAL_DEVICE T SiLU(T x) const {
-    if constexpr (kCoarse && is_same<T, float>) {
-      // One special-function instruction in place of two, which bound narrow convolutions.
-      const float half_x = 0.5F * x;
-      return fmaf(half_x, fast_tanh(half_x), half_x);
-    }
+    // One special-function instruction in place of two, which bound narrow convolutions.
+    if constexpr (kCoarse && is_same<T, float>) return gate(x, 0.5F * x);
     return x * Sigmoid(x);
   }
 
@@ -159,6 +170,11 @@ struct Math {
   }
 
  private:
+  /// x * (1 + tanh(inner)) / 2.
+  FOVEAL_DEVICE static float gate(float x, float inner) {
+    return fmaf(0.5F * x, fast_tanh(inner), 0.5F * x);
+  }
+
   template <class T>
   FOVEAL_DEVICE bool divides(T divisor) const {
     if (is_floating<T> || divisor != T(0)) return true;

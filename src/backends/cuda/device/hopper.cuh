@@ -1,12 +1,20 @@
 // Hopper's warpgroup matrix instructions. The multiplication itself has an operand for each sum, so
-// its text is generated: see conv/patch.cpp.
+// its text is generated: see wgmma.h.
+// https://docs.nvidia.com/cuda/parallel-thread-execution/#asynchronous-warpgroup-level-matrix-instructions
 #pragma once
 
-/// A matrix in shared memory as unswizzled blocks of 8 rows of 16 bytes. Blocks of the next 8 rows
-/// follow at once, and those of the next 8 channels `plane_bytes` later. Adding n moves it 16n
-/// bytes.
-FOVEAL_DEVICE u64 matrix_descriptor(u32 address, u32 plane_bytes) {
-  return u64{128 / 16} << 32 | (plane_bytes / 16) << 16 | (address & 0x3ffff) / 16;
+#define FOVEAL_WARPGROUPS
+
+/// A matrix in shared memory, with the manual's two offsets in bytes. `swizzle` is the length of a
+/// swizzled row, or 0. Adding n moves the matrix 16n bytes.
+FOVEAL_DEVICE u64 matrix_descriptor(u32 address, u32 leading, u32 stride, int swizzle) {
+  const u64 mode = swizzle == 128 ? 1 : swizzle == 64 ? 2 : swizzle == 32 ? 3 : 0;
+  return mode << 62 | u64{stride / 16} << 32 | (leading / 16) << 16 | (address & 0x3ffff) / 16;
+}
+
+/// Unswizzled planes that each hold 16 bytes of every row, as a patch kernel's weights do.
+FOVEAL_DEVICE u64 planes_descriptor(u32 address, u32 plane_bytes) {
+  return matrix_descriptor(address, plane_bytes, 128, 0);
 }
 
 /// wgmma reads shared memory through the async proxy, and cp.async writes it through the generic
@@ -27,21 +35,24 @@ FOVEAL_DEVICE void await_products() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
-/// Keeps the compiler from moving uses of the accumulators across the instructions above.
-template <int kRows, int kBlocks>
-FOVEAL_DEVICE void pin(float (&accumulators)[kRows][kBlocks][4]) {
+/// Keeps the compiler from moving uses of an accumulator, or of a left factor that waits in a
+/// register, across the instructions above.
+FOVEAL_DEVICE void pin(float& accumulator) { asm volatile("" : "+f"(accumulator)::"memory"); }
+FOVEAL_DEVICE void pin(u32& factor) { asm volatile("" : "+r"(factor)::"memory"); }
+
+template <class T, int kCount>
+FOVEAL_DEVICE void pin(T (&items)[kCount]) {
 #pragma unroll
-  for (int item = 0; item < kRows * kBlocks * 4; ++item) {
-    asm volatile(""
-                 : "+f"(accumulators[item / 4 / kBlocks][item / 4 % kBlocks][item % 4])::"memory");
-  }
+  for (int item = 0; item < kCount; ++item) pin(items[item]);
 }
 
-/// The same for a left factor that waits in registers.
-template <int kSteps>
-FOVEAL_DEVICE void pin(u32 (&matrices)[kSteps][1][4]) {
-#pragma unroll
-  for (int item = 0; item < kSteps * 4; ++item) {
-    asm volatile("" : "+r"(matrices[item / 4][0][item % 4])::"memory");
-  }
+/// setmaxnreg: every thread of a warpgroup gives registers back to the block, or takes more.
+template <int kRegisters>
+FOVEAL_DEVICE void release_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+FOVEAL_DEVICE void claim_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }

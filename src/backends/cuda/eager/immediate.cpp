@@ -58,7 +58,7 @@ class Immediate final : public Lowering {
 
   View upload(Packed constant) override { return frame_.workspace().upload(std::move(constant)); }
 
-  void launch(Kernel kernel) override {
+  void submit(Kernel kernel) override {
     launching_ = true;
     frame_.queue().launch(kernel, frame_.step_number(index_));
     launching_ = false;

@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
+#include "backends/cuda/attention/attention.h"
 #include "backends/cuda/ops/axes.h"
-#include "backends/cuda/ops/matmul.h"
 #include "backends/cuda/ops/reduce.h"
-#include "backends/cuda/ops/softmax.h"
 #include "core/error.h"
 #include "core/shape.h"
 
@@ -22,23 +22,34 @@ View by_heads(const Node& node, const View& view, std::string_view heads_attribu
   return move_axis(split_axis(view, 2, view.shape[2] / heads), 2, 1);
 }
 
-void mask_scores(Lowering& op, const View& scores) {
-  const bool causal = op.node().get_int("is_causal", 0) != 0;
-  const float softcap = op.node().get_float("softcap", 0.0F);
-  if (!causal && softcap <= 0 && !op.has_input(3)) return;
-  Kernel kernel("backends/cuda/ops/attention.cuh", "mask_scores");
-  if (op.has_input(3)) {
-    const View mask = op.input(3);
-    Shape shape = scores.shape;
-    if (mask.rank() > 0) shape.back() = mask.shape.back();
-    kernel.reads("mask", mask.broadcast_to(shape));
-  }
-  op.launch(kernel.writes("scores", scores)
-                .constant("kCausal", causal)
-                .constant("kHasMask", op.has_input(3))
-                .constant("kBooleanMask", op.has_input(3) && op.input(3).dtype == DType::boolean)
-                .real("softcap", softcap)
-                .cover(scores.count()));
+/// [batch, heads, queries, keys], by broadcasting. A fusion may leave a mask whose batch only
+/// divides that of `q`, such as one for each of an image's windows; that size is then kept.
+View whole_mask(const View& mask, const View& q, std::int64_t keys) {
+  Shape shape{q.shape[0], q.shape[1], q.shape[2], mask.rank() > 0 ? mask.shape.back() : keys};
+  if (mask.rank() == 4 && mask.shape[0] > 1 && shape[0] % mask.shape[0] == 0)
+    shape[0] = mask.shape[0];
+  return mask.broadcast_to(shape);
+}
+
+/// In fp16, with rows that start on 16 bytes.
+View in_pieces(Lowering& op, const View& view) {
+  if (view.dtype == DType::f16 && view.is_vectorizable(3, 8)) return view;
+  const View copy = op.scratch(DType::f16, view.shape);
+  op.copy(view, copy);
+  return copy;
+}
+
+/// Splits the batch by the mask's period, and the heads by those of the keys that they share.
+void share_batch_axes(Attention& attention) {
+  const std::int64_t batch = attention.q.shape[0];
+  const std::int64_t period = attention.mask ? attention.mask->shape[0] : batch;
+  const std::int64_t group = attention.q.shape[1] / attention.k.shape[1];
+  for (View* view : {&attention.q, &attention.y})
+    *view = split_axis(split_axis(*view, 1, group), 0, period);
+  for (View* view : {&attention.k, &attention.v})
+    *view = split_axis(with_axis(*view, 2, group), 0, period);
+  if (attention.mask)
+    attention.mask = with_axis(split_axis(*attention.mask, 1, group), 0, batch / period);
 }
 
 void lower_attention(Lowering& op) {
@@ -56,24 +67,33 @@ void lower_attention(Lowering& op) {
     fail("queries {}, keys {} and values {} do not fit", shape_text(q.shape), shape_text(k.shape),
          shape_text(v.shape));
   }
-  const DType wide = computed_type(q.dtype);
-  if (node.get_int("softmax_precision", 1) == 11 && wide != DType::f64) {
+  if (node.get_int("softmax_precision", 1) == 11 && computed_type(q.dtype) != DType::f64) {
     fail<Unsupported>("it asks for a softmax in float64");
   }
 
-  // Several query heads may share a head of keys and values.
-  const auto grouped = [&](const View& view) {
-    return split_axis(view, 1, q.shape[1] / k.shape[1]);
-  };
-  const Shape shape{q.shape[0], q.shape[1], q.shape[2], k.shape[2]};
-  const View scores = op.scratch(wide, shape);
-  const View weights = op.scratch(v.dtype == DType::f16 ? DType::f16 : wide, shape);
-  const float scale = node.get_float("scale", 1 / std::sqrt(static_cast<float>(q.shape[3])));
-  batched_matmul(op, grouped(q), with_axis(move_axis(k, 3, 2), 2), grouped(scores), scale);
-  mask_scores(op, scores);
-  softmax(op, Softmax::masked, scores, trailing_axes(3, 4), weights);
-  const View y = by_heads(node, op.output(0), "q_num_heads");
-  batched_matmul(op, grouped(weights), with_axis(v, 2), grouped(y));
+  auto attention = std::make_shared<Attention>();
+  attention->q = q;
+  attention->k = k;
+  attention->v = v;
+  // The heads of a query lie together, as the layer after this one wants them.
+  const bool split = op.output_shape(0).size() == 4;
+  const View y =
+      by_heads(node, op.output(0, split ? Order{0, 2, 1, 3} : row_major(3)), "q_num_heads");
+  attention->y = y;
+  if (op.has_input(3)) attention->mask = whole_mask(op.input(3), q, k.shape[2]);
+  if (const Tensor* mask = op.constant(3)) attention->constant_mask = *mask;
+  attention->scale = node.get_float("scale", 1 / std::sqrt(static_cast<float>(q.shape[3])));
+  attention->softcap = node.get_float("softcap", 0.0F);
+  attention->causal = node.get_int("is_causal", 0) != 0;
+  attention->precision = op.precision();
+  if (attention->can_fuse(op.target())) {
+    for (View* view : {&attention->q, &attention->k, &attention->v}) *view = in_pieces(op, *view);
+    if (!y.is_vectorizable(3, 4)) attention->y = op.scratch(y.dtype, y.shape);
+  }
+  const View written = attention->y;
+  share_batch_axes(*attention);
+  op.solve(attention);
+  if (!written.same_as(y)) op.copy(written, y);
 }
 
 const RegisterOperators kOperators{

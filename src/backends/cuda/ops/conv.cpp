@@ -145,8 +145,14 @@ Tensor transposed(const Tensor& matrix) {
   Tensor result(DType::f32, {columns, rows});
   const float* from = plain.values<float>().data();
   float* to = result.values<float>().data();
-  for (std::int64_t item = 0; item < rows * columns; ++item)
-    to[item % columns * rows + item / columns] = from[item];
+  // In bands of rows, so that both sides stay in the cache.
+  constexpr std::int64_t kBand = 16;
+  for (std::int64_t first = 0; first < rows; first += kBand) {
+    for (std::int64_t column = 0; column < columns; ++column) {
+      for (std::int64_t row = first; row < std::min(first + kBand, rows); ++row)
+        to[column * rows + row] = from[row * columns + column];
+    }
+  }
   return result;
 }
 
@@ -156,9 +162,13 @@ void multiply_by_constant(Lowering& op, const View& a, const Tensor& matrix, boo
   conv.weights = Weights{matrix, by_rows ? "" : "transposed ", [=] {
                            return by_rows ? convert(matrix, DType::f32) : transposed(matrix);
                          }};
-  conv.x = rows_as_image(op, a);
-  conv.epilogue.map_views([&](const View& view) { return rows_as_image(op, view); });
-  const View y = op.output(0);
+  // The rows are taken as they lie in memory, and the result's lie the same way.
+  Order order = a.order();
+  std::ranges::stable_partition(order, [&](int axis) { return axis + 1 < std::ssize(order); });
+  conv.x = rows_as_image(op, a.permuted(order));
+  conv.epilogue.map_views(
+      [&](const View& view) { return rows_as_image(op, view.permuted(order)); });
+  const View y = op.output(0, order).permuted(order);
   // Merging leading axes may take a copy, and a copy cannot be written through.
   const View written =
       y.rank() <= 4 || y.is_dense(row_major(y.rank())) ? y : op.scratch(y.dtype, y.shape);
@@ -186,13 +196,40 @@ bool has_constant_matrix(const Lowering& op) {
   return matrix != nullptr && matrix->shape().size() == 2 && matrix->size() > 0 && is_single(op);
 }
 
+/// Exporters spell a linear layer as MatMul and Add. The bias is better as the sums' starting value
+/// than in the epilogue, since it then loads before the input is ready.
+void take_bias_from_epilogue(Convolution& conv, std::int64_t outputs) {
+  std::vector<Expression::Term>& terms = conv.epilogue.terms;
+  constexpr int kSum = 2;
+  const auto reads_before_sum = [](const Expression::Term& term) {
+    return std::ranges::any_of(term.arguments, [](int argument) { return argument < kSum; });
+  };
+  if (terms.size() <= kSum || terms[kSum].op != "Add" ||
+      terms[kSum].arguments[0] == terms[kSum].arguments[1] ||
+      std::any_of(terms.begin() + kSum + 1, terms.end(), reads_before_sum)) {
+    return;
+  }
+  const View& bias = terms[1].view;
+  if (!bias.buffer || bias.buffer->kind != Buffer::Kind::constant || bias.strides.back() != 1 ||
+      bias.buffer->bytes != outputs * size_of(bias.dtype)) {
+    return;
+  }
+  conv.bias = bias.buffer->contents().reshaped({outputs});
+  terms.erase(terms.begin() + 1, terms.begin() + kSum + 1);
+  for (Expression::Term& term : terms) {
+    for (int& argument : term.arguments) argument -= kSum;
+  }
+}
+
 void lower_matmul(Lowering& op) {
   Convolution conv;
   conv.epilogue.add_anchor();
   complete_epilogue(conv.epilogue, op);
   View a = op.input(0);
-  if (has_constant_matrix(op))
+  if (has_constant_matrix(op)) {
+    take_bias_from_epilogue(conv, op.output_shape(0).back());
     return multiply_by_constant(op, a, *op.constant(1), false, std::move(conv));
+  }
   View b = op.input(1);
   Shape shape = op.output_shape(0);
   if (b.rank() == 1) {

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 
 #include "backends/cuda/plan/trial.h"
 #include "core/convert.h"
@@ -43,13 +44,19 @@ std::string time_all(const std::vector<Step>& steps,
   Queue queue(resources);
   const Queue::Scope scope(queue);
   std::string digits(steps.size(), '0');
+  std::map<std::string, char> known;
   for (std::size_t index = 0; index < steps.size(); ++index) {
     const Step* reader = first_reader(steps, index);
     if (reader == nullptr || !can_run_alone(steps[index]) || !can_run_alone(*reader)) continue;
-    std::array<double, 3> times = time_launch_triggers(queue, steps[index], *reader);
-    log(LogLevel::debug, "{} and its reader take {::.4f} ms", steps[index].name, times);
-    times[0] -= kLeastGainMs;
-    digits[index] = static_cast<char>('0' + (std::ranges::min_element(times) - times.begin()));
+    // Repeated blocks of a network have the same kernels.
+    char& digit = known[steps[index].function->store_key + reader->function->store_key];
+    if (digit == 0) {
+      std::array<double, 3> times = time_launch_triggers(queue, steps[index], *reader);
+      log(LogLevel::debug, "{} and its reader take {::.4f} ms", steps[index].name, times);
+      times[0] -= kLeastGainMs;
+      digit = static_cast<char>('0' + (std::ranges::min_element(times) - times.begin()));
+    }
+    digits[index] = digit;
   }
   return digits;
 }

@@ -119,7 +119,7 @@ class Recorder final : public Lowering {
 
   View upload(Packed constant) override { return resources_.constant(std::move(constant)); }
 
-  void launch(Kernel kernel) override {
+  void submit(Kernel kernel) override {
     if (!kernel.is_empty()) add_step().kernel = std::move(kernel);
   }
 

@@ -40,6 +40,13 @@ std::vector<View> Step::reads() const { return views_of(*this, false); }
 
 std::vector<View> Step::writes() const { return views_of(*this, true); }
 
+std::string Step::implementation() const {
+  const std::string runner = kernel  ? std::string(kernel->function())
+                             : cudnn ? cudnn->plan->name()
+                                     : "ONNX Runtime";
+  return variant.empty() ? runner : runner + " " + variant;
+}
+
 const Choice& choice_of(const Step& step) {
   if (!step.choice) fail<Error>("step \"{}\" has no choice to make", step.name);
   return *step.choice;
@@ -88,12 +95,7 @@ PlanReport describe(const Plan& plan) {
                                              .precision = step.explanation.precision,
                                              .reason = step.explanation.reason,
                                              .flops = step.flops});
-    row.implementation = step.kernel  ? std::string(step.kernel->function())
-                         : step.cudnn ? step.cudnn->plan->name()
-                                      : "ONNX Runtime";
-    if (!step.variant.empty() && step.variant != row.implementation) {
-      row.implementation += " " + step.variant;
-    }
+    row.implementation = step.implementation();
     for (const View& view : step.writes()) row.bytes += distinct_bytes(view);
     for (const View& view : step.reads()) {
       row.bytes += distinct_bytes(view);

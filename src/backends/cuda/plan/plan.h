@@ -64,6 +64,8 @@ struct Step {
 
   std::vector<View> reads() const;
   std::vector<View> writes() const;
+  /// What runs it, and in which variant.
+  std::string implementation() const;
 };
 
 /// Everything needed to run a graph on one set of input shapes. Immutable once built.

@@ -121,8 +121,7 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
 
   for (Trial& trial : trials) {
     const Step& first = trial.steps.front();
-    const std::string name =
-        first.cudnn ? first.cudnn->plan->name() + " " + first.variant : first.variant;
+    const std::string name = first.implementation();
     for (const Step& step : reference) {
       for (const View& view : step.writes())
         bed.fill(view, std::numeric_limits<float>::quiet_NaN());
@@ -151,8 +150,7 @@ void run_trials(Queue& queue, const View& result, const std::vector<Step>& refer
     if (!first.cudnn || !trial.milliseconds) continue;
     Replay(queue, trial.steps, bed.binding()).launch();
     if (!std::isnan(bed.relative_error(result, expected))) {
-      log(LogLevel::debug, "{}: {} {} hides NaN", first.name, first.cudnn->plan->name(),
-          first.variant);
+      log(LogLevel::debug, "{}: {} hides NaN", first.name, first.implementation());
       trial.milliseconds.reset();
     }
   }

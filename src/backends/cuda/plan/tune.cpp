@@ -17,8 +17,11 @@ namespace {
 /// its neighbours too, which timing it alone does not show. cuDNN also cannot report an overflow.
 constexpr double kCudnnHandicapMs = 0.0005;
 
-/// How many of foveal's own candidates Effort::normal times.
+/// The most of foveal's own candidates that Effort::normal times.
 constexpr std::size_t kShortlist = 6;
+/// A candidate must beat a likelier one by this share of its time, or noise would choose between
+/// equals, and each build would give other kernels.
+constexpr double kLeastLead = 0.02;
 
 /// The steps whose problems share a key, and their common answer.
 struct Contest {
@@ -78,7 +81,7 @@ class Tuner {
     double apart = 0;
     for (const Step& part : step.apart)
       apart += contests_.at(choice_of(part).problem->key()).milliseconds;
-    if (!step.apart.empty() && apart <= contest.milliseconds) {
+    if (!step.apart.empty() && apart * (1 + kLeastLead) <= contest.milliseconds) {
       std::vector<Step> steps;
       for (const Step& part : step.apart)
         std::ranges::move(fastest_steps(part), std::back_inserter(steps));
@@ -130,6 +133,7 @@ class Tuner {
     contest.reference = steps_for(step, choice.reference, nullptr);
     for (std::size_t index = 0; index < choice.candidates.size(); ++index) {
       const Candidate& candidate = choice.candidates[index];
+      if (!thorough_ && index > 0 && !candidate.is_likely) continue;
       if (!candidate.cudnn) {
         if (thorough_ || index < kShortlist)
           contest.trials.push_back({steps_for(step, candidate, nullptr)});
@@ -142,8 +146,14 @@ class Tuner {
     }
   }
 
-  bool can_use_cudnn() const {
-    if (!resources_->target().optimizations.has(Optimization::cudnn)) return false;
+  /// Loading it takes a while, so only if a candidate needs it.
+  bool can_use_cudnn(const std::vector<Contest*>& open) const {
+    const auto needs_cudnn = [this](const Contest* contest) {
+      return std::ranges::any_of(
+          choice_of(*contest->step).candidates,
+          [this](const Candidate& one) { return one.cudnn && (thorough_ || one.is_likely); });
+    };
+    if (std::ranges::none_of(open, needs_cudnn)) return false;
     try {
       borrow_cudnn(resources_->gpu());
       return true;
@@ -163,7 +173,7 @@ class Tuner {
     const auto seconds = [start = std::chrono::steady_clock::now()] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     };
-    const bool has_cudnn = can_use_cudnn();
+    const bool has_cudnn = can_use_cudnn(open);
     parallel_for(open.size(), [&](std::size_t index) { gather_trials(*open[index], has_cudnn); });
     log(LogLevel::debug, "cuDNN plans are ready after {:.1f} s", seconds());
     std::vector<Step*> references;
@@ -187,6 +197,7 @@ class Tuner {
       if (const auto& progress = resources_->options().progress)
         progress("timing", ++done, open.size());
     }
+    log(LogLevel::debug, "they are timed after {:.1f} s", seconds());
   }
 
   void time(Queue& queue, Contest& contest) const {
@@ -200,7 +211,10 @@ class Tuner {
     const auto cost = [](const Trial& trial) {
       return trial.milliseconds.value_or(1e30) + (trial.steps[0].cudnn ? kCudnnHandicapMs : 0);
     };
-    const Trial& best = *std::ranges::min_element(contest.trials, {}, cost);
+    const double least = cost(*std::ranges::min_element(contest.trials, {}, cost));
+    const Trial& best = *std::ranges::find_if(contest.trials, [&](const Trial& trial) {
+      return cost(trial) <= least * (1 + kLeastLead);
+    });
     // None may agree where the epilogue has steps, such as Sign, that magnify any rounding.
     const Step& first = (best.milliseconds ? best.steps : contest.reference).front();
     contest.winner = first.variant;

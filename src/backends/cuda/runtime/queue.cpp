@@ -150,6 +150,12 @@ void Queue::pack_parameters(const Kernel& kernel, const Function& function,
                          : address_of(address_in(view, site.arena)));
   }
   if (!function.specialized) kernel.append_sizes(words_);
+  if (const std::optional<TensorMap>& map = kernel.tensor_map()) {
+    // It comes first, and its alignment pads the parameters to a multiple of 64 bytes.
+    const auto descriptor = map->encode(address_in(map->view, site.arena));
+    words_.insert(words_.begin(), descriptor.begin(), descriptor.end());
+    words_.resize((words_.size() + 7) / 8 * 8);
+  }
 }
 
 bool Queue::starts_early(const LaunchSite& site) const {

@@ -8,7 +8,7 @@ FOVEAL_DEVICE void mask_scores(const A& a) {
   const auto place = a.scores.unravel(thread_index());
   auto score = a.scores.get(place);
   if (a.softcap > 0) score = a.softcap * tanh(score / a.softcap);
-  bool allowed = !kCausal || place[kKeyAxis] <= place[kKeyAxis - 1];
+  bool allowed = !kCausal || place[kKeyAxis] <= a.first_query + place[kKeyAxis - 1];
   if constexpr (kHasMask) {
     // A mask may be shorter than the keys, and then hides the rest.
     if (place[kKeyAxis] >= a.mask.size[kKeyAxis]) {
