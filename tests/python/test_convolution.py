@@ -36,7 +36,7 @@ WIDE = {
     "wide 3x3 stride 2": ((3, 64, 13, 10), 72, (3, 3), {"pads": [1, 1, 1, 1], "strides": [2, 2]}),
     "wide and lopsided": (
         (2, 83, 9, 12),
-        40,
+        72,
         (2, 5),
         {"pads": [0, 3, 2, 1], "dilations": [3, 1], "strides": [1, 2]},
     ),
