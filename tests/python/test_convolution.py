@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from agreement import assert_agrees, reference
+from layers import PADDED, conv, noise, op, save
 from onnx import TensorProto, helper, numpy_helper
 from tuning import try_candidates
 
@@ -170,3 +171,35 @@ def test_tuning_keeps_to_the_precision(cli, tmp_path, cuda, name, precision):
     assert tried
     # The layer after it is a plain product.
     assert bool(count(tried, "gemm")) == (precision == "tf32")
+
+
+# Input shape, and the outputs of the two layers.
+BOTTLENECKS = {
+    "even": ((2, 32, 13, 22), 32, 32),
+    "narrow middle": ((1, 16, 9, 70), 8, 16),
+    "odd": ((2, 21, 7, 5), 40, 21),
+    "large": ((8, 32, 80, 80), 16, 32),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        pytest.param("narrow middle", [], marks=pytest.mark.emulated),
+        *((name, ["--effort", "thorough"]) for name in BOTTLENECKS),
+        ("odd", ["--disable", "hopper"]),
+    ],
+)
+def test_two_3x3_layers_in_one_kernel(cli, tmp_path, cuda, name, flags):
+    shape, middle, outputs = BOTTLENECKS[name]
+    layers = [
+        op("Relu", ["x"], "features"),
+        conv("features", "first", middle, shape[1], 3, **PADDED),
+        op("Sigmoid", ["first"], "between"),
+        conv("between", "second", outputs, middle, 3, **PADDED),
+        op("Add", ["second", "features"], "y"),
+    ]
+    path, feeds = save(tmp_path, layers, shape), noise(shape)
+    y, tried = try_candidates(cli, path, feeds, cuda, *flags)
+    assert_agrees({"y": y}, reference(path, feeds), "fp16")
+    assert count(tried, "stacked") > 1

@@ -66,9 +66,9 @@ std::shared_ptr<const Problem> Convolution::joined_with(const Problem& next) con
     return term.view.buffer == y.buffer;
   };
   if (second == nullptr || !is_plain(*second) || second->precision != Precision::fp16 ||
-      second->groups != 1 || !second->is_pointwise() || !second->more_inputs.empty() ||
-      !second->x.same_as(y) || y.dtype != DType::f16 || !has_aligned_pixels(y) ||
-      outputs() % 8 != 0 || std::ranges::any_of(second->epilogue.terms, reads_y)) {
+      second->groups != 1 || !second->more_inputs.empty() || !second->x.same_as(y) ||
+      y.dtype != DType::f16 || !has_aligned_pixels(y) || outputs() % 8 != 0 ||
+      std::ranges::any_of(second->epilogue.terms, reads_y)) {
     return nullptr;
   }
   auto both = std::make_shared<Convolution>(*this);

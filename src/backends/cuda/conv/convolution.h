@@ -44,7 +44,7 @@ struct Convolution final : Problem {
   Precision precision = Precision::fp16;
   /// Tensor cores take each weight as the sum of this many halves.
   int weight_parts = 1;
-  /// A 1x1 convolution of y that runs in the same kernel, so that y itself is never stored.
+  /// A convolution of y that runs in the same kernel, so that y itself is never stored.
   std::shared_ptr<const Convolution> second_conv;
 
   std::string key() const override;
@@ -95,6 +95,11 @@ View packed_weights(Lowering& op, const Convolution& conv, const std::string& la
 /// The same in fp16, from elements that are [outputs, inputs, weight parts, window...].
 View tensor_core_weights(Lowering& op, const Convolution& conv, const std::string& layout,
                          std::int64_t count, std::function<void(const float*, float*)> pack);
+/// The same as [slice][16 channels][part][tap][2][column][8], for `slices` tiles of `width` outputs
+/// and `depth` inputs. If the layer `follows` another in registers, its inputs come in the order of
+/// that one's columns.
+View weights_in_planes(Lowering& op, const Convolution& conv, int width, int slices, int depth,
+                       bool follows = false);
 /// The weights with their second axis innermost.
 View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype);
 /// `count` floats: the bias, or zeros where there is none.

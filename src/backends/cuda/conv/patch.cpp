@@ -41,32 +41,6 @@ std::optional<Convolution> as_line(Convolution conv) {
   return possible ? std::optional(std::move(conv)) : std::nullopt;
 }
 
-/// [slice][16 channels][part][tap][2][column][8], as shared memory holds them. A second
-/// convolution's inputs come in the order of the first convolution's columns.
-View weights_for(Lowering& op, const Convolution& conv, int width, int slices, int depth,
-                 bool follows) {
-  const std::int64_t steps = depth / 16;
-  const std::int64_t taps = conv.weight_taps();
-  const std::int64_t inputs = conv.inputs();
-  const std::int64_t outputs = conv.outputs();
-  const auto pack = [=](const float* from, float* to) {
-    for (int column = 0; column < slices * width; ++column) {
-      const int output = column / width * width + channel_of_column(column % width, width);
-      if (output >= outputs) continue;
-      for (int row = 0; row < depth; ++row) {
-        const int input = follows ? channel_of_column(row, depth) : row;
-        const std::int64_t plane = (column / width * steps + row / 16) * taps * 2 + row / 8 % 2;
-        float* place = to + (plane * width + column % width) * 8 + row % 8;
-        for (std::int64_t tap = 0; tap < taps && input < inputs; ++tap) {
-          place[tap * width * 16] = from[(output * inputs + input) * taps + tap];
-        }
-      }
-    }
-  };
-  return tensor_core_weights(op, conv, fmt::format("patch {} {} {}", width, steps, follows),
-                             slices * steps * taps * width * 16, pack);
-}
-
 /// Adds the inputs after the first, and load_parts(), which hands each of them all to the loader.
 void add_parts(Kernel& kernel, const Convolution& conv) {
   std::string calls;
@@ -93,7 +67,8 @@ void add_second_conv(Lowering& op, Kernel& kernel, const Convolution& conv,
   const int width = shape.second_conv_width;
   const int slices = shape.second_conv_slices;
   kernel
-      .reads("second_conv_w", weights_for(op, *conv.second_conv, width, slices, shape.width, true))
+      .reads("second_conv_w",
+             weights_in_planes(op, *conv.second_conv, width, slices, shape.width, true))
       .reads("second_conv_bias", padded_bias(op, *conv.second_conv, std::int64_t{slices} * width))
       .constant("kFirstConvOutputs", conv.outputs())
       .constant("kSecondConvWidth", width)
@@ -107,7 +82,7 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
   Kernel kernel = convolution_kernel("backends/cuda/conv/patch.cuh", "patch", conv, 8);
   kernel
       .reads("w",
-             weights_for(op, conv, shape.width, shape.slices, shape.chunks * shape.chunk, false))
+             weights_in_planes(op, conv, shape.width, shape.slices, shape.chunks * shape.chunk))
       .reads("bias", padded_bias(op, conv, std::int64_t{shape.slices} * shape.width))
       .constant("kWidth", shape.width)
       .constant("kSlices", shape.slices)
@@ -144,7 +119,10 @@ Kernel kernel_for(Lowering& op, const Convolution& conv, const PatchShape& shape
 }
 
 std::vector<Candidate> patch_candidates(Lowering& op, const Convolution& conv) {
-  if (!suits_tensor_cores(conv, op.target()) || is_stem(conv, op.target())) return {};
+  if (!suits_tensor_cores(conv, op.target()) || is_stem(conv, op.target()) ||
+      (conv.second_conv && !conv.second_conv->is_pointwise())) {
+    return {};
+  }
   const Target& target = op.target();
   // Whether pixels lie in a line can depend on the batch, which a kernel for any size must not.
   const std::optional<Convolution> line = target.specialized ? as_line(conv) : std::nullopt;

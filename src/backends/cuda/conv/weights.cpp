@@ -76,6 +76,30 @@ View tensor_core_weights(Lowering& op, const Convolution& conv, const std::strin
                        count, std::move(pack));
 }
 
+View weights_in_planes(Lowering& op, const Convolution& conv, int width, int slices, int depth,
+                       bool follows) {
+  const std::int64_t steps = depth / 16;
+  const std::int64_t taps = conv.weight_taps();
+  const std::int64_t inputs = conv.inputs();
+  const std::int64_t outputs = conv.outputs();
+  const auto pack = [=](const float* from, float* to) {
+    for (int column = 0; column < slices * width; ++column) {
+      const int output = column / width * width + channel_of_column(column % width, width);
+      if (output >= outputs) continue;
+      for (int row = 0; row < depth; ++row) {
+        const int input = follows ? channel_of_column(row, depth) : row;
+        const std::int64_t plane = (column / width * steps + row / 16) * taps * 2 + row / 8 % 2;
+        float* place = to + (plane * width + column % width) * 8 + row % 8;
+        for (std::int64_t tap = 0; tap < taps && input < inputs; ++tap) {
+          place[tap * width * 16] = from[(output * inputs + input) * taps + tap];
+        }
+      }
+    }
+  };
+  return tensor_core_weights(op, conv, fmt::format("planes {} {} {}", width, steps, follows),
+                             slices * steps * taps * width * 16, pack);
+}
+
 View channels_last_weights(Lowering& op, const Convolution& conv, DType dtype) {
   if (conv.variable_weights) return *conv.variable_weights;
   const std::int64_t outer = conv.transposed ? conv.inputs() : conv.outputs();
