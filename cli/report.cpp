@@ -16,6 +16,11 @@ std::string shortened(const std::string& text) {
   return text.size() > kWidestCell ? text.substr(0, kWidestCell - 3) + "..." : text;
 }
 
+/// In a terminal's columns, by which fmt pads.
+std::size_t width_of(const std::string& text) {
+  return 2 * text.size() - fmt::formatted_size("{:{}}", text, text.size());
+}
+
 }  // namespace
 
 std::string table(Rows rows, std::size_t first_number) {
@@ -25,13 +30,13 @@ std::string table(Rows rows, std::size_t first_number) {
     std::ranges::transform(row, row.begin(),
                            [](const std::string& cell) { return printable(cell); });
     widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
   }
   std::string text;
   for (const auto& row : rows) {
     std::string line;
     for (std::size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - row[i].size(), ' ');
+      const std::string padding(widths[i] - width_of(row[i]), ' ');
       line += fmt::format("  {}{}", i < first_number ? row[i] : padding,
                           i < first_number ? padding : row[i]);
     }

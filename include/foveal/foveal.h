@@ -8,6 +8,7 @@
 #include "foveal/embedder.h"
 #include "foveal/engine.h"
 #include "foveal/error.h"
+#include "foveal/evaluate.h"
 #include "foveal/faces.h"
 #include "foveal/image.h"
 #include "foveal/inspect.h"

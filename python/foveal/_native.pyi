@@ -125,6 +125,27 @@ def verify(
     seed: int | None = None,
     **options: Unpack[_Options],
 ) -> dict[str, Any]: ...
+def evaluate(
+    model: _Path,
+    data: _Path | None = None,
+    *,
+    truth: _Path | None = None,
+    split: str | None = None,
+    classes: Sequence[str | int] = (),
+    skip_missing: bool = False,
+    exif: bool | None = None,
+    sigmas: Sequence[float] = (),
+    max_scored: int | None = None,
+    curves: _Path | None = None,
+    recipe: _Path | None = None,
+    conf: float | None = None,
+    iou: float | None = None,
+    max_det: int | None = None,
+    labels: Sequence[str] | _Path | None = None,
+    imgsz: int | Sequence[int] | None = None,
+    decoder: Literal["auto", "nvjpeg", "cpu"] = "auto",
+    **options: Unpack[_Options],
+) -> dict[str, Any]: ...
 def add_nms(
     model: _Path,
     output: _Path,

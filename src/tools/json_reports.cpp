@@ -1,10 +1,12 @@
 // The tools' results as JSON, which the command prints and Python returns.
 
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "formats/engine_file.h"
 #include "formats/json.h"
 #include "foveal/bench.h"
+#include "foveal/evaluate.h"
 #include "foveal/inspect.h"
 #include "foveal/unstable/option_table.h"
 #include "foveal/unstable/syntax.h"
@@ -46,6 +48,19 @@ Json timing_json(const Timing& timing) {
   return {{"samples", timing.samples}, {"min", timing.min}, {"median", timing.median},
           {"mean", timing.mean},       {"p90", timing.p90}, {"p95", timing.p95},
           {"p99", timing.p99},         {"max", timing.max}};
+}
+
+/// A metric that is NaN becomes null.
+Json scores_json(const Scores& scores) {
+  Json json = scores.metrics;
+  json["classes"] = Json::array();
+  for (const ClassScores& own : scores.classes) {
+    Json row = own.metrics;
+    row.update({{"id", own.id}, {"name", own.name}, {"truths", own.truths}});
+    if (!own.precision.empty()) row["precision"] = own.precision;
+    json["classes"].push_back(std::move(row));
+  }
+  return json;
 }
 
 }  // namespace
@@ -121,6 +136,15 @@ std::string to_json(const Verification& verification) {
                                {"detections", sample.detections},
                                {"only_ties", sample.only_ties}});
   }
+  return ascii_text(json);
+}
+
+std::string to_json(const Evaluation& evaluation) {
+  Json json{{"images", evaluation.images},
+            {"skipped_images", evaluation.skipped_images},
+            {"class_matching", evaluation.class_matching}};
+  for (const Scores& scores : evaluation.scores) json[scores.kind] = scores_json(scores);
+  if (!evaluation.scores.empty()) json.update(Json(evaluation.scores[0].metrics));
   return ascii_text(json);
 }
 

@@ -1,9 +1,10 @@
-"""mAP50 as the corpus's README defines it: 101-point AP over the classes that are present."""
+"""The mAP50 that the corpus's README gives for its detectors, and a way to measure it."""
 
 import json
+import tempfile
+from pathlib import Path
 
-import numpy as np
-from nms_reference import overlaps
+import foveal
 
 # With conf 0.01, iou 0.45 and at most 100 boxes an image.
 EXPECTED_MAP50 = {
@@ -27,28 +28,16 @@ def as_rows(result):
 
 def map50(results, instances):
     """`results` maps each photo's file name to its "detections" list."""
-    truth = json.loads(instances.read_text())
-    names = {image["id"]: image["file_name"] for image in truth["images"]}
-    assert set(results) == set(names.values())
-    wanted = {}
-    for annotation in truth["annotations"]:
-        x, y, width, height = annotation["bbox"]
-        by_image = wanted.setdefault(annotation["class_index"], {})
-        by_image.setdefault(names[annotation["image_id"]], []).append([x, y, x + width, y + height])
-    return float(np.mean([_average_precision(results, *item) for item in wanted.items()]))
-
-
-def _average_precision(results, kind, boxes):
-    total = sum(map(len, boxes.values()))
-    found = [(name, row) for name, rows in results.items() for row in rows if row["class"] == kind]
-    hits = []
-    for name, row in sorted(found, key=lambda pair: -pair[1]["score"]):
-        unmatched = boxes.get(name, [])
-        amounts = overlaps(np.float32(row["box"]), np.float32(unmatched).reshape(-1, 4))
-        hits.append(amounts.max(initial=0) >= 0.5)
-        if hits[-1]:
-            unmatched.pop(amounts.argmax())
-    correct = np.cumsum(hits)
-    precision = correct / np.arange(1, len(hits) + 1)
-    levels = np.linspace(0, 1, 101)
-    return np.mean([precision[correct / total >= level].max(initial=0) for level in levels])
+    images = json.loads(instances.read_text())["images"]
+    assert set(results) == {image["file_name"] for image in images}
+    found = []
+    for name, rows in results.items():
+        for row in rows:
+            x1, y1, x2, y2 = map(float, row["box"])
+            own = {"category_id": int(row["class"]), "score": float(row["score"])}
+            found.append({"file_name": name, "bbox": [x1, y1, x2 - x1, y2 - y1], **own})
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "results.json")
+        path.write_text(json.dumps(found))
+        labels = instances.parents[2] / "models/detect/coco80.names"
+        return foveal.evaluate(path, truth=instances, labels=labels)["map50"]
