@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 from detector_models import Builder, head_model, white, write_recipe
 from PIL import Image
+from probes import IMAGENET, normalized
 
 import foveal
 
@@ -90,18 +91,26 @@ def test_a_nan_in_any_class_is_an_error(tmp_path, device, activation):
             classifier(head_model(tmp_path / "m.onnx", head), device, recipe)(white())
 
 
-def test_a_trained_model_agrees_with_pillow_and_onnx_runtime(corpus):
+def test_a_trained_model_agrees_with_pillow_and_onnx_runtime(corpus, tmp_path):
     model = corpus / "models/classify/mobilenet_v2_qdq.onnx"
     photo = foveal.read_image(corpus / "images/coco/000000000285.jpg")
-    assert photo.shape == (640, 586, 3)
-    pixels = np.asarray(Image.fromarray(photo).resize((256, 279), Image.BILINEAR))
-    pixels = pixels[28:252, 16:240] / 255
+    pixels = np.asarray(Image.fromarray(photo).resize((224, 224), Image.BILINEAR)) / 255
     pixels = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(model, options)
     feed = {session.get_inputs()[0].name: np.float32(pixels.transpose(2, 0, 1)[None])}
     logits = session.run(None, feed)[0][0]
-    found = classifier(model)(photo)
+    stretch = write_recipe(tmp_path, "task = 'classify'\ninput.fit = 'stretch'")
+    found = classifier(model, recipe=stretch)(photo)
     assert found.classes[0] == logits.argmax() == 294  # ImageNet's brown bear.
     assert found.scores[0] == pytest.approx(np.exp(logits).max() / np.exp(logits).sum(), abs=0.02)
+
+
+def test_the_usual_input_is_imagenets_centre_crop(corpus):
+    model = corpus / "models/classify/mobilenet_v2_qdq.onnx"
+    photo = foveal.read_image(corpus / "images/coco/000000000285.jpg")
+    cut = Image.fromarray(photo).resize((256, 279), Image.BILINEAR).crop((16, 28, 240, 252))
+    feed = {"input": np.ascontiguousarray(normalized(cut, **IMAGENET)[None], np.float32)}
+    odds = np.exp(foveal.Engine(model, device="cpu").run(feed)["output"][0])
+    assert classifier(model)(photo).scores[0] == pytest.approx(odds.max() / odds.sum(), rel=1e-4)

@@ -8,10 +8,12 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from agreement import assert_agrees
 from mock_hub import Hub
+from probes import assert_fed, echo, echo_model, write_json
 from toys import classifier, each_alone, noise, open_engine
 
 import foveal
@@ -57,6 +59,22 @@ def check(hub, name=MODEL):
     hub.requests.clear()
     assert_agrees(open_engine(name, "cpu").run({"x": X})["y"], each_alone(hub.model, X))
     return hub.downloads()
+
+
+def test_a_task_reads_the_repositorys_files_once(hub, tmp_path):
+    echo_model(tmp_path / "my model.onnx")
+    settings = {"image_processor_type": "ViTImageProcessor", "size": 12, "image_std": 0.25}
+    write_json(tmp_path / "preprocessor_config.json", settings)
+    name = MODEL.replace("toy/", f"toy@{hub.commit}/")
+    grey = np.full((5, 5, 3), 51, "u1")
+    foveal.Engine(name, device="cpu")
+    hub.refusals = [(403, {})]
+    with pytest.raises(foveal.IoError, match="config.json may say how to feed the model"):
+        echo(name)
+    assert_fed(echo(name)(grey), np.full(432, -1.2))
+    hub.requests.clear()
+    assert_fed(echo(name)(grey), np.full(432, -1.2))
+    assert hub.requests == []
 
 
 def test_a_model_is_downloaded_once(hub):

@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 from detector_models import Builder, detector, write_recipe
 from PIL import Image
+from probes import noise
 
 import foveal
 
 RESIZE = {
     "opencv": lambda pixels, size: cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR),
     "pillow": lambda pixels, size: np.asarray(Image.fromarray(pixels).resize(size, Image.BILINEAR)),
+    "bicubic": lambda pixels, size: np.asarray(Image.fromarray(pixels).resize(size, Image.BICUBIC)),
 }
 
 
@@ -39,15 +41,11 @@ class Probe:
         return result.scores[np.argsort(result.classes)].reshape(self.shape)
 
 
-def noise(width, height, channels=3):
-    return np.random.default_rng([width, height]).integers(0, 256, (height, width, channels), "u1")
-
-
 def planar(pixels):
     return pixels.transpose(2, 0, 1)[None]
 
 
-@pytest.mark.parametrize("name", RESIZE)
+@pytest.mark.parametrize("name", ["opencv", "pillow"])
 def test_the_documented_row(tmp_path, device, name):
     row = np.uint8([[0, 100, 200, 50, 255, 10]])
     got = Probe(tmp_path, device, (1, 3, 1, 4), f"filter = '{name}'")(row)
@@ -61,6 +59,7 @@ def test_any_size_is_exact(tmp_path, device, name, size):
     width, height = size
     probe = Probe(tmp_path, device, (1, 3, height, width), f"filter = '{name}'", precision="fp16")
     special = [(1, 1), (1, 50), (300, 1), (width, 7), (9, height), (width * 11, height * 9)]
+    special += [(3, 400), (width * 17, 5)]
     special += [(width * x, height * y) for x, y in [(1, 1), (2, 2), (2, 1), (3, 3), (4, 4)]]
     for source in special + np.random.default_rng(0).integers(2, 200, (14, 2)).tolist():
         pixels = noise(*source)
