@@ -48,7 +48,7 @@ AS_BOXMOT = normalized(cv2.resize(PIXELS, (12, 12)), **IMAGENET)
         ({"config": {"architecture": "net", "pretrained_cfg": TIMM}}, AS_TIMM),
         ({"config": {"architecture": "net", **TIMM}}, AS_TIMM),
         ({"config": {"pretrained_cfg": TIMM | {"crop_mode": "squash"}}}, pillow((15, 15), Image.BICUBIC, (2, 2), **HALF)),
-        ({"config": {"port": 80}}, AS_BOXMOT),
+        ({"config": {"port": 80}, "preprocessor_config": {}}, AS_BOXMOT),
     ],
 )
 @pytest.mark.parametrize("folder", [".", "onnx"])

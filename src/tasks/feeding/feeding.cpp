@@ -91,9 +91,12 @@ std::optional<Statement> find_statement(const Model& model, const ImageInput& in
   std::optional<Statement> statement = from_metadata(model.graph(), recipe);
   if (!statement) statement = from_files(model, input, recipe.task);
   if (!statement) statement = from_export_names(model.graph(), input, recipe);
-  if (recipe.task != "embed") return statement;
-  if (statement) refuse_what_crops_lack(*statement, input);
-  return !statement && is_backbone(model.graph()) ? usual_for_backbone() : statement;
+  if (recipe.task == "embed") {
+    if (!statement && is_backbone(model.graph())) statement = usual_for_backbone();
+    if (statement) refuse_what_crops_lack(*statement, input);
+  }
+  if (statement && is_fixed(input)) statement->size = {};
+  return statement;
 }
 
 Size read_imgsz(std::span<const int> imgsz) {
@@ -122,12 +125,11 @@ void check_against_profile(const Model& model, const ImageInput& input, Size siz
 void read_preprocessing(const Model& model, Recipe& recipe) {
   const std::optional<ImageInput> input = find_image_input(model.graph());
   if (!input || recipe.is_from_engine_file) return;
-  if (std::optional<Statement> statement = find_statement(model, *input, recipe)) {
-    if (is_fixed(*input)) statement->size = {};
-    apply_statement(std::move(*statement), recipe);
-  }
-  const Size usual = recipe.input.size;
-  if (is_fixed(*input) && usual.width > 0 && recipe.origins.learn("input.size", "the graph")) {
+  const std::optional<Statement> statement = find_statement(model, *input, recipe);
+  if (statement) apply_statement(*statement, recipe);
+  // A crop recipe keeps its own size as it is, since a resumed run compares recipes by their text.
+  const bool shows_size = recipe.input.size.width > 0 && (statement || recipe.task != "embed");
+  if (is_fixed(*input) && shows_size && recipe.origins.learn("input.size", "the graph")) {
     recipe.input.size = input->size;
   }
   follow_graph_scaling(model.graph(), recipe);

@@ -223,8 +223,6 @@ Json settings_without_class(const Json& saved) {
   settings.emplace("do_center_crop", crops);
   if (!saved.contains("default_to_square"))
     settings["default_to_square"] = settings["do_center_crop"] != true;
-  if (!saved.contains("size")) settings.erase("size");
-  if (!saved.contains("do_normalize")) settings["do_normalize"] = saved.contains("image_mean");
   return settings;
 }
 
@@ -240,13 +238,16 @@ std::optional<Statement> from_transformers(const ConfigFiles& files, const Graph
     return statement;
   }
   const Processor* processor = find_processor(saved, files.config);
+  // With no class, a step that the file does not describe stays as the recipe has it.
   const bool has_size = processor != nullptr || saved.contains("size");
+  const bool has_levels = processor != nullptr || saved.contains("image_mean") ||
+                          field_of(saved, "do_normalize") == false;
   try {
     const ProcessorReader reader(
         processor != nullptr ? processor->settings(saved) : settings_without_class(saved),
         processor != nullptr ? processor->quirk : Quirk::none, statement);
-    reader.read_levels();
-    if (processor != nullptr || saved.contains("resample")) reader.read_filter();
+    if (has_levels) reader.read_levels();
+    if (has_size || saved.contains("resample")) reader.read_filter();
     if (const std::string name = processor_class(saved); processor == nullptr && !name.empty()) {
       statement.refusals["fit"] =
           "the steps of " + printable(name) + ", a class that it does not know";

@@ -173,11 +173,12 @@ void follow_graph_scaling(const Graph& graph, Recipe& recipe) {
     origins.learn("input.scale", "the graph");
     return;
   }
+  const bool centred = input.mean != Channels{};
   input.scale = *white / 255;
   input.mean = {};
   input.deviation = {1, 1, 1};
   for (const char* key : keys) origins.learn(key, "the graph");
-  if (!input.fill && own.subtracts()) {
+  if (!input.fill && centred && own.subtracts()) {
     // Padding with the mean is 0 after normalizing, which now happens in the graph.
     input.fill = own.zero;
     for (double& level : *input.fill) level = std::clamp(level / input.scale, 0.0, 255.0);
