@@ -12,9 +12,7 @@ torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 transformers = pytest.importorskip("transformers")
 
-PROCESSORS = """Beit Bit Blip ChineseCLIP CLIP ConditionalDetr ConvNext DeformableDetr DeiT DepthPro
-    Detr DINOv3ViT DPT EfficientNet Levit MobileNetV1 MobileNetV2 MobileViT PoolFormer Pvt RfDetr RTDetr
-    Segformer Siglip Tipsv2 Tipsv2Dpt ViT Yolos""".split()
+PROCESSORS = ["Beit", "Bit", "Blip", "ChineseCLIP", "CLIP", "ConditionalDetr", "ConvNext", "DeformableDetr", "DeiT", "DepthPro", "Detr", "DINOv3ViT", "DPT", "EfficientNet", "Levit", "MobileNetV1", "MobileNetV2", "MobileViT", "PoolFormer", "Pvt", "RfDetr", "RTDetr", "Segformer", "Siglip", "Tipsv2", "Tipsv2Dpt", "ViT", "Yolos"]
 
 
 def smooth(width, height):

@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from detector_models import Builder, head_model, write_recipe
 from PIL import Image
-from probes import IMAGENET, CanvasProbe, assert_fed, echo, echo_model, noise, normalized, write_json
+from probes import (
+    IMAGENET,
+    CanvasProbe,
+    assert_fed,
+    echo,
+    echo_model,
+    noise,
+    normalized,
+    write_json,
+)
 
 import foveal
 
