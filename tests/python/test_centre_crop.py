@@ -32,7 +32,9 @@ def centre_crop(pixels, canvas, fraction, mode="centre", offset="nearest", filte
         kind = Image.BICUBIC if filter == "bicubic" else Image.BILINEAR
         whole = Image.fromarray(pixels).resize(size, kind)
     half = round if offset == "nearest" else math.floor
-    start = [-half((a - b) / 2) if a > b else (b - a) // 2 for a, b in zip(size, canvas, strict=True)]
+    start = [
+        -half((a - b) / 2) if a > b else (b - a) // 2 for a, b in zip(size, canvas, strict=True)
+    ]
     cut = Image.new("RGB", canvas, FILL)
     cut.paste(whole, start)
     return normalized(cut)

@@ -12,7 +12,36 @@ torch = pytest.importorskip("torch")
 timm = pytest.importorskip("timm")
 transformers = pytest.importorskip("transformers")
 
-PROCESSORS = ["Beit", "Bit", "Blip", "ChineseCLIP", "CLIP", "ConditionalDetr", "ConvNext", "DeformableDetr", "DeiT", "DepthPro", "Detr", "DINOv3ViT", "DPT", "EfficientNet", "Levit", "MobileNetV1", "MobileNetV2", "MobileViT", "PoolFormer", "Pvt", "RfDetr", "RTDetr", "Segformer", "Siglip", "Tipsv2", "Tipsv2Dpt", "ViT", "Yolos"]
+PROCESSORS = [
+    "Beit",
+    "Bit",
+    "Blip",
+    "ChineseCLIP",
+    "CLIP",
+    "ConditionalDetr",
+    "ConvNext",
+    "DeformableDetr",
+    "DeiT",
+    "DepthPro",
+    "Detr",
+    "DINOv3ViT",
+    "DPT",
+    "EfficientNet",
+    "Levit",
+    "MobileNetV1",
+    "MobileNetV2",
+    "MobileViT",
+    "PoolFormer",
+    "Pvt",
+    "RfDetr",
+    "RTDetr",
+    "Segformer",
+    "Siglip",
+    "Tipsv2",
+    "Tipsv2Dpt",
+    "ViT",
+    "Yolos",
+]
 
 
 def smooth(width, height):
@@ -29,10 +58,20 @@ def smooth(width, height):
         ("CLIP", {"size": 232, "crop_size": {"height": 224, "width": 160}}),
         ("Detr", {"size": 500, "max_size": 600}),
         ("DPT", {"size": 518, "keep_aspect_ratio": True, "ensure_multiple_of": 14}),
-        ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "do_center_crop": True}),
+        (
+            "EfficientNet",
+            {"rescale_offset": True, "rescale_factor": 1 / 127.5, "do_center_crop": True},
+        ),
         ("MobileViT", {"size": 288, "do_normalize": True}),
         ("RTDetr", {"size": {"max_height": 300, "max_width": 300}}),
-        ("RTDetr", {"size": {"max_height": 300, "max_width": 300}, "do_pad": True, "pad_size": {"height": 300, "width": 300}}),
+        (
+            "RTDetr",
+            {
+                "size": {"max_height": 300, "max_width": 300},
+                "do_pad": True,
+                "pad_size": {"height": 300, "width": 300},
+            },
+        ),
     ],
 )
 def test_each_processor_of_transformers(tmp_path, name, settings):
@@ -57,7 +96,12 @@ def test_each_processor_of_transformers(tmp_path, name, settings):
 @pytest.mark.parametrize("size", [(32, 32), (24, 40)])
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_each_transform_of_timm(tmp_path, mode, size, interpolation):
-    settings = {"input_size": (3, *size), "crop_pct": 0.9, "crop_mode": mode, "interpolation": interpolation}
+    settings = {
+        "input_size": (3, *size),
+        "crop_pct": 0.9,
+        "crop_mode": mode,
+        "interpolation": interpolation,
+    }
     write_json(tmp_path / "config.json", {"pretrained_cfg": settings})
     transform = timm.data.create_transform(**settings)
     fed = echo(echo_model(tmp_path / "m.onnx", size))
@@ -104,8 +148,16 @@ def vectors(model, photos, device):
 def export_transformers(kind, name, folder, photos, outputs):
     model = from_hub(kind.from_pretrained, name).eval()
     processor = transformers.AutoImageProcessor.from_pretrained(name)
-    pixels = processor([Image.open(path).convert("RGB") for path in photos], return_tensors="pt").pixel_values
-    torch.onnx.export(model, (pixels[:1],), folder / "model.onnx", input_names=["pixel_values"], output_names=outputs)
+    pixels = processor(
+        [Image.open(path).convert("RGB") for path in photos], return_tensors="pt"
+    ).pixel_values
+    torch.onnx.export(
+        model,
+        (pixels[:1],),
+        folder / "model.onnx",
+        input_names=["pixel_values"],
+        output_names=outputs,
+    )
     model.config.save_pretrained(folder)
     processor.save_pretrained(folder)
     with torch.no_grad():
@@ -126,7 +178,9 @@ def test_resnet_18_from_timm(tmp_path, photos, device, record_property):
 
 def test_vit_b_from_transformers(tmp_path, photos, device, record_property):
     kind = transformers.AutoModelForImageClassification
-    model, want = export_transformers(kind, "google/vit-base-patch16-224", tmp_path, photos, ["logits"])
+    model, want = export_transformers(
+        kind, "google/vit-base-patch16-224", tmp_path, photos, ["logits"]
+    )
     predictor = assert_same_classes(model, photos, want.logits, device, record_property)
     assert predictor.labels[1] == "goldfish, Carassius auratus"
     assert_same_direction(vectors(model, photos, device), want.logits, record_property)
@@ -134,7 +188,9 @@ def test_vit_b_from_transformers(tmp_path, photos, device, record_property):
 
 def test_dinov2_small_from_transformers(tmp_path, photos, device, record_property):
     outputs = ["last_hidden_state", "pooler_output"]
-    model, want = export_transformers(transformers.AutoModel, "facebook/dinov2-small", tmp_path, photos, outputs)
+    model, want = export_transformers(
+        transformers.AutoModel, "facebook/dinov2-small", tmp_path, photos, outputs
+    )
     assert_same_direction(vectors(model, photos, device), want.pooler_output, record_property)
 
     # Optimum exports only the tokens.
@@ -142,4 +198,6 @@ def test_dinov2_small_from_transformers(tmp_path, photos, device, record_propert
     del tokens.graph.output[1:]
     (tmp_path / "onnx").mkdir()
     onnx.save(tokens, tmp_path / "onnx/model.onnx")
-    assert_same_direction(vectors(tmp_path / "onnx/model.onnx", photos, device), want.pooler_output, record_property)
+    assert_same_direction(
+        vectors(tmp_path / "onnx/model.onnx", photos, device), want.pooler_output, record_property
+    )

@@ -8,7 +8,13 @@ from probes import CanvasProbe, assert_fed, noise, normalized
 
 import foveal
 
-METADATA = {"author": "Ultralytics", "task": "detect", "head": "Detect", "stride": 8, "imgsz": [48, 48]}
+METADATA = {
+    "author": "Ultralytics",
+    "task": "detect",
+    "head": "Detect",
+    "stride": 8,
+    "imgsz": [48, 48],
+}
 
 
 def letterbox(pixels, full=(48, 48), minimal=True, least=(0, 0)):
@@ -60,7 +66,9 @@ def test_each_picture_of_a_batch_gets_its_own_canvas(tmp_path, device):
 @pytest.mark.emulated
 def test_pictures_of_one_shape_share_a_pass(tmp_path, device):
     model = cell_model(tmp_path / "m.onnx")
-    predictor = foveal.Predictor(model, recipe="yolov8", conf=0.9, device=device, max_batch=4, effort="quick")
+    predictor = foveal.Predictor(
+        model, recipe="yolov8", conf=0.9, device=device, max_batch=4, effort="quick"
+    )
     wide, tall = white(96, 40), white(40, 96)
     found = predictor([wide, tall, wide * 0, wide, tall])
     assert [len(result) for result in found] == [1, 1, 0, 1, 1]
@@ -70,12 +78,16 @@ def test_pictures_of_one_shape_share_a_pass(tmp_path, device):
 
 def test_a_fixed_size_is_padded_in_full(tmp_path):
     pixels = noise(101, 40)
-    assert_boxed(CanvasProbe(tmp_path, size=(48, 48), **METADATA).open()(pixels), pixels, minimal=False)
+    assert_boxed(
+        CanvasProbe(tmp_path, size=(48, 48), **METADATA).open()(pixels), pixels, minimal=False
+    )
 
 
 def test_a_recipe_can_ask_for_the_full_size(tmp_path):
     pixels = noise(101, 40)
-    assert_boxed(CanvasProbe(tmp_path, "minimal = false", **METADATA).open()(pixels), pixels, minimal=False)
+    assert_boxed(
+        CanvasProbe(tmp_path, "minimal = false", **METADATA).open()(pixels), pixels, minimal=False
+    )
 
 
 @pytest.mark.parametrize("metadata", [{"head": "RTDETRDecoder"}, {"task": "depth"}])
@@ -89,7 +101,9 @@ def test_a_profile_bounds_the_canvas(tmp_path):
     probe, pixels = CanvasProbe(tmp_path, **METADATA), noise(200, 20)
     assert_boxed(probe.open(shapes=shapes)(pixels), pixels, full=(64, 64), least=(32, 32))
     assert_boxed(probe.open(shapes=shapes, imgsz=40)(pixels), pixels, full=(40, 40), least=(32, 32))
-    with pytest.raises(foveal.InvalidInput, match="imgsz is 96x96, but the profile allows 32x32 to 80x80"):
+    with pytest.raises(
+        foveal.InvalidInput, match="imgsz is 96x96, but the profile allows 32x32 to 80x80"
+    ):
         probe.open(shapes=shapes, imgsz=96)
 
 
@@ -128,7 +142,18 @@ def test_imgsz_that_cannot_be(tmp_path, capfd):
 def test_an_engine_file_keeps_the_letterbox_and_imgsz(tmp_path, cli):
     probe, pixels = CanvasProbe(tmp_path, **METADATA), noise(101, 40)
     engine = tmp_path / "m.foveal"
-    done = cli("build", probe.model, "-o", engine, "--recipe", probe.recipe, "--imgsz", 64, "--device", "cpu")
+    done = cli(
+        "build",
+        probe.model,
+        "-o",
+        engine,
+        "--recipe",
+        probe.recipe,
+        "--imgsz",
+        64,
+        "--device",
+        "cpu",
+    )
     assert done.returncode == 0, done.stderr
     assert_boxed(foveal.Predictor(engine, device="cpu")(pixels), pixels, full=(64, 64))
 
@@ -139,7 +164,9 @@ def test_a_frozen_engine_takes_any_picture(tmp_path, cuda, cli):
     flags = "--recipe", "yolov8", "--device", cuda, "--precision", "fp32", "--effort", "quick"
     done = cli("build", cell_model(tmp_path / "m.onnx"), "-o", engine, *flags)
     assert done.returncode == 0, done.stderr
-    frozen = foveal.Detector(engine, device=cuda, conf=0.9, frozen=True, cache_dir=tmp_path / "empty")
+    frozen = foveal.Detector(
+        engine, device=cuda, conf=0.9, frozen=True, cache_dir=tmp_path / "empty"
+    )
     assert_found(frozen(white(40, 48)), [8, 8, 16, 16, 1, 0])
     for side in range(8, 49, 8):
         assert len(frozen(white(48, side))) == len(frozen(white(side, 48))) == 1
@@ -148,7 +175,10 @@ def test_a_frozen_engine_takes_any_picture(tmp_path, cuda, cli):
 @pytest.mark.emulated
 def test_a_steady_size_is_tuned_and_odd_sizes_are_not(tmp_path, cuda, cli):
     model = cell_model(tmp_path / "m.onnx")
-    for name, sizes in ("odd", [(48, 8)] * 2 + [(48, 16), (16, 48)] * 2), ("steady", [(48, 16)] * 136):
+    for name, sizes in (
+        ("odd", [(48, 8)] * 2 + [(48, 16), (16, 48)] * 2),
+        ("steady", [(48, 16)] * 136),
+    ):
         (tmp_path / name).mkdir()
         for index, size in enumerate(sizes):
             cv2.imwrite(str(tmp_path / name / f"{index:03}.png"), white(*size))
@@ -156,7 +186,9 @@ def test_a_steady_size_is_tuned_and_odd_sizes_are_not(tmp_path, cuda, cli):
     def builds(*folders):
         flags = "--recipe", "yolov8", "--device", cuda, "--effort", "quick", "--max-batch", 2
         cache = "--cache-dir", tmp_path / f"cache{len(folders)}"
-        done = cli("detect", model, *folders, *flags, *cache, cwd=tmp_path, env={"FOVEAL_LOG": "debug"})
+        done = cli(
+            "detect", model, *folders, *flags, *cache, cwd=tmp_path, env={"FOVEAL_LOG": "debug"}
+        )
         assert done.returncode == 0, done.stderr
         return done.stderr.count("building for a batch of 2")
 

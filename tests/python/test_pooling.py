@@ -33,7 +33,9 @@ def embed(folder, outputs, line="", device="cpu"):
     made = outputs_of(graph)
     model = graph.save(folder / "m.onnx", {name: made[what] for name, what in outputs.items()})
     recipe = write_recipe(folder, f"{line}\n[input]\nfit = 'stretch'\nmean = 0\nstd = 1")
-    embedder = foveal.Embedder(model, recipe=recipe, device=device, precision="fp32", effort="quick")
+    embedder = foveal.Embedder(
+        model, recipe=recipe, device=device, precision="fp32", effort="quick"
+    )
     return embedder([PIXELS // 2, PIXELS]).vectors[1]
 
 

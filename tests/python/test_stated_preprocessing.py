@@ -30,7 +30,9 @@ TIMM = {"input_size": [3, 12, 12], "crop_pct": 0.8, "interpolation": "bicubic", 
 def pillow(size, filter=Image.BILINEAR, start=None, side=12, **levels):
     whole = Image.fromarray(PIXELS).resize(size, filter)
     left, top = start or (0, 0)
-    return normalized(whole.crop((left, top, left + side, top + side)) if start else whole, **levels)
+    return normalized(
+        whole.crop((left, top, left + side, top + side)) if start else whole, **levels
+    )
 
 
 AS_VIT = pillow((12, 12), **HALF)
@@ -43,20 +45,50 @@ AS_BOXMOT = normalized(cv2.resize(PIXELS, (12, 12)), **IMAGENET)
     [
         ({"preprocessor_config": VIT}, AS_VIT),
         ({"processor_config": {"image_processor": VIT}}, AS_VIT),
-        ({"preprocessor_config": {"size": 12, "do_resize": None}, "config": {"model_type": "vit"}}, AS_VIT),
-        ({"preprocessor_config": {"size": 12, "image_mean": 0.5, "image_std": 0.5, "resample": 2}}, AS_VIT),
+        (
+            {
+                "preprocessor_config": {"size": 12, "do_resize": None},
+                "config": {"model_type": "vit"},
+            },
+            AS_VIT,
+        ),
+        (
+            {
+                "preprocessor_config": {
+                    "size": 12,
+                    "image_mean": 0.5,
+                    "image_std": 0.5,
+                    "resample": 2,
+                }
+            },
+            AS_VIT,
+        ),
         ({"preprocessor_config": VIT | {"do_normalize": False}}, pillow((12, 12))),
         (
-            {"preprocessor_config": {"image_processor_type": "BitImageProcessorFast", "size": {"shortest_edge": 15}, "crop_size": 12}},
+            {
+                "preprocessor_config": {
+                    "image_processor_type": "BitImageProcessorFast",
+                    "size": {"shortest_edge": 15},
+                    "crop_size": 12,
+                }
+            },
             pillow((22, 15), Image.BICUBIC, (5, 1), **CLIP),
         ),
         (
-            {"preprocessor_config": {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 12}},
+            {
+                "preprocessor_config": {
+                    "feature_extractor_type": "ConvNextFeatureExtractor",
+                    "size": 12,
+                }
+            },
             pillow((19, 13), Image.BICUBIC, (3, 0), **HALF),
         ),
         ({"config": {"architecture": "net", "pretrained_cfg": TIMM}}, AS_TIMM),
         ({"config": {"architecture": "net", **TIMM}}, AS_TIMM),
-        ({"config": {"pretrained_cfg": TIMM | {"crop_mode": "squash"}}}, pillow((15, 15), Image.BICUBIC, (2, 2), **HALF)),
+        (
+            {"config": {"pretrained_cfg": TIMM | {"crop_mode": "squash"}}},
+            pillow((15, 15), Image.BICUBIC, (2, 2), **HALF),
+        ),
         ({"config": {"port": 80}, "preprocessor_config": {}}, AS_BOXMOT),
     ],
 )
@@ -92,9 +124,15 @@ def deep(graph):
 @pytest.mark.parametrize(
     ("files", "why"),
     [
-        ({"preprocessor_config": VIT | {"size": 224}}, "a size of 224x224, but the model takes 12x12"),
+        (
+            {"preprocessor_config": VIT | {"size": 224}},
+            "a size of 224x224, but the model takes 12x12",
+        ),
         ({"preprocessor_config": VIT, "config": {"hidden_size": 768}}, "layers of width 768"),
-        ({"preprocessor_config": VIT, "config": {"hidden_size": 20, "num_attention_heads": 2}}, "attention"),
+        (
+            {"preprocessor_config": VIT, "config": {"hidden_size": 20, "num_attention_heads": 2}},
+            "attention",
+        ),
         ({"preprocessor_config": {"image_processor_type": "DetrImageProcessor"}}, "the task embed"),
         ({"config": {"pretrained_cfg": TIMM | {"input_size": [1, 12, 12]}}}, "1 channels"),
         ({"config": {"num_features": 512, "pretrained_cfg": TIMM}}, "layers of width 512"),
@@ -134,11 +172,29 @@ def test_a_backbone_with_no_files_is_fed_as_for_imagenet(tmp_path):
     ("settings", "size"),
     [
         ({"feature_extractor_type": "DetrFeatureExtractor", "size": 20, "max_size": 40}, (30, 20)),
-        ({"image_processor_type": "DetrImageProcessor", "size": {"shortest_edge": 20, "longest_edge": 25}}, (25, 17)),
-        ({"image_processor_type": "YolosImageProcessor", "size": {"shortest_edge": 40, "longest_edge": 99}}, (48, 32)),
+        (
+            {
+                "image_processor_type": "DetrImageProcessor",
+                "size": {"shortest_edge": 20, "longest_edge": 25},
+            },
+            (25, 17),
+        ),
+        (
+            {
+                "image_processor_type": "YolosImageProcessor",
+                "size": {"shortest_edge": 40, "longest_edge": 99},
+            },
+            (48, 32),
+        ),
         ({"image_processor_type": "DetrImageProcessor", "do_resize": False}, (45, 30)),
         (
-            {"image_processor_type": "DPTImageProcessor", "size": 28, "keep_aspect_ratio": True, "ensure_multiple_of": 14, "resample": 2}
+            {
+                "image_processor_type": "DPTImageProcessor",
+                "size": 28,
+                "keep_aspect_ratio": True,
+                "ensure_multiple_of": 14,
+                "resample": 2,
+            }
             | {"image_mean": IMAGENET["mean"], "image_std": IMAGENET["std"]},
             (42, 28),
         ),
@@ -154,23 +210,67 @@ def test_a_size_that_follows_the_picture(tmp_path, device, settings, size):
 
 def test_boxes_of_a_padded_detector_span_the_padding(tmp_path):
     sizes = {"size": {"max_height": 64, "max_width": 64}, "pad_size": {"height": 64, "width": 64}}
-    write_json(tmp_path / "preprocessor_config.json", {"image_processor_type": "RTDetrImageProcessor", "do_pad": True, **sizes})
-    head = {"logits": np.float32([[[9, -9], [-9, -9]]]), "pred_boxes": np.float32([[[0.5, 0.25, 0.5, 0.25]] * 2])}
-    detector = foveal.Detector(head_model(tmp_path / "m.onnx", head), device="cpu", recipe="rt-detr-logits")
+    write_json(
+        tmp_path / "preprocessor_config.json",
+        {"image_processor_type": "RTDetrImageProcessor", "do_pad": True, **sizes},
+    )
+    head = {
+        "logits": np.float32([[[9, -9], [-9, -9]]]),
+        "pred_boxes": np.float32([[[0.5, 0.25, 0.5, 0.25]] * 2]),
+    }
+    detector = foveal.Detector(
+        head_model(tmp_path / "m.onnx", head), device="cpu", recipe="rt-detr-logits"
+    )
     np.testing.assert_allclose(detector(np.full((64, 128, 3), 255, "u1")).boxes, [[32, 16, 96, 48]])
 
 
 @pytest.mark.parametrize(
     ("file", "content", "message", "line"),
     [
-        ("preprocessor_config", VIT | {"resample": 1}, "resample 1.*sets input.filter", "filter = 'pillow'"),
-        ("preprocessor_config", VIT | {"image_processor_type": "OddImageProcessor", "resample": 2, "image_mean": 0.5, "image_std": 0.5}, "OddImageProcessor.*sets input.fit", "fit = 'stretch'"),
-        ("preprocessor_config", VIT | {"do_resize": False, "do_center_crop": True}, "not resized", "fit = 'stretch'"),
-        ("preprocessor_config", VIT | {"do_pad": True, "pad_size": 16}, "pad_size", "fit = 'stretch'"),
-        ("config", {"pretrained_cfg": TIMM | {"interpolation": "lanczos", "crop_pct": 1, "crop_mode": "squash"}}, "lanczos", "filter = 'pillow'"),
+        (
+            "preprocessor_config",
+            VIT | {"resample": 1},
+            "resample 1.*sets input.filter",
+            "filter = 'pillow'",
+        ),
+        (
+            "preprocessor_config",
+            VIT
+            | {
+                "image_processor_type": "OddImageProcessor",
+                "resample": 2,
+                "image_mean": 0.5,
+                "image_std": 0.5,
+            },
+            "OddImageProcessor.*sets input.fit",
+            "fit = 'stretch'",
+        ),
+        (
+            "preprocessor_config",
+            VIT | {"do_resize": False, "do_center_crop": True},
+            "not resized",
+            "fit = 'stretch'",
+        ),
+        (
+            "preprocessor_config",
+            VIT | {"do_pad": True, "pad_size": 16},
+            "pad_size",
+            "fit = 'stretch'",
+        ),
+        (
+            "config",
+            {
+                "pretrained_cfg": TIMM
+                | {"interpolation": "lanczos", "crop_pct": 1, "crop_mode": "squash"}
+            },
+            "lanczos",
+            "filter = 'pillow'",
+        ),
     ],
 )
-def test_what_cannot_be_done_is_refused_until_a_recipe_replaces_it(tmp_path, file, content, message, line):
+def test_what_cannot_be_done_is_refused_until_a_recipe_replaces_it(
+    tmp_path, file, content, message, line
+):
     write_json(tmp_path / f"{file}.json", content)
     model = echo_model(tmp_path / "model.onnx")
     with pytest.raises(foveal.Unsupported, match=f"{file}.json asks for.*{message}"):
@@ -224,12 +324,19 @@ def test_an_engine_file_takes_the_files_along_and_nothing_else_of_them(tmp_path)
 
 def test_ultralytics_classifier(tmp_path):
     write_json(tmp_path / "preprocessor_config.json", VIT)
-    model = echo_model(tmp_path / "m.onnx", ("h", "w"), author="Ultralytics", task="classify", imgsz=[12, 12])
+    model = echo_model(
+        tmp_path / "m.onnx", ("h", "w"), author="Ultralytics", task="classify", imgsz=[12, 12]
+    )
     assert_fed(echo(model)(PIXELS), pillow((18, 12), start=(3, 0)))
 
 
 def test_rf_detr_metadata(tmp_path):
-    contract = {"input_shape": [1, 3, 12, 12], "means": [0.5] * 3, "stds": [0.25] * 3, "class_id_to_name": {"1": "cat"}}
+    contract = {
+        "input_shape": [1, 3, 12, 12],
+        "means": [0.5] * 3,
+        "stds": [0.25] * 3,
+        "class_id_to_name": {"1": "cat"},
+    }
     metadata = {"rfdetr_inference": json.dumps(contract)}
     want = normalized(cv2.resize(PIXELS, (12, 12)), 0.5, 0.25)
     assert_fed(echo(echo_model(tmp_path / "m.onnx", **metadata))(PIXELS), want)
@@ -258,7 +365,10 @@ ONES = np.ones(3, np.float32)
         (lambda g: g.Div(g.Sub(g.Div("images", np.float32(255)), MEAN), STD), IMAGENET),
         (lambda g: g.Add(g.Mul("images", np.float32(2 / 255)), np.float32(-1)), HALF),
         (lambda g: g.Sub(g.Mul(g.Identity("images"), np.float32(2)), np.float32(1)), HALF),
-        (lambda g: g.BatchNormalization("images", ONES, ONES * 0, ONES * 127.5, ONES * 127.5**2), HALF),
+        (
+            lambda g: g.BatchNormalization("images", ONES, ONES * 0, ONES * 127.5, ONES * 127.5**2),
+            HALF,
+        ),
         # GoogLeNet turns ImageNet's levels into its own, and so still needs those.
         (lambda g: g.Add(g.Mul("images", STD * 2), (MEAN - 0.5) * 2), HALF),
     ],
