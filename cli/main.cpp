@@ -6,6 +6,7 @@
 #include <new>
 
 #include "command.h"
+#include "foveal/unstable/compile_worker.h"
 #include "foveal/unstable/fail.h"
 #include "foveal/unstable/log.h"
 #include "foveal/version.h"
@@ -112,6 +113,10 @@ int main(int argc, char** argv) {
   // Past a file size limit, a write then fails as it does on a full disk.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   try {
+    if (argc == 3 && argv[1] == foveal::kCompileWorkerCommand) {
+      foveal::serve_compilations(argv[2]);
+      return 0;
+    }
     const int status = foveal::cli::run({argv + 1, argv + argc});
     foveal::cli::clear_progress();
     return status;

@@ -13,4 +13,7 @@ foreach(folder IN LISTS folders)
   add_test(NAME ${folder} COMMAND test_${folder} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
 
+# Its tests start the command as a compile worker.
+add_dependencies(test_cuda foveal_cli)
+
 add_subdirectory(emulator)

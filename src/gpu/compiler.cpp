@@ -3,12 +3,14 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "core/error.h"
 #include "core/hash.h"
 #include "core/log.h"
 #include "core/scope_exit.h"
+#include "gpu/compile_workers.h"
 #include "gpu/sources.h"
 
 namespace foveal::cuda {
@@ -101,7 +103,9 @@ int architecture_for(int sm) {
   return std::ranges::max(known);
 }
 
-std::string compile(const Compilation& compilation) {
+namespace {
+
+std::string compile_here(const Compilation& compilation) {
   const Nvrtc& api = nvrtc();
   std::vector<const char*> paths;
   std::vector<const char*> texts;
@@ -143,6 +147,25 @@ std::string compile(const Compilation& compilation) {
   std::string cubin(size, '\0');
   api.check(api.nvrtcGetCUBIN(program, cubin.data()));
   return cubin;
+}
+
+}  // namespace
+
+std::string compile(const Compilation& compilation) {
+  // So many threads hardly wait for each other's parsing.
+  constexpr int kMostHere = 3;
+  static std::atomic<int> here = 0;
+  static std::atomic<int> anywhere = 0;
+  ++anywhere;
+  const ScopeExit leave([] {
+    if (--anywhere == 0) stop_idle_workers();
+  });
+  if (here >= kMostHere) {
+    if (std::optional<std::string> cubin = compile_in_worker(compilation)) return std::move(*cubin);
+  }
+  ++here;
+  const ScopeExit done([] { --here; });
+  return compile_here(compilation);
 }
 
 const Library& nvrtc_library() { return nvrtc().library; }

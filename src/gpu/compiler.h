@@ -21,7 +21,8 @@ struct Compilation {
 /// DeviceError if there is none.
 int architecture_for(int sm);
 
-/// A cubin from NVRTC, which needs no GPU. Thread-safe.
+/// A cubin from NVRTC, which needs no GPU. Many threads can call it at once without waiting for
+/// each other.
 std::string compile(const Compilation& compilation);
 
 /// Loads NVRTC, or throws DeviceError saying how to get it.

@@ -26,8 +26,8 @@ constexpr std::array kRefusedDemuxers = {
 
 /// What ffmpeg prints for a query, or nothing if it refuses the arguments.
 std::optional<std::string> ask(const Ffmpeg& ffmpeg, const Arguments& arguments) {
-  const Capture nothing;
-  const Capture answer;
+  const CapturedOutput nothing;
+  const CapturedOutput answer;
   Process process =
       ffmpeg.start(arguments, {nothing.file.get(), answer.file.get(), nothing.file.get()});
   const int status = process.wait();
@@ -98,7 +98,7 @@ bool was_killed(int status) {
 
 void fail_killed() { fail<IoError>("ffmpeg was ended by a signal"); }
 
-std::string first_message(const Capture& log) {
+std::string first_message(const CapturedOutput& log) {
   const std::string text = log.text();
   const std::vector<Line> lines = lines_of(text);
   std::string_view line = lines.empty() ? "FFmpeg gave no reason" : lines[0].text;

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "media/process.h"
+#include "core/process.h"
 
 namespace foveal::media {
 
@@ -35,7 +35,7 @@ bool was_killed(int status);
 [[noreturn]] void fail_killed();
 
 /// The first line that ffmpeg logged, to pass on to the user. Nothing is concluded from it.
-std::string first_message(const Capture& log);
+std::string first_message(const CapturedOutput& log);
 
 /// A line from FFmpeg's `framecrc` muxer, which describes a packet.
 struct Packet {

@@ -86,7 +86,7 @@ class FrameDecoder {
   Pipe pixels_;
   Pipe rows_;
   Pipe columns_;
-  Capture log_;
+  CapturedOutput log_;
   Process process_;
   double pixel_aspect_ = 1;
 };
@@ -149,8 +149,8 @@ class StrictDecoder {
   }
 
   Pipe progress_;
-  Capture log_;
-  Capture packets_;
+  CapturedOutput log_;
+  CapturedOutput packets_;
   Process process_;
 };
 

@@ -9,9 +9,9 @@
 #include <string>
 #include <string_view>
 
+#include "core/process.h"
 #include "foveal/error.h"
 #include "foveal/image.h"
-#include "media/process.h"
 
 /// Video goes through `ffmpeg` processes. Errors leave out the file's name. They are IoError if
 /// ffmpeg is missing or was killed.
@@ -75,7 +75,7 @@ class VideoWriter {
   [[noreturn]] void fail_writing();
 
   Pipe frames_;
-  Capture log_;
+  CapturedOutput log_;
   Process process_;
   std::optional<double> source_time_;
   /// In seconds: the next frame's distance from the last, unless its time says otherwise.

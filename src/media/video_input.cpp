@@ -83,8 +83,8 @@ std::int64_t foveal::unstable::estimate_frames(const std::filesystem::path& vide
     words.insert(words.end(), {"-select_streams", "V:0", "-show_entries",
                                "stream=avg_frame_rate:format=duration", "-of", "json",
                                "file:" + video.string()});
-    const Capture nothing;
-    const Capture answer;
+    const CapturedOutput nothing;
+    const CapturedOutput answer;
     Process(words, {nothing.file.get(), answer.file.get(), nothing.file.get()}).wait();
     const auto facts = nlohmann::json::parse(answer.text());
     const double rate =

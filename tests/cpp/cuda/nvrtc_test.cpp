@@ -6,6 +6,7 @@
 
 #include "core/parallel.h"
 #include "cuda/plans.h"
+#include "gpu/compile_workers.h"
 #include "gpu/compiler.h"
 
 namespace foveal::cuda {
@@ -74,7 +75,8 @@ class Nvrtc : public testing::TestWithParam<Target> {};
 TEST_P(Nvrtc, CompilesEveryKernelOfTheSmallNetworks) {
   const Target& target = GetParam();
   const Kernels tuned({"convolutional", {1, 3, 128, 128}}, target, true);
-  for (const char* family : {"patch(a)", "split(a)", "stem(a)", "_gemm(a)", "FOVEAL_BACK_TO_BACK"}) {
+  for (const char* family :
+       {"patch(a)", "split(a)", "stem(a)", "_gemm(a)", "FOVEAL_BACK_TO_BACK"}) {
     EXPECT_GT(tuned.count_with(family), 0) << family;
   }
   EXPECT_EQ(tuned.count_with("wgmma.mma_async") > 0, target.sm == 90);
@@ -89,6 +91,17 @@ TEST_P(Nvrtc, CompilesEveryKernelOfTheSmallNetworks) {
 TEST_P(Nvrtc, CompilesASampleOfYoloV8AtALargeBatch) {
   FOVEAL_REQUIRE_CORPUS();
   Kernels({"detect/yolov8n_int8", {32, 3, 640, 640}}, GetParam(), true).expect_to_compile(5);
+}
+
+TEST(CompileWorkers, GiveTheSameCubinsAndLeaveErrorsToTheCaller) {
+  Compilation compilation{"twice", R"(extern "C" __global__ void twice(float* x) { *x *= 2; })",
+                          90};
+  const std::string cubin = compile(compilation);
+  EXPECT_EQ(compile_in_worker(compilation), cubin);
+  EXPECT_EQ(compile_in_worker(compilation), cubin);
+  compilation.source += "}";
+  EXPECT_EQ(compile_in_worker(compilation), std::nullopt);
+  EXPECT_THROW(compile(compilation), DeviceError);
 }
 
 INSTANTIATE_TEST_SUITE_P(Gpus, Nvrtc, testing::Values(kA100, kL4, kH100, kRtx5090),

@@ -1,4 +1,4 @@
-#include "media/process.h"
+#include "core/process.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -14,7 +14,7 @@
 #include "core/file.h"
 #include "core/scope_exit.h"
 
-namespace foveal::media {
+namespace foveal {
 
 Process::Process(const std::vector<std::string>& arguments, const std::vector<int>& files) {
   const auto check = [&](int error) {
@@ -99,11 +99,11 @@ std::optional<std::string> Pipe::receive_line(const std::stop_token& stop) {
   return line;
 }
 
-Capture::Capture() : file(::memfd_create("foveal", MFD_CLOEXEC)) {
+CapturedOutput::CapturedOutput() : file(::memfd_create("foveal", MFD_CLOEXEC)) {
   if (!file) fail_io("a file in memory", "create");
 }
 
-std::string Capture::text() const {
+std::string CapturedOutput::text() const {
   std::string text(1 << 16, '\0');
   const ssize_t count = ::pread(file.get(), text.data(), text.size(), 0);
   if (count < 0) fail_io("a file in memory", "read");
@@ -111,4 +111,4 @@ std::string Capture::text() const {
   return text;
 }
 
-}  // namespace foveal::media
+}  // namespace foveal

@@ -12,7 +12,7 @@
 
 #include "core/descriptor.h"
 
-namespace foveal::media {
+namespace foveal {
 
 /// A child process, started without a shell and killed if it is still running at destruction. It
 /// has its own process group, so that Ctrl-C reaches only the parent.
@@ -51,12 +51,12 @@ struct Pipe {
 };
 
 /// A file in memory, which a child can write without ever waiting for a reader.
-struct Capture {
-  Capture();
+struct CapturedOutput {
+  CapturedOutput();
   /// Its first 64 KiB.
   std::string text() const;
 
   Descriptor file;
 };
 
-}  // namespace foveal::media
+}  // namespace foveal
