@@ -33,6 +33,12 @@ void catch_signals() {
   std::_Exit(128 + caught_signal);
 }
 
+std::vector<int> parse_imgsz(const std::string& text) {
+  const std::size_t cross = text.find_first_of("x,");
+  if (cross == std::string::npos) return {parse_number<int>(text)};
+  return {parse_number<int>(text.substr(0, cross)), parse_number<int>(text.substr(cross + 1))};
+}
+
 }  // namespace
 
 void declare_model_flags(Flags& flags, PredictorOptions& options) {
@@ -41,6 +47,8 @@ void declare_model_flags(Flags& flags, PredictorOptions& options) {
   flags.option("--conf", "X", options.conf, "The score that a box must pass");
   flags.option("--iou", "X", options.iou, "The overlap at which a box hides another");
   flags.option("--max-det", "N", options.max_det, "The most boxes in one image");
+  flags.custom("--imgsz", "N|HxW", "The input's size, for a model that leaves it open",
+               [&options](const std::string& text) { options.imgsz = parse_imgsz(text); });
   flags.option("--labels", "FILE", options.labels_file,
                "Class names: a list, a table with ids, JSON or YAML");
 }
@@ -59,6 +67,7 @@ void declare_decoder(Flags& flags, Decoder& decoder) {
 void StreamCommand::declare_inputs(Flags& flags) {
   flags.positional("INPUT", inputs_,
                    "Images, videos, folders, patterns, .txt lists of those, or - for stdin");
+  flags.option("--stride", "N", stream_options_.stride, "Take every Nth frame of a video");
   declare_decoder(flags, stream_options_.decoder);
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "command.h"
+#include "foveal/predictor.h"
 #include "foveal/stream.h"
 #include "foveal/unstable/streams.h"
 
@@ -18,7 +19,7 @@ void declare_decoder(Flags& flags, Decoder& decoder);
 /// A command that runs a model over photos and videos.
 class StreamCommand : public Command {
  protected:
-  /// INPUT... and --decoder. Call it after declaring the model.
+  /// INPUT..., --stride and --decoder. Call it after declaring the model.
   void declare_inputs(Flags& flags);
   /// -o DIR, --draw and --resume.
   void declare_outputs(Flags& flags);

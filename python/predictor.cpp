@@ -13,6 +13,8 @@ namespace {
 
 using NamesOrFile = std::variant<std::vector<std::string>, std::filesystem::path>;
 
+using OneOrMoreClasses = std::variant<ClassChoice, std::vector<ClassChoice>>;
+
 Predictor predictor_of(const Predictor& predictor) { return predictor; }
 Predictor predictor_of(const Detector& detector) { return detector.predictor(); }
 
@@ -26,30 +28,38 @@ nb::class_<Model> bind_model(nb::module_& module, const char* name, const char* 
           [](Model* self, const std::filesystem::path& model,
              const std::optional<std::filesystem::path>& recipe, std::optional<float> conf,
              std::optional<float> iou, std::optional<int> max_det,
-             const std::optional<NamesOrFile>& labels, const nb::kwargs& keywords) {
+             const std::optional<NamesOrFile>& labels, const std::optional<OneOrTwoSides>& imgsz,
+             const std::optional<OneOrMoreClasses>& classes, const nb::kwargs& keywords) {
             PredictorOptions own{.recipe = recipe.value_or("").string(),
                                  .conf = conf,
                                  .iou = iou,
-                                 .max_det = max_det};
+                                 .max_det = max_det,
+                                 .imgsz = as_list("imgsz", imgsz),
+                                 .classes = as_list("classes", classes)};
             if (labels && labels->index() == 0) own.labels = std::get<0>(*labels);
             if (labels && labels->index() == 1) own.labels_file = std::get<1>(*labels).string();
             const Options options = to_options(keywords);
             without_gil([&] { new (self) Model(model.string(), own, options); });
           },
           "model"_a, nb::kw_only(), "recipe"_a = nb::none(), "conf"_a = nb::none(),
-          "iou"_a = nb::none(), "max_det"_a = nb::none(), "labels"_a = nb::none(), "options"_a,
+          "iou"_a = nb::none(), "max_det"_a = nb::none(), "labels"_a = nb::none(),
+          "imgsz"_a = nb::none(), "classes"_a = nb::none(), "options"_a,
           "What is None comes from the recipe. Other keywords are Engine's.")
       .def(
           "__call__",
-          [](const Model& self, nb::handle images, std::string_view channel_order) {
+          [](const Model& self, nb::handle images, std::string_view channel_order,
+             std::optional<float> conf, std::optional<float> iou, std::optional<int> max_det) {
             return call_on(images, channel_order, [&](std::span<const Image> all) {
               std::vector<ItsResult> results;
-              for (Result& result : predictor_of(self)(all)) results.push_back({std::move(result)});
+              for (Result& result : predictor_of(self)(all, Thresholds{conf, iou, max_det}))
+                results.push_back({std::move(result)});
               return results;
             });
           },
-          "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb",
-          "One result for one image, and a list for a sequence or an [N,H,W,C] array.")
+          "images"_a.none(), nb::kw_only(), "channel_order"_a = "rgb", "conf"_a = nb::none(),
+          "iou"_a = nb::none(), "max_det"_a = nb::none(),
+          "One result for one image, and a list for a sequence or an [N,H,W,C] array. Thresholds "
+          "hold for this call alone.")
       .def_prop_ro("schema",
                    [](const Model& self) { return schema_dict(predictor_of(self).schema()); })
       .def_prop_ro("labels",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <memory>
 
 #include "foveal/engine.h"
@@ -12,9 +13,9 @@ namespace foveal::python {
 namespace {
 
 // In the order of Column::Kind.
-constexpr std::array<std::string_view, 9> kKinds{"box",           "points", "probability",
-                                                 "class_id",      "vector", "number",
-                                                 "named_numbers", "flag",   "match"};
+constexpr std::array<std::string_view, 14> kKinds{
+    "box",  "points", "probability", "class_id",  "vector", "number",    "named_numbers",
+    "flag", "match",  "rotated_box", "keypoints", "mask",   "class_map", "number_map"};
 
 Schema schema_from(nb::handle dict) {
   using Texts = std::vector<std::string>;
@@ -28,18 +29,63 @@ Schema schema_from(nb::handle dict) {
   return schema;
 }
 
-/// A pickle's state is the columns and then the schema, which is `usual` if it is left out.
+/// A pickle's state is the columns, the schema, which is `usual` if it is left out, and a tuple
+/// with any masks' bits.
 Result result_from(const nb::tuple& state, const Schema& usual) {
   auto schema = std::make_shared<Schema>(usual);
   std::vector<Tensor> columns;
+  MaskBits bits;
+  const auto copy_of = [](nb::handle array) {
+    return copy_to(Inputs().tensor(array), Device::cpu());
+  };
   for (const nb::handle item : state) {
     if (nb::isinstance<nb::dict>(item)) {
       *schema = schema_from(item);
+    } else if (nb::isinstance<nb::tuple>(item)) {
+      bits = {nb::cast<int>(item[0]), nb::cast<int>(item[1]), copy_of(item[2])};
     } else {
-      columns.push_back(copy_to(Inputs().tensor(item), Device::cpu()));
+      columns.push_back(copy_of(item));
     }
   }
-  return {std::move(schema), std::move(columns)};
+  return {std::move(schema), std::move(columns), std::move(bits)};
+}
+
+/// A list with something for each row's mask.
+template <class Make>
+nb::list for_each_mask(const Result& result, Make make) {
+  nb::list list;
+  for (std::size_t row = 0; row < result.size(); ++row) list.append(make(result.mask(row)));
+  return list;
+}
+
+nb::object rle_of(const Mask& mask) {
+  nb::dict rle;
+  rle["size"] = std::vector{mask.height(), mask.width()};
+  rle["counts"] = mask.rle();
+  return rle;
+}
+
+nb::object polygon_of(const Mask& mask) {
+  const auto points = mask.polygon();
+  const Tensor view = Tensor::wrap(points.data(), DType::i32, {std::ssize(points), 2});
+  return to_numpy(copy_to(view, Device::cpu()));
+}
+
+/// A column as Python has it. What takes work to make is kept as an attribute of `self`.
+nb::object column_of(nb::handle self, const std::string& name) {
+  const auto& result = nb::cast<const Result&>(self);
+  const bool is_of_masks = name == "masks" || name == "rles" || name == "polygons";
+  const Column* column = result.schema().find(is_of_masks ? "masks" : name);
+  if (column == nullptr) {
+    throw nb::attribute_error(fmt::format("the result has no column '{}'", name).c_str());
+  }
+  if (column->is_map() && result.size() == 1) return to_numpy(result[name])[0];
+  if (!is_of_masks) return to_numpy(result[name]);
+  const nb::object made = name == "masks"
+                              ? to_numpy(without_gil([&] { return result.masks(); }))
+                              : for_each_mask(result, name == "rles" ? rle_of : polygon_of);
+  self.attr(name.c_str()) = made;
+  return made;
 }
 
 /// The rows that NumPy would choose from `count`.
@@ -57,7 +103,7 @@ std::vector<std::int64_t> chosen_rows(std::size_t count, nb::handle key) {
 template <class T, class... Base>
 nb::class_<T, Base...> bind_result_class(nb::module_& module, const char* name, const char* doc,
                                          const Schema& usual) {
-  nb::class_<T, Base...> type(module, name, doc);
+  nb::class_<T, Base...> type(module, name, doc, nb::dynamic_attr());
   for (const Column& column : usual.columns) {
     type.def_prop_ro(column.name.c_str(),
                      [name = column.name](const T& self) { return to_numpy(self[name]); });
@@ -82,11 +128,7 @@ void bind_results(nb::module_& module) {
                             "What a model says of one image. Each column is an attribute: an array "
                             "with a row for each object, class or crop.",
                             {})
-      .def("__getattr__",
-           [](const Result& self, std::string_view name) {
-             if (const Tensor* values = self.find(name)) return to_numpy(*values);
-             throw nb::attribute_error(fmt::format("the result has no column '{}'", name).c_str());
-           })
+      .def("__getattr__", &column_of)
       .def_prop_ro("schema", [](const Result& self) { return schema_dict(self.schema()); })
       .def_prop_ro(
           "labels", [](const Result& self) { return text_list(self.schema().labels); },
@@ -98,6 +140,9 @@ void bind_results(nb::module_& module) {
         nb::list state;
         for (const Tensor& values : result.columns()) state.append(to_numpy(values));
         state.append(schema_dict(result.schema()));
+        if (const MaskBits& bits = result.mask_bits(); result.find("masks") != nullptr) {
+          state.append(nb::make_tuple(bits.width, bits.height, to_numpy(bits.words)));
+        }
         return reduced(self, state);
       });
 

@@ -1,18 +1,36 @@
 #pragma once
 
+#include <nanobind/stl/variant.h>
+
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "arrays.h"
 #include "foveal/result.h"
+#include "foveal/unstable/fail.h"
 
 namespace foveal::python {
 
 // Python's Detections and Embeddings: subclasses of Result, which have any column that it has.
 struct DetectionsResult : Result {};
 struct EmbeddingsResult : Result {};
+
+/// For `imgsz`.
+using OneOrTwoSides = std::variant<int, std::vector<int>>;
+
+/// An option that is one value or a list of them. An empty list would stand for "unset".
+template <class T>
+std::vector<T> as_list(std::string_view name,
+                       const std::optional<std::variant<T, std::vector<T>>>& given) {
+  if (!given) return {};
+  if (given->index() == 0) return {std::get<0>(*given)};
+  if (std::get<1>(*given).empty()) fail("{} is empty; expected a value, or None", name);
+  return std::get<1>(*given);
+}
 
 nb::list text_list(const std::vector<std::string>& texts);
 /// A dict of "key", "columns" and "labels".

@@ -30,15 +30,22 @@ void bind_stream(nb::class_<Model>& type, ToPython convert) {
       "stream",
       [convert](const Model& self, nb::handle inputs, std::string_view decoder, bool keep_images,
                 const std::optional<std::filesystem::path>& output, const std::string& format,
-                bool draw, bool resume) {
+                bool draw, bool resume, int stride) {
         const std::vector<std::string> sources = to_sources(inputs);
-        const StreamOptions options{
-            to_decoder(decoder), keep_images, output.value_or(""), format, draw, resume};
+        const StreamOptions options{to_decoder(decoder),
+                                    keep_images,
+                                    output.value_or(""),
+                                    format,
+                                    draw,
+                                    resume,
+                                    {},
+                                    stride};
         return to_iterator(without_gil([&] { return stream(self, sources, options).job(); }),
                            convert);
       },
       "inputs"_a, nb::kw_only(), "decoder"_a = "auto", "keep_images"_a = false,
       "output"_a = nb::none(), "format"_a = "jsonl", "draw"_a = false, "resume"_a = false,
+      "stride"_a = 1,
       "Iterates over the frames of files, folders, patterns, lists and videos, in order. With "
       "`output`, it also writes the results there as it is read, as the command's -o does.");
 }

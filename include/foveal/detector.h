@@ -43,9 +43,10 @@ class Detector {
   explicit Detector(const std::string& model, const DetectorOptions& detector_options = {},
                     const Options& options = {});
 
-  /// A result for each image, in order.
-  std::vector<Detections> operator()(std::span<const Image> images) const;
-  Detections operator()(const Image& image) const;
+  /// A result for each image, in order. `thresholds` hold for this call alone.
+  std::vector<Detections> operator()(std::span<const Image> images,
+                                     const Thresholds& thresholds = {}) const;
+  Detections operator()(const Image& image, const Thresholds& thresholds = {}) const;
   /// For a next stage on the same device, such as an Embedder: the image goes up only once.
   DeviceDetections detect_on_device(const Image& image) const;
 
@@ -54,7 +55,7 @@ class Detector {
   /// The name of the recipe in use.
   const std::string& recipe() const { return predictor_.recipe(); }
   const Engine& engine() const { return predictor_.engine(); }
-  /// Its results also have what else the model gives, such as a face's points.
+  /// Its results also have what else the model gives, such as masks or keypoints.
   const Predictor& predictor() const { return predictor_; }
 
   /// Builds and runs every batch size up to the largest, so that no later call has to.

@@ -6,16 +6,21 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "foveal/engine.h"
 #include "foveal/image.h"
 #include "foveal/options.h"
 #include "foveal/result.h"
+#include "foveal/thresholds.h"
 
 #pragma GCC visibility push(default)
 
 namespace foveal {
+
+/// A class, by its id or its name.
+using ClassChoice = std::variant<int, std::string>;
 
 /// What is unset comes from the recipe. One that cannot take effect on the model gives a warning.
 struct PredictorOptions {
@@ -30,6 +35,8 @@ struct PredictorOptions {
   std::string labels_file{};
   /// The input's size, for a model that leaves it open: {N}, or {height, width}.
   std::vector<int> imgsz{};
+  /// The only classes to report, such as {0, "car"}. Others are dropped before NMS and max_det.
+  std::vector<ClassChoice> classes{};
 };
 
 /// Runs any model on images, as its recipe's task says. Copies share the model, and any number of
@@ -39,9 +46,10 @@ class Predictor {
   explicit Predictor(const std::string& model, const PredictorOptions& predictor_options = {},
                      const Options& options = {});
 
-  /// A result for each image, in order.
-  std::vector<Result> operator()(std::span<const Image> images) const;
-  Result operator()(const Image& image) const;
+  /// A result for each image, in order. `thresholds` hold for this call alone.
+  std::vector<Result> operator()(std::span<const Image> images,
+                                 const Thresholds& thresholds = {}) const;
+  Result operator()(const Image& image, const Thresholds& thresholds = {}) const;
   /// For the task "embed": each image's result has a row for each of its boxes.
   std::vector<Result> operator()(std::span<const Image> images,
                                  std::span<const std::vector<Box>> boxes) const;

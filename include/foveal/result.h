@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "foveal/mask.h"
 #include "foveal/tensor.h"
 
 #pragma GCC visibility push(default)
@@ -27,6 +28,13 @@ struct Column {
     named_numbers,  ///< float32 [n,k], with a name for each of the k in `names`.
     flag,           ///< bool [n].
     match,          ///< float32 [n,2]: the index of the nearest of `names`, and the cosine with it.
+    rotated_box,    ///< float32 [n,5]: centre x and y, width, height, and radians clockwise.
+    /// float32 [n,k,3]: x, y and a score. That is 1 unless `names`, what the model gives, has
+    /// three.
+    keypoints,
+    mask,        ///< int32 [n,5]: a Mask's window and first word. Use Result::mask() or masks().
+    class_map,   ///< uint8 or int32 [1,H,W]: each pixel's class. 255 or -1 stands for none.
+    number_map,  ///< float32 [1,H,W] or [1,H,W,C], such as depth.
   };
 
   /// What C++ and Python call it, such as "boxes".
@@ -35,6 +43,8 @@ struct Column {
   std::string key;
   Kind kind = Kind::number;
   std::vector<std::string> names{};
+
+  bool is_map() const { return kind == Kind::class_map || kind == Kind::number_map; }
 };
 
 /// What the results of one model have in common.
@@ -49,14 +59,14 @@ struct Schema {
   const Column* find(std::string_view name) const;
 };
 
-/// What a model says of one image: a table with a row for each object, class or crop. Its columns
-/// are tensors on the host. Copies share them.
+/// What a model says of one image: a table with a row for each object, class or crop, or one row
+/// for a map. Its columns are tensors on the host. Copies share them.
 class Result {
  public:
   /// No rows and no columns.
   Result() = default;
   /// Throws InvalidInput unless each column has its kind's type and shape, and all the same rows.
-  Result(std::shared_ptr<const Schema> schema, std::vector<Tensor> columns);
+  Result(std::shared_ptr<const Schema> schema, std::vector<Tensor> columns, MaskBits bits = {});
 
   const Schema& schema() const;
   /// In the schema's order.
@@ -69,6 +79,12 @@ class Result {
   /// Throws InvalidInput if no column has that name.
   const Tensor& operator[](std::string_view name) const;
 
+  /// One row's mask. Throws InvalidInput if there is no such row, or no column "masks".
+  Mask mask(std::size_t row) const;
+  /// All of the masks as bool [n,H,W], which this makes anew.
+  Tensor masks() const;
+  const MaskBits& mask_bits() const { return bits_; }
+
   /// Rows `begin` to `end` (exclusive), sharing memory.
   Result rows(std::int64_t begin, std::int64_t end) const;
   /// A copy of these rows, in this order.
@@ -77,6 +93,7 @@ class Result {
  private:
   std::shared_ptr<const Schema> schema_;
   std::vector<Tensor> columns_;
+  MaskBits bits_;
 };
 
 }  // namespace foveal

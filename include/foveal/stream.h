@@ -46,6 +46,9 @@ struct StreamOptions {
   /// Takes what the command prints on stdout, which is whole JSON lines in most formats. It is
   /// called by the thread that reads or closes the stream, and must do neither itself.
   std::function<void(std::string_view)> print{};
+
+  /// Takes only every so many of a video's frames, from the first. They keep their numbers.
+  int stride = 1;
 };
 
 /// An image file, or one frame of a video.

@@ -72,6 +72,7 @@ class _StreamOptions(TypedDict, total=False):
     format: str
     draw: bool
     resume: bool
+    stride: int
 
 class Error(Exception): ...
 class InvalidInput(Error, ValueError): ...
@@ -283,7 +284,20 @@ class _Schema(TypedDict):
     columns: list[_Column]
     labels: list[str]
 
+class _Rle(TypedDict):
+    size: list[int]
+    counts: str
+
+class _CallOptions(TypedDict, total=False):
+    channel_order: _Order
+    conf: float | None
+    iou: float | None
+    max_det: int | None
+
 class Result:
+    # Where the model gives masks.
+    rles: list[_Rle]
+    polygons: list[NDArray[np.int32]]
     @property
     def schema(self) -> _Schema: ...
     @property
@@ -311,16 +325,18 @@ class _Model(Generic[_Result]):
         iou: float | None = None,
         max_det: int | None = None,
         labels: Sequence[str] | _Path | None = None,
+        imgsz: int | Sequence[int] | None = None,
+        classes: int | str | Sequence[int | str] | None = None,
         **options: Unpack[_Options],
     ) -> None: ...
     @overload
-    def __call__(self, images: _File, *, channel_order: _Order = "rgb") -> _Result: ...  # type: ignore[overload-overlap]
+    def __call__(self, images: _File, **options: Unpack[_CallOptions]) -> _Result: ...  # type: ignore[overload-overlap]
     # An array is one image or a batch, by its rank.
     @overload
-    def __call__(self, images: _DLPack, *, channel_order: _Order = "rgb") -> Any: ...
+    def __call__(self, images: _DLPack, **options: Unpack[_CallOptions]) -> Any: ...
     @overload
     def __call__(
-        self, images: Iterable[_Image], *, channel_order: _Order = "rgb"
+        self, images: Iterable[_Image], **options: Unpack[_CallOptions]
     ) -> list[_Result]: ...
     def stream(
         self, inputs: _Path | Iterable[_Path], **options: Unpack[_StreamOptions]

@@ -40,7 +40,12 @@ _TYPES = {
     "number": pa.float32(),
     "named_numbers": pa.map_(pa.string(), pa.float32()),
     "flag": pa.bool_(),
+    "rotated_box": _FLOATS,
+    "keypoints": pa.list_(_FLOATS),
+    "mask": pa.struct({"size": pa.list_(pa.int32()), "counts": pa.string()}),
 }
+# The type of a map's values.
+_MAPS = {"class_map": pa.int32(), "number_map": pa.float32()}
 
 
 def _rows(result: foveal.Result) -> list[dict[str, Any]]:
@@ -49,7 +54,8 @@ def _rows(result: foveal.Result) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [{} for _ in range(len(result))]
     for column in schema["columns"]:
         key, kind = column["key"], column["kind"]
-        for row, value in zip(rows, getattr(result, column["name"]).tolist()):
+        values: list[Any] = result.rles if kind == "mask" else getattr(result, column["name"]).tolist()
+        for row, value in zip(rows, values):
             if kind == "named_numbers":
                 row[key] = dict(zip(column["names"], value))
             elif kind != "probability" or not math.isnan(value):
@@ -63,12 +69,16 @@ def _predict(model: _Model, images: list[_Pixels]) -> tuple[str, Any, list[Any]]
     """The name and type of the column that a model adds, and a value for each image."""
     if isinstance(model, foveal.Embedder):
         return "vector", _FLOATS, list(model(images).vectors)
+    results = model.predict(images) if isinstance(model, foveal.FacePipeline) else model(images)
+    if number := _MAPS.get(model.schema["columns"][0]["kind"]):
+        kind = pa.struct({"shape": pa.list_(pa.int32()), "values": pa.large_list(number)})
+        maps = (each.map.astype(number.to_pandas_dtype(), copy=False) for each in results)
+        return "map", kind, [{"shape": each.shape, "values": each.ravel()} for each in maps]
     fields = {}
     for column in model.schema["columns"]:
         fields[column["key"]] = _TYPES[column["kind"]]
         if column["kind"] == "class_id":
             fields["label"] = pa.string()
-    results = model.predict(images) if isinstance(model, foveal.FacePipeline) else model(images)
     return model.schema["key"], pa.list_(pa.struct(fields)), [_rows(each) for each in results]
 
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "foveal/options.h"
@@ -51,6 +52,10 @@ class Executor {
   virtual Tensor allocate(DType dtype, Shape shape) = 0;
   /// Copies `from.bytes()` bytes, between the host and the device in any direction.
   virtual void copy(const Tensor& from, const Tensor& to) = 0;
+  /// The same for each pair of from and to, with one wait at most.
+  virtual void copy_all(std::span<const std::pair<Tensor, Tensor>> copies) {
+    for (const auto& [from, to] : copies) copy(from, to);
+  }
   virtual void clear(const Tensor& tensor) = 0;
 
   /// Waits, and throws NumericError or InvalidInput for what queued runs found.

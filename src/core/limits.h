@@ -14,6 +14,8 @@ constexpr std::size_t kTextFileBytes = std::size_t{1} << 30;
 constexpr int kGraphNesting = 16;
 constexpr std::int64_t kLoopTrips = 1'000'000;
 constexpr std::int64_t kImagePixels = std::int64_t{1} << 28;
+/// Of one image's masks or map.
+constexpr std::int64_t kPayloadBytes = std::int64_t{1} << 31;
 constexpr std::size_t kImageFileBytes = std::size_t{1} << 31;
 
 }  // namespace foveal::limits

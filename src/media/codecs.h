@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "foveal/image.h"
+#include "foveal/tensor.h"
 #include "media/file_type.h"
 
 namespace foveal::media {
@@ -49,6 +50,8 @@ bool is_plain_jpeg(std::string_view bytes);
 /// Both take a host image in RGB.
 std::string encode_jpeg(const Image& image, int quality = 92);
 std::string encode_png(const Image& image);
+/// From uint8 or uint16 [H,W] on the host, whose numbers it keeps.
+std::string encode_grey_png(const Tensor& levels);
 
 /// An uninitialized host image in RGB, which its maker fills through pixels_of().
 Image new_image(std::int64_t width, std::int64_t height);

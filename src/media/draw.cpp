@@ -11,6 +11,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "media/codecs.h"
+#include "media/tint.h"
 
 // The font is part of the library, so that drawing needs no file at run time.
 asm(".pushsection .rodata\n"
@@ -27,10 +28,6 @@ extern "C" __attribute__((visibility("hidden"))) const unsigned foveal_font_size
 
 namespace foveal::media {
 namespace {
-
-constexpr std::array<std::uint32_t, 16> kPalette = {
-    0x2F6BFF, 0xFF4D4D, 0x18C964, 0xFFB020, 0xA855F7, 0x12C8E0, 0xFF5FB0, 0xB4E019,
-    0xFF7A1A, 0x0E9F8E, 0x6D5BF5, 0xF5E133, 0xC81E5B, 0x7FB8FF, 0x9A6B3A, 0x7DF0C0};
 
 /// plutovg rasterizes in 16-bit coordinates.
 constexpr int kLongestSide = 32767;
@@ -52,8 +49,10 @@ plutovg_font_face_t* font() {
   return face.get();
 }
 
-std::uint32_t colour_of(const Annotation& annotation) {
-  return kPalette[static_cast<unsigned>(annotation.colour) % kPalette.size()];
+std::uint32_t colour_of(const Annotation& annotation) { return palette_colour(annotation.colour); }
+
+bool is_in_reach(const std::array<float, 2>& point) {
+  return std::abs(point[0]) <= kLongestSide && std::abs(point[1]) <= kLongestSide;
 }
 
 bool is_light(std::uint32_t rgb) {
@@ -73,14 +72,23 @@ class Painter {
         text_size_(std::max(11.0F, std::round((width_ + height_) / 84))) {
     plutovg_canvas_set_font(canvas_.get(), font(), text_size_);
     plutovg_canvas_set_line_width(canvas_.get(), line_);
+    plutovg_canvas_set_line_cap(canvas_.get(), PLUTOVG_LINE_CAP_ROUND);
   }
 
   void outline(const Annotation& annotation) const {
-    if (annotation.box) {
+    if (annotation.box && annotation.outlines_box) {
       const Box box = visible(*annotation.box);
       use(colour_of(annotation));
       plutovg_canvas_round_rect(canvas_.get(), box.x1, box.y1, box.x2 - box.x1, box.y2 - box.y1,
                                 line_, line_);
+      plutovg_canvas_stroke(canvas_.get());
+    }
+
+    for (const auto& [from, to] : annotation.lines) {
+      if (!is_in_reach(from) || !is_in_reach(to)) continue;
+      use(colour_of(annotation));
+      plutovg_canvas_move_to(canvas_.get(), from[0], from[1]);
+      plutovg_canvas_line_to(canvas_.get(), to[0], to[1]);
       plutovg_canvas_stroke(canvas_.get());
     }
 
@@ -175,7 +183,7 @@ class Painter {
 
 }  // namespace
 
-Image draw(const Image& image, std::span<const Annotation> annotations) {
+Image draw(const Image& image, std::span<const Annotation> annotations, const Tensor* map) {
   if (std::max(image.width, image.height) > kLongestSide) {
     fail<Unsupported>("cannot draw on an image of {}x{}: the limit is {} pixels a side",
                       image.width, image.height, kLongestSide);
@@ -194,6 +202,10 @@ Image draw(const Image& image, std::span<const Annotation> annotations) {
     }
   }
 
+  if (map != nullptr) tint_map(canvas, *map);
+  for (std::size_t i = annotations.size(); i-- > 0;) {
+    if (annotations[i].mask) tint_mask(canvas, *annotations[i].mask, colour_of(annotations[i]));
+  }
   const Painter painter(canvas.data(), image.width, image.height);
   for (std::size_t i = annotations.size(); i-- > 0;) painter.outline(annotations[i]);
   painter.labels(annotations);

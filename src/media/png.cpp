@@ -83,24 +83,36 @@ void decode(std::string_view bytes, std::uint8_t* rgb) {
   fail("PNG is damaged: {}", source.error.data());
 }
 
+/// `stride` counts a row's components, not its bytes.
+std::string write_png(const void* pixels, std::int64_t width, std::int64_t height,
+                      std::int64_t stride, png_uint_32 format) {
+  png_image png{.version = PNG_IMAGE_VERSION,
+                .width = static_cast<png_uint_32>(width),
+                .height = static_cast<png_uint_32>(height),
+                .format = format,
+                .flags = PNG_IMAGE_FLAG_FAST};
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&png, bytes.data(), &size, 0, pixels,
+                                static_cast<png_int_32>(stride), nullptr) == 0) {
+    fail("cannot encode a PNG of {}x{}: {}", width, height, png.message);
+  }
+  bytes.resize(size);
+  return bytes;
+}
+
 }  // namespace
 
 const Codec kPng = {header, decode};
 
 std::string encode_png(const Image& image) {
-  png_image png{.version = PNG_IMAGE_VERSION,
-                .width = static_cast<png_uint_32>(image.width),
-                .height = static_cast<png_uint_32>(image.height),
-                .format = PNG_FORMAT_RGB,
-                .flags = PNG_IMAGE_FLAG_FAST};
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
-  std::string bytes(size, '\0');
-  if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.data,
-                                static_cast<png_int_32>(image.row_bytes()), nullptr) == 0) {
-    fail("cannot encode a PNG of {}x{}: {}", image.width, image.height, png.message);
-  }
-  bytes.resize(size);
-  return bytes;
+  return write_png(image.data, image.width, image.height, image.row_bytes(), PNG_FORMAT_RGB);
+}
+
+std::string encode_grey_png(const Tensor& levels) {
+  const Shape& shape = levels.shape();
+  return write_png(levels.data(), shape[1], shape[0], shape[1],
+                   levels.dtype() == DType::u8 ? PNG_FORMAT_GRAY : PNG_FORMAT_LINEAR_Y);
 }
 
 }  // namespace foveal::media

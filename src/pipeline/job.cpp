@@ -33,7 +33,8 @@ class StreamJob final : public detail::Job {
       options.keep_images = options.keep_images || options.draw;
       writing_ = true;
     }
-    pipeline_.emplace(std::move(task), file_source(inputs_, std::move(select)), options);
+    pipeline_.emplace(std::move(task), file_source(inputs_, std::move(select), options.stride),
+                      options);
   }
 
   ~StreamJob() override {

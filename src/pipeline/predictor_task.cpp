@@ -23,6 +23,10 @@ results::RunSettings predictor_settings(const Predictor& predictor) {
                          {"--max-det", given_text(given.max_det), fmt::to_string(recipe.max_det)},
                          {"--labels", given.labels_file, labels},
                          {"--recipe", given.recipe, pipeline::rules_of(predictor)}});
+  if (const std::vector<std::int64_t>& wanted = state.head->wanted_classes; !wanted.empty()) {
+    const std::string ids = fmt::to_string(fmt::join(wanted, ","));
+    all.push_back({"--classes", ids, ids});
+  }
   return all;
 }
 

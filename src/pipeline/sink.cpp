@@ -44,7 +44,9 @@ void unstable::check_format(const std::string& name) { pipeline::find_format(nam
 
 void unstable::check_options(const StreamOptions& options) {
   const pipeline::Format& format = pipeline::find_format(options.format);
+  if (options.stride < 1) fail("stride is {}; expected 1 or more", options.stride);
   if (!options.output.empty()) return;
+  if (format.has_run_files) fail("--format {} writes several files, and needs -o DIR", format.name);
   if (format.video_file || !format.frame_files.empty()) {
     fail("--format {} writes a file for each {}, and needs -o DIR", format.name,
          format.video_file ? "video" : "image");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,6 +34,8 @@ class Sink {
   /// It is made from the lines because they also hold the results of the run that this one resumes.
   virtual std::string convert(std::string_view /*lines*/) { return {}; }
   virtual std::string conclude() { return {}; }
+  /// Several files for the whole run: their contents by name, once convert() has had every line.
+  virtual std::map<std::string, std::string> run_files() { return {}; }
 };
 
 /// What a sink needs and writes.
@@ -47,6 +50,8 @@ struct Format {
   std::optional<results::FileKind> video_file;
   /// Whether Sink::convert() makes JOB.json, or without an output folder the text that is printed.
   bool converts_lines = false;
+  /// Whether Sink::run_files() makes any.
+  bool has_run_files = false;
   /// Whether Sink::render() is slow enough to run on the pipeline's threads, not on the writer's.
   bool renders_slowly = false;
   /// Its place in the help. Formats of one rank go by name.

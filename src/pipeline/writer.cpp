@@ -21,6 +21,12 @@ std::string decoder_name(Decoder decoder) {
   return decoder == Decoder::cpu ? "cpu" : "nvjpeg";
 }
 
+void for_each_line(const fs::path& file, const std::function<void(const std::string&)>& visit) {
+  std::ifstream input(file);
+  for (std::string line; std::getline(input, line);) visit(line);
+  if (!input.eof()) fail_io(file, "read");
+}
+
 results::FileName file_name(const results::FileKind& kind, const Item& item) {
   return {std::string(kind.folder) + fs::path(item.name).replace_extension().native(),
           std::string(kind.suffix)};
@@ -35,6 +41,11 @@ Writer::Writer(const Task& task, const std::vector<std::string>& inputs, StreamO
   open_sink(find_format(options_.format), "--format " + options_.format, *task.schema);
   if (options_.draw) open_sink(picture_format(), "--draw", *task.schema);
   if (options_.output.empty()) return;
+  // A map is what the run is for, so it gets its file with no format named.
+  if (const Column* map = task.schema->find("map"); map != nullptr && options_.format == "jsonl") {
+    open_sink(find_format(map->kind == Column::Kind::class_map ? "png" : "npy"), "-o",
+              *task.schema);
+  }
   if (task.dimension) {
     vectors_ = std::make_unique<results::VectorFile>(options_.output, task.dimension);
   }
@@ -56,7 +67,8 @@ results::StoreOptions Writer::store_options(const Task& task) {
                               .vectors = vectors_.get(),
                               .job = task.schema->key,
                               .settings = task.settings(),
-                              .resume = options_.resume};
+                              .resume = options_.resume,
+                              .stride = options_.stride};
   const std::string decoder = decoder_name(options_.decoder);
   const std::string draw = options_.draw ? "on" : "off";
   // The journals of other jobs leave the default format unsaid.
@@ -65,20 +77,28 @@ results::StoreOptions Writer::store_options(const Task& task) {
   }
   store.settings.push_back({"--decoder", decoder, decoder});
   store.settings.push_back({"--draw", draw, draw, false});
+  if (const std::string stride = fmt::to_string(options_.stride); options_.stride > 1) {
+    store.settings.push_back({"--stride", stride, stride, false});
+  }
   for (const OpenSink& open : sinks_) {
     const Format& format = open.format;
     store.kinds.insert(store.kinds.end(), format.frame_files.begin(), format.frame_files.end());
     if (format.video_file) store.kinds.push_back(*format.video_file);
   }
   if (sinks_[0].format.converts_lines) store.summarize = std::bind_front(&Writer::summarize, this);
+  if (sinks_[0].format.has_run_files) store.run_files = std::bind_front(&Writer::run_files, this);
   return store;
+}
+
+std::map<std::string, std::string> Writer::run_files(const fs::path& lines) const {
+  Sink& sink = *sinks_[0].sink;
+  for_each_line(lines, [&](const std::string& line) { sink.convert(line); });
+  return sink.run_files();
 }
 
 void Writer::summarize(const fs::path& lines, AtomicFile& file) const {
   Sink& sink = *sinks_[0].sink;
-  std::ifstream input(lines);
-  for (std::string line; std::getline(input, line);) file.write(sink.convert(line));
-  if (!input.eof()) fail_io(lines, "read");
+  for_each_line(lines, [&](const std::string& line) { file.write(sink.convert(line)); });
   file.write(sink.conclude());
 }
 

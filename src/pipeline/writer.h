@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -55,6 +56,7 @@ class Writer {
 
   void open_sink(const Format& format, std::string_view flag, const Schema& schema);
   results::StoreOptions store_options(const Task& task);
+  std::map<std::string, std::string> run_files(const std::filesystem::path& lines) const;
   void summarize(const std::filesystem::path& lines, AtomicFile& file) const;
   void write_files(const Item& item, std::string& json);
   void write_frame(const Item& item);

@@ -19,14 +19,15 @@ Detector::Detector(const std::string& model, const DetectorOptions& detector_opt
                    const Options& options)
     : predictor_(open_predictor(model, detector_options, options, "detect")) {}
 
-std::vector<Detections> Detector::operator()(std::span<const Image> images) const {
+std::vector<Detections> Detector::operator()(std::span<const Image> images,
+                                             const Thresholds& thresholds) const {
   std::vector<Detections> found(images.size());
-  std::ranges::transform(predictor_(images), found.begin(), to_detections);
+  std::ranges::transform(predictor_(images, thresholds), found.begin(), to_detections);
   return found;
 }
 
-Detections Detector::operator()(const Image& image) const {
-  return to_detections(predictor_(image));
+Detections Detector::operator()(const Image& image, const Thresholds& thresholds) const {
+  return to_detections(predictor_(image, thresholds));
 }
 
 DeviceDetections Detector::detect_on_device(const Image& image) const {
@@ -35,10 +36,16 @@ DeviceDetections Detector::detect_on_device(const Image& image) const {
   const vision::Size canvas = state.network.canvas_for({image.width, image.height});
   const std::shared_ptr<Executor> executor = state.network.acquire();
   std::vector<Tensor> copies;
-  const vision::ImageRow row = state.row_for(image, canvas, *executor, copies);
+  vision::ImageRow row = state.row_for(image, canvas, *executor, copies);
+  if (state.head->has_payload) {
+    const Result result = state.run_pass(*executor, {&row, 1}, canvas)[0];
+    return {staged_image(image, row, copies), copy_to(result["boxes"], engine().device()),
+            to_detections(result), result};
+  }
   const std::vector<Tensor> outputs =
       state.network.run(*executor, table_over({&row, 1}), canvas, true);
   const Result result = state.read(bring_to_host(*executor, outputs));
+  state.head->check(result, row);
   const auto& head = static_cast<const DetectHead&>(*state.head);
   return {staged_image(image, row, copies), head.boxes_on_device(outputs[0], result),
           to_detections(result), result};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <span>
@@ -14,6 +15,12 @@
 
 namespace foveal {
 
+/// Bounds on the bytes of one picture's payload.
+struct PayloadSize {
+  std::int64_t least = 0;
+  std::int64_t most = 0;
+};
+
 /// Turns one model's outputs into a task's result.
 struct Head {
   virtual ~Head() = default;
@@ -22,11 +29,26 @@ struct Head {
   /// row for each row of the image table.
   virtual void append_to(ImageGraph& image) const = 0;
   /// The result's columns, from those outputs on the host: one image's row, or any number of
-  /// crops'. Thread-safe.
+  /// crops'. With `has_payload`, the image's payload is the only output. Thread-safe.
   virtual std::vector<Tensor> read(std::span<const Tensor> outputs) const = 0;
+  /// For a column of masks.
+  virtual MaskBits mask_bits(std::span<const Tensor> /*outputs*/) const { return {}; }
+  /// With `has_payload`.
+  virtual PayloadSize payload_size(const vision::ImageRow& /*row*/) const { return {}; }
 
-  /// The Predictor adds the labels, if a column is called "classes".
+  /// Throws InvalidInput for a result that no model could mean, so that the recipe must be wrong.
+  virtual void check(const Result& /*result*/, const vision::ImageRow& /*row*/) const {}
+  /// Why one call's thresholds cannot take effect. Empty if they can.
+  virtual std::string why_idle(const Thresholds& /*asked*/) const {
+    return "the task gives no boxes";
+  }
+
+  /// The Predictor adds the labels, if a column holds classes.
   Schema schema;
+  /// The classes to keep, in order, or empty for all. The Predictor sets it before append_to().
+  std::vector<std::int64_t> wanted_classes;
+  /// The nodes write each picture's result to its payload: see payloads.h.
+  bool has_payload = false;
   /// How many classes the model scores, background included. 0 if its outputs do not say.
   int classes = 0;
   /// A row of the image table is a box's crop, not a whole image.

@@ -15,17 +15,21 @@ Predictor::Predictor(const std::string& model, const PredictorOptions& predictor
                      const Options& options)
     : Predictor(open_predictor(model, predictor_options, options, "")) {}
 
-std::vector<Result> Predictor::operator()(std::span<const Image> images) const {
+std::vector<Result> Predictor::operator()(std::span<const Image> images,
+                                          const Thresholds& thresholds) const {
   for (const Image& image : images) check_image(image);
-  if (!state_->head->takes_crops) return state_->predict(*state_->network.acquire(), images);
+  state_->check_call(thresholds);
+  if (!state_->head->takes_crops) {
+    return state_->predict(*state_->network.acquire(), images, thresholds);
+  }
   std::vector<std::vector<Box>> boxes;
   boxes.reserve(images.size());
   for (const Image& image : images) boxes.push_back({whole_box(image)});
   return (*this)(images, boxes);
 }
 
-Result Predictor::operator()(const Image& image) const {
-  return std::move((*this)(std::span(&image, 1))[0]);
+Result Predictor::operator()(const Image& image, const Thresholds& thresholds) const {
+  return std::move((*this)(std::span(&image, 1), thresholds)[0]);
 }
 
 std::vector<Result> Predictor::operator()(std::span<const Image> images,

@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/log.h"
+#include "tasks/class_choice.h"
 #include "tasks/crops.h"
 #include "tasks/feeding/feeding.h"
 #include "tasks/image_table.h"
@@ -33,6 +34,12 @@ ImageNetwork network_for(const Engine& engine, const Recipe& recipe, const Head&
   return {model, recipe.input, head.one_image_only ? 1 : batch.value_or(usual), finish};
 }
 
+bool holds_classes(const Schema& schema) {
+  return std::ranges::any_of(schema.columns, [](const Column& column) {
+    return column.kind == Column::Kind::class_id || column.kind == Column::Kind::class_map;
+  });
+}
+
 void warn_of_idle_options(const Model& model, const Recipe& recipe, const Schema& schema,
                           const PredictorOptions& options) {
   const auto warn = [&](std::string_view name, bool is_set, std::string_view column) {
@@ -43,7 +50,9 @@ void warn_of_idle_options(const Model& model, const Recipe& recipe, const Schema
   warn("conf", options.conf.has_value(), "boxes");
   warn("iou", options.iou.has_value(), "boxes");
   warn("max_det", options.max_det.has_value(), "boxes");
+  if (holds_classes(schema)) return;
   warn("labels", !options.labels.empty() || !options.labels_file.empty(), "classes");
+  warn("classes", !options.classes.empty(), "classes");
 }
 
 }  // namespace
@@ -74,8 +83,10 @@ std::shared_ptr<Predictor::State> make_predictor_state(const Engine& engine, Rec
     std::unique_ptr<Head> head = bind_head(*model, recipe);
     Schema& schema = head->schema;
     warn_of_idle_options(*model, recipe, schema, options);
-    if (schema.find("classes") != nullptr) {
+    if (holds_classes(schema)) {
       schema.labels = choose_labels(*model, head->classes, recipe, given);
+      const int ids = head->classes > 0 ? head->classes + recipe.rule.class_offset : 0;
+      head->wanted_classes = choose_classes(options.classes, schema.labels, ids);
     }
     recipe.labels.clear();
     model->attach(recipe.to_toml(), schema.labels);
@@ -117,8 +128,8 @@ vision::ImageRow Predictor::State::row_for(const Image& image, vision::Size canv
   return row;
 }
 
-std::vector<Result> Predictor::State::predict(Executor& executor,
-                                              std::span<const Image> images) const {
+std::vector<Result> Predictor::State::predict(Executor& executor, std::span<const Image> images,
+                                              const Thresholds& thresholds) const {
   const auto batch = static_cast<std::size_t>(network.largest_batch());
   std::vector<Result> results(images.size());
   for (const auto& [canvas, indices] : network.group_by_canvas(images)) {
@@ -129,17 +140,48 @@ std::vector<Result> Predictor::State::predict(Executor& executor,
       std::vector<Tensor> copies;
       std::vector<vision::ImageRow> rows;
       rows.reserve(pass.size());
-      for (const std::size_t index : pass)
-        rows.push_back(row_for(images[index], canvas, executor, copies));
-      const std::vector<Tensor> outputs = network.run(executor, table_over(rows), canvas);
-      std::vector<Tensor> own(outputs.size());
-      for (std::int64_t row = 0; row < std::ssize(pass); ++row) {
-        for (std::size_t i = 0; i < outputs.size(); ++i) own[i] = outputs[i].rows(row, row + 1);
-        results[pass[row]] = read(own);
+      for (const std::size_t index : pass) {
+        vision::ImageRow& row = rows.emplace_back(row_for(images[index], canvas, executor, copies));
+        set_if(row.min_score, thresholds.conf);
+        set_if(row.max_overlap, thresholds.iou);
+        set_if(row.max_detections, thresholds.max_det);
       }
+      std::vector<Result> found = run_pass(executor, rows, canvas);
+      for (std::size_t row = 0; row < pass.size(); ++row)
+        results[pass[row]] = std::move(found[row]);
     }
   }
   return results;
+}
+
+std::vector<Result> Predictor::State::run_pass(Executor& executor, std::span<vision::ImageRow> rows,
+                                               vision::Size canvas) const {
+  std::vector<Result> results;
+  results.reserve(rows.size());
+  if (head->has_payload) {
+    for (const Tensor& payload : payloads_.run(network, *head, executor, rows, canvas)) {
+      results.push_back(read({&payload, 1}));
+    }
+  } else {
+    const std::vector<Tensor> outputs = network.run(executor, table_over(rows), canvas);
+    std::vector<Tensor> own(outputs.size());
+    for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+      for (std::size_t i = 0; i < outputs.size(); ++i) own[i] = outputs[i].rows(row, row + 1);
+      results.push_back(read(own));
+    }
+  }
+  for (std::size_t row = 0; row < rows.size(); ++row) head->check(results[row], rows[row]);
+  return results;
+}
+
+void Predictor::State::check_call(const Thresholds& thresholds) const {
+  if (!thresholds.conf && !thresholds.iou && !thresholds.max_det) return;
+  check_thresholds(thresholds, kMostDetections);
+  const std::string why = head->why_idle(thresholds);
+  if (why.empty()) return;
+  const std::scoped_lock lock(warning_);
+  if (!warned_.insert(why).second) return;
+  log(LogLevel::warning, "{}: a call's threshold has no effect: {}", model_of(engine)->name(), why);
 }
 
 const Result& Predictor::State::no_crops() const {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 
 #include "foveal/predictor.h"
 #include "tasks/head.h"
+#include "tasks/payloads.h"
 
 namespace foveal {
 
@@ -27,15 +29,26 @@ struct Predictor::State {
   Options given_options;
 
   /// For a head that takes whole images: a result for each.
-  std::vector<Result> predict(Executor& executor, std::span<const Image> images) const;
+  std::vector<Result> predict(Executor& executor, std::span<const Image> images,
+                              const Thresholds& thresholds = {}) const;
+  /// The same for rows of the table that make one pass.
+  std::vector<Result> run_pass(Executor& executor, std::span<vision::ImageRow> rows,
+                               vision::Size canvas) const;
+  /// Throws InvalidInput for one call's thresholds, or warns once if they cannot take effect.
+  void check_call(const Thresholds& thresholds) const;
   /// The image's row of the table, with the recipe's thresholds. `copies` is as for stage_image().
   vision::ImageRow row_for(const Image& image, vision::Size canvas, Executor& executor,
                            std::vector<Tensor>& copies) const;
-  Result read(std::span<const Tensor> outputs) const { return {schema, head->read(outputs)}; }
+  Result read(std::span<const Tensor> outputs) const {
+    return {schema, head->read(outputs), head->mask_bits(outputs)};
+  }
   /// For a head that takes crops: the result for none, whose columns have their full shapes.
   const Result& no_crops() const;
 
  private:
+  Payloads payloads_;
+  mutable std::mutex warning_;
+  mutable std::set<std::string> warned_;
   mutable std::once_flag measured_;
   mutable Result no_crops_;
 };

@@ -7,11 +7,13 @@
 #include <string_view>
 #include <vector>
 
+#include "foveal/thresholds.h"
 #include "tasks/origins.h"
 #include "tasks/preprocessing.h"
 #include "tasks/settings.h"
 #include "vision/crop_math.h"
 #include "vision/decode_math.h"
+#include "vision/instance_math.h"
 
 namespace foveal {
 
@@ -83,11 +85,40 @@ struct CropSpec {
   bool has_base = false;
 };
 
-/// Thresholds that somebody chose, as opposed to a recipe's defaults.
-struct Thresholds {
-  std::optional<float> conf;
-  std::optional<float> iou;
-  std::optional<int> max_det;
+/// Where some columns of each box's row are.
+struct ExtraColumns {
+  /// Empty: the output that has the boxes.
+  std::string output;
+  /// The first of them. Unset: they are the output's last.
+  std::optional<int> column;
+};
+
+/// What a detector gives beside its boxes. What is unset may be read from the model.
+struct ExtrasSpec {
+  std::optional<vision::MaskKind> mask_kind;
+  /// The output with the prototypes or the planes. Empty: the only one that can be.
+  std::string masks;
+  std::optional<float> mask_threshold;
+  ExtraColumns coefficients;
+
+  /// The points, and the numbers of each. Zeros for none.
+  std::optional<std::array<int, 2>> keypoint_shape;
+  ExtraColumns keypoints;
+  vision::Activation keypoint_activation = vision::Activation::none;
+
+  std::optional<bool> rotated;
+  ExtraColumns angle;
+};
+
+/// How a model's output becomes a map of the picture.
+struct MapSpec {
+  /// Unset: as in the model's input.
+  std::optional<bool> channels_last;
+  vision::Sampling sampling = vision::Sampling::bilinear;
+  /// For `semantic`: class ids, not scores. Unset: if they are integers.
+  std::optional<bool> holds_classes;
+  /// For one score alone. Unset: 0.5 for a probability, else 0.
+  std::optional<float> threshold;
 };
 
 /// Everything between a network and its user, as data. docs/detection.md and docs/reid.md have the
@@ -113,6 +144,7 @@ struct Recipe {
 
   // For `detect`.
   HeadSpec head;
+  ExtrasSpec extras;
   /// For `per_level`, a grid with no levels or no anchors gets them from the model's outputs.
   vision::Decoding rule;
   float conf = 0.25F;
@@ -125,6 +157,9 @@ struct Recipe {
 
   // For `embed`.
   CropSpec crop;
+
+  // For `semantic` and `dense`.
+  MapSpec map;
 
   /// Takes the keys of its task from `settings`, and keeps its own values for those left out.
   /// Refuses any other key that nobody has taken. `task` and `base` are the loader's to take.

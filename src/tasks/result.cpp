@@ -1,7 +1,9 @@
 #include "foveal/result.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <iterator>
+#include <new>
 #include <utility>
 
 #include "core/error.h"
@@ -33,6 +35,16 @@ bool is_of_kind(const Column& column, const Tensor& values) {
       return is(DType::boolean, 1);
     case Column::Kind::match:
       return is(DType::f32, 2) && shape[1] == 2;
+    case Column::Kind::rotated_box:
+      return is(DType::f32, 2) && shape[1] == 5;
+    case Column::Kind::keypoints:
+      return is(DType::f32, 3) && shape[2] == 3;
+    case Column::Kind::mask:
+      return is(DType::i32, 2) && shape[1] == 5;
+    case Column::Kind::class_map:
+      return is(DType::u8, 3) || is(DType::i32, 3);
+    case Column::Kind::number_map:
+      return is(DType::f32, 3) || is(DType::f32, 4);
   }
   return false;
 }
@@ -44,8 +56,8 @@ const Column* Schema::find(std::string_view name) const {
   return found == columns.end() ? nullptr : &*found;
 }
 
-Result::Result(std::shared_ptr<const Schema> schema, std::vector<Tensor> columns)
-    : schema_(std::move(schema)), columns_(std::move(columns)) {
+Result::Result(std::shared_ptr<const Schema> schema, std::vector<Tensor> columns, MaskBits bits)
+    : schema_(std::move(schema)), columns_(std::move(columns)), bits_(std::move(bits)) {
   const std::vector<Column>& wanted = this->schema().columns;
   if (columns_.size() != wanted.size()) {
     fail("a result has {} columns, but its schema has {}", columns_.size(), wanted.size());
@@ -73,6 +85,25 @@ const Tensor* Result::find(std::string_view name) const {
 const Tensor& Result::operator[](std::string_view name) const {
   if (const Tensor* values = find(name)) return *values;
   fail("the result has no column \"{}\"", name);
+}
+
+Mask Result::mask(std::size_t row) const {
+  const std::span all = (*this)["masks"].values<const std::int32_t>();
+  if (row >= all.size() / 5) fail("there is no mask {} among {}", row, size());
+  const std::span own = all.subspan(row * 5, 5);
+  return {bits_, {own[0], own[1], own[2], own[3]}, own[4]};
+}
+
+Tensor Result::masks() const {
+  const Shape shape{(*this)["masks"].shape()[0], bits_.height, bits_.width};
+  // calloc() gets pages that are zero already, so only the masks' windows cost time and memory.
+  const std::shared_ptr<void> memory(std::calloc(element_count(shape) + 1, 1), std::free);
+  if (!memory) throw std::bad_alloc();
+  const Tensor all = Tensor::wrap(memory.get(), DType::boolean, shape, Device::cpu(), memory);
+  for (std::int64_t row = 0; row < shape[0]; ++row) {
+    mask(row).paint(all.rows(row, row + 1).values<bool>());
+  }
+  return all;
 }
 
 Result Result::rows(std::int64_t begin, std::int64_t end) const {

@@ -66,8 +66,11 @@ PhotoCheck::PhotoCheck(std::shared_ptr<Model> model, const std::string& recipe)
   }
   if (recipe_.task != "detect") return;
   try {
-    head_ = bind_boxes(ModelOutputs(*model_, recipe_.input), recipe_);
-    head_->points = {};
+    const ModelOutputs outputs(*model_, recipe_.input);
+    extras_from_metadata(outputs, recipe_);
+    const BoxLayout layout = bind_boxes(outputs, recipe_);
+    extras_ = BoxExtras(outputs, recipe_, layout);
+    head_ = layout;
     capacity_ = std::max(recipe_.max_det, kCandidates);
   } catch (const InvalidInput& error) {
     log(LogLevel::info, "comparing raw outputs only: {}", error.what());
@@ -122,14 +125,12 @@ std::vector<Detection> PhotoCheck::decode(const Photo& photo, const TensorMap& o
     graph.outputs.push_back(graph.add_constant(name, outputs.at(name)));
   }
   const ValueId table = graph.add_constant("table", table_of(photo));
-  head_.value().append_to(graph, table,
-                          graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas)),
-                          capacity_);
-  const Tensor found = run_on_cpu(std::move(graph))[0];
-  std::vector<Detection> detections(capacity_);
-  std::memcpy(detections.data(), found.data(), detections.size() * sizeof(Detection));
-  detections.resize(detections[0].count);
-  return detections;
+  const ValueId canvas = graph.add_constant("canvas", vision::canvas_tensor(1, photo.canvas));
+  vision::Detect op = head_.value().to_op(graph);
+  op.capacity = capacity_;
+  extras_.prepare(graph, op);
+  graph.outputs = {op.add_to(graph, table, canvas)};
+  return vision::detections_in(run_on_cpu(std::move(graph))[0]);
 }
 
 PhotoCheck::Twins PhotoCheck::match(const Photo& photo, const TensorMap& got, const TensorMap& want,

@@ -7,7 +7,7 @@
 
 #include "engine/model.h"
 #include "foveal/image.h"
-#include "tasks/heads/box_layout.h"
+#include "tasks/heads/box_extras.h"
 #include "tasks/recipe.h"
 #include "vision/decode_math.h"
 
@@ -48,6 +48,8 @@ class PhotoCheck {
   ImageInput input_;
   Recipe recipe_;
   std::optional<BoxLayout> head_;
+  /// Only their angles bear on the boxes.
+  BoxExtras extras_;
   /// The most boxes that decode() can give.
   int capacity_ = 0;
 };

@@ -35,7 +35,7 @@ RowScale scale_of(const Decoding& rule, const Scores& scores, int row) {
 constexpr int kLanes = 8;
 
 /// Once either is NaN the result is.
-float higher(float peak, float next) { return (next > peak) | std::isnan(next) ? next : peak; }
+float higher(float peak, float next) { return ((next > peak) | std::isnan(next)) ? next : peak; }
 
 void raise_chunk(const float* __restrict numbers, float* __restrict peaks) {
   for (int i = 0; i < kLanes; ++i) peaks[i] = higher(peaks[i], numbers[i]);
@@ -71,9 +71,12 @@ bool comes_before(const Candidate& a, const Candidate& b) {
 
 }  // namespace
 
-std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& scores,
-                                       float threshold) {
+std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& scores, float threshold,
+                                       const std::function<bool(const Candidate&)>& is_wanted) {
   std::vector<Candidate> found;
+  const auto add = [&](const Candidate& one) {
+    if (!is_wanted || is_wanted(one)) found.push_back(one);
+  };
   const auto cap = static_cast<std::size_t>(rule.max_candidates);
   const auto keep_best = [&] {
     if (found.size() <= cap) return;
@@ -93,13 +96,13 @@ std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& score
     const float score = class_score(rule, scale, best.number);
     if (best.column < 0 || !passes(rule, score, threshold)) continue;
     if (!rule.multi_label) {
-      found.push_back({score, row, best.column});
+      add({score, row, best.column});
       continue;
     }
     for (int column = 0; column < scores.columns; ++column) {
       const float each = class_score(rule, scale, scores.classes.at(row, column));
       if (column != rule.background && passes(rule, each, threshold)) {
-        found.push_back({each, row, column});
+        add({each, row, column});
       }
     }
     if (found.size() > 2 * cap) keep_best();
@@ -107,6 +110,23 @@ std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& score
   keep_best();
   std::ranges::sort(found, comes_before);
   return found;
+}
+
+std::vector<Candidate> suppress_rotated(
+    const Decoding& rule, const std::vector<Candidate>& candidates, float max_overlap, int limit,
+    const std::function<RotatedContender(const Candidate&)>& decode) {
+  std::vector<Candidate> kept;
+  std::vector<RotatedContender> earlier;
+  for (const Candidate& candidate : candidates) {
+    if (kept.size() >= static_cast<std::size_t>(limit)) break;
+    const RotatedContender own = decode(candidate);
+    const auto beats = [&](const RotatedContender& other) {
+      return suppresses(rule, other, own, max_overlap);
+    };
+    if (std::ranges::none_of(earlier, beats)) kept.push_back(candidate);
+    earlier.push_back(own);
+  }
+  return kept;
 }
 
 std::vector<Detection> suppress(const Decoding& rule, const std::vector<Candidate>& candidates,

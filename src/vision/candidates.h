@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "vision/decode_math.h"
+#include "vision/rotated_math.h"
 
 namespace foveal::vision {
 
@@ -37,8 +38,15 @@ struct Candidate {
   int column = 0;
 };
 
-/// The best `rule.max_candidates` that pass, in order. Throws NumericError for a NaN.
-std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& scores, float threshold);
+/// The best `rule.max_candidates` that pass and are wanted, in order. Throws NumericError for a
+/// NaN.
+std::vector<Candidate> find_candidates(const Decoding& rule, const Scores& scores, float threshold,
+                                       const std::function<bool(const Candidate&)>& is_wanted = {});
+
+/// The first `limit` of `candidates` that no earlier one suppresses.
+std::vector<Candidate> suppress_rotated(
+    const Decoding& rule, const std::vector<Candidate>& candidates, float max_overlap, int limit,
+    const std::function<RotatedContender(const Candidate&)>& decode);
 
 /// Goes through `candidates` until `limit` are kept. `decode` fills in box and class. Throws
 /// NumericError if a kept box is not finite.

@@ -224,7 +224,8 @@ FOVEAL_SHARED bool passes(const Decoding& rule, float score, float threshold) {
 
 /// For a head that gives class ids as numbers. -1 unless `number` can be one.
 FOVEAL_SHARED int class_from(float number) {
-  return number >= 0 && number <= 16777216.0F ? static_cast<int>(rintf(number)) : -1;
+  const bool is_whole = fabsf(number - rintf(number)) <= 0.01F;
+  return is_whole && number >= 0 && number <= 16777216.0F ? static_cast<int>(rintf(number)) : -1;
 }
 
 FOVEAL_SHARED Contender contender(const Decoding& rule, Corners box, int class_id) {

@@ -17,38 +17,21 @@
 namespace foveal::vision {
 namespace {
 
-/// Checks that a tensor is [images, rows, columns] and has `needed` columns; returns how many.
-std::int64_t check_field(const Detect& op, const Value& value, std::int64_t images,
-                         std::int64_t rows, std::int64_t needed, std::string_view role) {
-  const Shape shape = value.shape.value_or(Shape{});
-  const std::int64_t count = element_count(shape);
-  if (images * rows == 0 && count == 0) return needed;
-  const std::int64_t columns = images * rows == 0 ? 0 : count / (images * rows);
-  const bool on_its_axis =
-      columns == 1 ||
-      (shape.size() > 1 && shape[op.columns_first ? 1 : shape.size() - 1] == columns);
-  if (columns < needed || columns * images * rows != count || !on_its_axis) {
-    fail("output \"{}\" is {}, which does not hold the {} of {} boxes in {} or more columns",
-         value.name, shape_text(shape), role, rows, needed);
-  }
-  return columns;
-}
-
 void infer(const Node& node, std::span<const Value* const> inputs, std::span<Value> outputs) {
   const Detect op = Detect::from_node(node);
   const std::int64_t images = table_rows(*inputs[Detect::kTable]);
   const Size canvas = canvas_size(inputs[Detect::kCanvas]->shape.value_or(Shape{}));
   const Shape box_shape = inputs[Detect::kBoxes]->shape.value_or(Shape{});
-  const std::int64_t rows = op.rows_in(box_shape, images);
-  const auto check = [&](Detect::Input input, int needed, std::string_view role) {
-    if (node.input(input) == kNoValue) return std::int64_t{0};
-    return check_field(op, *inputs[input], images, rows, needed, role);
+  const HeadShape head(box_shape, images, op.columns_first);
+  const std::int64_t rows = head.rows;
+  const auto check = [&](Detect::Input input, Field field, int count, std::string_view role) {
+    return field.tensor == kNoValue ? 0 : head.check(*inputs[input], field, count, role);
   };
-  check(Detect::kBoxes, op.boxes.column + 4, "corners");
-  check(Detect::kObjectness, op.objectness.column + 1, "objectness");
-  check(Detect::kClassIds, op.class_ids.column + 1, "classes");
-  const std::int64_t columns =
-      check(Detect::kScores, op.scores.column + std::max(op.classes, 1), "scores");
+  check(Detect::kBoxes, op.boxes, 4, "corners");
+  check(Detect::kObjectness, op.objectness, 1, "objectness");
+  check(Detect::kClassIds, op.class_ids, 1, "classes");
+  check(Detect::kAngle, op.angle, 1, "angles");
+  const std::int64_t columns = check(Detect::kScores, op.scores, std::max(op.classes, 1), "scores");
   if (rows * columns > std::numeric_limits<int>::max()) {
     fail("{} boxes of {} columns are past the limit of 2^31 scores an image", rows, columns);
   }
@@ -65,8 +48,8 @@ class HostHead {
  public:
   HostHead(const Detect& op, std::span<const Tensor* const> inputs)
       : op_(op),
-        images_(inputs[Detect::kTable]->shape()[0]),
-        rows_(op.rows_in(inputs[Detect::kBoxes]->shape(), images_)) {
+        head_(inputs[Detect::kBoxes]->shape(), inputs[Detect::kTable]->shape()[0],
+              op.columns_first) {
     for (std::size_t input = Detect::kBoxes; input < inputs.size(); ++input) {
       if (inputs[input] == nullptr) continue;
       const bool shared = input > Detect::kBoxes &&
@@ -77,40 +60,48 @@ class HostHead {
   }
 
   std::vector<Detection> detect(std::int64_t image, const ImageRow& row, Size canvas) const {
-    if (rows_ == 0 || row.max_detections <= 0) return {};
-    const Scores scores{field(Detect::kScores, op_.scores, image),
-                        field(Detect::kObjectness, op_.objectness, image), static_cast<int>(rows_),
-                        op_.classes > 0
-                            ? op_.classes
-                            : static_cast<int>(width(Detect::kScores)) - op_.scores.column};
-    const Columns boxes = field(Detect::kBoxes, op_.boxes, image);
-    const Columns ids = field(Detect::kClassIds, op_.class_ids, image);
-    const Decoding& rule = op_.rule;
-    return suppress(
-        rule, find_candidates(rule, scores, row.min_score), row.max_overlap,
-        std::min(row.max_detections, op_.capacity), [&](const Candidate& from, Detection& to) {
-          to.box = decode_box(rule, row, canvas, from.row, boxes.corners(from.row));
-          to.class_id = rule.class_offset +
-                        (ids.data == nullptr ? from.column : class_from(ids.at(from.row)));
+    if (head_.rows == 0 || row.max_detections <= 0) return {};
+    const auto field = [&](Detect::Input input, Field place) {
+      return head_.read(floats_[input], place, image);
+    };
+    const auto score_columns = static_cast<int>(
+        head_.columns_in(static_cast<std::int64_t>(floats_[Detect::kScores].size())));
+    const Scores scores{field(Detect::kScores, op_.scores),
+                        field(Detect::kObjectness, op_.objectness), static_cast<int>(head_.rows),
+                        op_.classes > 0 ? op_.classes : score_columns - op_.scores.column};
+    const Columns boxes = field(Detect::kBoxes, op_.boxes);
+    const Columns ids = field(Detect::kClassIds, op_.class_ids);
+    Decoding rule = op_.rule;
+    const auto class_of = [&](const Candidate& one) {
+      return rule.class_offset + (ids.data == nullptr ? one.column : class_from(ids.at(one.row)));
+    };
+    const auto decode = [&](const Candidate& from, Detection& to) {
+      to.box = decode_box(rule, row, canvas, from.row, boxes.corners(from.row));
+      to.class_id = class_of(from);
+    };
+
+    std::vector<Candidate> candidates =
+        find_candidates(rule, scores, row.min_score, [&](const Candidate& one) {
+          return op_.wanted.empty() || std::ranges::binary_search(op_.wanted, class_of(one));
         });
+    const int limit = std::min(row.max_detections, op_.capacity);
+    if (op_.suppresses_rotated()) {
+      const Columns angles = field(Detect::kAngle, op_.angle);
+      candidates =
+          suppress_rotated(rule, candidates, row.max_overlap, limit, [&](const Candidate& one) {
+            Detection found{};
+            decode(one, found);
+            return rotated_contender(rule, row, found, angles.at(one.row), 0);
+          });
+      rule.suppression = Suppression::none;
+    }
+    return suppress(rule, candidates, row.max_overlap, limit, decode);
   }
 
  private:
-  std::int64_t width(Detect::Input input) const {
-    return static_cast<std::int64_t>(floats_[input].size()) / (images_ * rows_);
-  }
-
-  Columns field(Detect::Input input, Field place, std::int64_t image) const {
-    if (place.tensor == kNoValue) return {};
-    const float* data = floats_[input].values<const float>().data() + image * rows_ * width(input);
-    if (op_.columns_first) return {data + place.column * rows_, 1, rows_};
-    return {data + place.column, width(input), 1};
-  }
-
   const Detect& op_;
-  std::int64_t images_;
-  std::int64_t rows_;
-  std::array<Tensor, Detect::kClassIds + 1> floats_;
+  HeadShape head_;
+  std::array<Tensor, Detect::kAngle + 1> floats_;
 };
 
 void run(const Node& node, std::span<const Tensor* const> inputs, std::span<const Tensor> outputs) {
@@ -148,16 +139,18 @@ ValueId Detect::add_to(Graph& graph, ValueId table, ValueId canvas) const {
     members.push_back(static_cast<float>(member));
   });
   const std::vector<std::int64_t> columns{boxes.column, scores.column, objectness.column,
-                                          class_ids.column};
-  return GraphBuilder(graph, "foveal")
-      .add_native("Detect",
-                  {table, canvas, boxes.tensor, scores.tensor, objectness.tensor, class_ids.tensor},
-                  {{"columns", columns},
-                   {"classes", std::int64_t{classes}},
-                   {"columns_first", std::int64_t{columns_first ? 1 : 0}},
-                   {"rule", members},
-                   {"dense_boxes", std::int64_t{dense_boxes ? 1 : 0}},
-                   {"capacity", std::int64_t{capacity}}})[0];
+                                          class_ids.column, angle.column};
+  Attributes attributes{{"columns", columns},
+                        {"classes", std::int64_t{classes}},
+                        {"columns_first", std::int64_t{columns_first ? 1 : 0}},
+                        {"rule", members},
+                        {"dense_boxes", std::int64_t{dense_boxes ? 1 : 0}},
+                        {"capacity", std::int64_t{capacity}}};
+  if (!wanted.empty()) attributes["wanted"] = wanted;
+  std::vector inputs{table,           canvas, boxes.tensor, scores.tensor, objectness.tensor,
+                     class_ids.tensor};
+  if (suppresses_rotated()) inputs.push_back(angle.tensor);
+  return GraphBuilder(graph, "foveal").add_native("Detect", inputs, attributes)[0];
 }
 
 Detect Detect::from_node(const Node& node) {
@@ -169,8 +162,10 @@ Detect Detect::from_node(const Node& node) {
             .scores = field(kScores),
             .objectness = field(kObjectness),
             .class_ids = field(kClassIds),
+            .angle = field(kAngle),
             .classes = static_cast<int>(node.get_int("classes")),
             .columns_first = node.get_int("columns_first") != 0,
+            .wanted = node.get_ints("wanted"),
             .capacity = static_cast<int>(node.get_int("capacity")),
             .dense_boxes = node.get_int("dense_boxes") != 0};
   const std::vector<float> members = node.get_floats("rule");
@@ -179,12 +174,6 @@ Detect Detect::from_node(const Node& node) {
     member = static_cast<std::remove_reference_t<decltype(member)>>(members.at(next++));
   });
   return op;
-}
-
-std::int64_t Detect::rows_in(const Shape& box_shape, std::int64_t images) const {
-  if (box_shape.size() < 2) fail("a tensor of shape {} holds no boxes", shape_text(box_shape));
-  const std::int64_t columns = columns_first ? box_shape[1] : box_shape.back();
-  return images * columns == 0 ? 0 : element_count(box_shape) / (images * columns);
 }
 
 }  // namespace foveal::vision

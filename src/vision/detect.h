@@ -1,26 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "graph/graph.h"
 #include "vision/decode_math.h"
+#include "vision/fields.h"
 
 namespace foveal::vision {
 
-/// Where a head keeps one thing. Several fields may lie in one tensor.
-struct Field {
-  ValueId tensor = kNoValue;
-  int column = 0;
-};
-
 /// The Detect operator: a head in, an image's best boxes in its own pixels out (see Detection).
 /// The thresholds and the number of boxes wanted come from the image table.
-///
-/// Every tensor is read in place as [images, rows, columns]. The batch axis may be missing if there
-/// is one image, the last axis if there is one column, and the rows may span several axes.
 struct Detect {
   /// The node's inputs.
-  enum Input : std::uint8_t { kTable, kCanvas, kBoxes, kScores, kObjectness, kClassIds };
+  enum Input : std::uint8_t { kTable, kCanvas, kBoxes, kScores, kObjectness, kClassIds, kAngle };
 
   /// Four columns.
   Field boxes;
@@ -30,25 +23,29 @@ struct Detect {
   Field objectness;
   /// Optional, for a head with one score a row that names its class itself.
   Field class_ids;
+  /// Optional, in radians. Suppression then compares rotated boxes, as rotated_math.h says.
+  Field angle;
   /// 0 takes every column from the first score on.
   int classes = 0;
   /// The tensors are [images, columns, rows].
   bool columns_first = false;
   Decoding rule;
+  /// The classes to keep, in order, or empty for all. A row whose best class is another is dropped.
+  std::vector<std::int64_t> wanted;
   /// The most detections that an image can get.
   int capacity = 300;
   /// An image's Detections are followed by their boxes once more, as a dense float [capacity, 4],
   /// for those who leave them on the device.
   bool dense_boxes = false;
 
+  bool suppresses_rotated() const {
+    return angle.tensor != kNoValue && rule.suppression != Suppression::none;
+  }
   int output_rows() const { return capacity + (dense_boxes ? (capacity + 1) / 2 : 0); }
 
   /// Appends the node and returns its output.
   ValueId add_to(Graph& graph, ValueId table, ValueId canvas) const;
   static Detect from_node(const Node& node);
-
-  /// The rows that an image has in a head whose boxes are in a tensor of this shape.
-  std::int64_t rows_in(const Shape& box_shape, std::int64_t images) const;
 };
 
 /// Calls `visit(name, member)` for each member of a Decoding.

@@ -39,7 +39,10 @@ struct ImageRow {
   float back_x, back_y;
   float min_score, max_overlap;
   int max_detections;
-  int unused[3];
+
+  /// Room for results whose size depends on the picture, on the same device. See payload_math.h.
+  unsigned payload_bytes;
+  unsigned char* payload;
 };
 
 constexpr int kImageRowWords = 32;

@@ -42,6 +42,7 @@ struct Candidates {
       for_each_bit(passed, [&](int i) {
         const int column = first + i;
         if (column >= kClasses || column == rule.background) return;
+        if (!kOwnIds && !is_wanted(column + rule.class_offset)) return;
         take(make_key(rank_of(score(column)), row * kClasses + column));
       });
     }

@@ -32,4 +32,12 @@ ImageRow table_row(const Tensor& table, std::size_t index) {
   return row;
 }
 
+std::vector<Detection> detections_in(const Tensor& output) {
+  Detection first{};
+  std::memcpy(&first, output.data(), sizeof first);
+  std::vector<Detection> found(first.count);
+  if (!found.empty()) std::memcpy(found.data(), output.data(), found.size() * sizeof first);
+  return found;
+}
+
 }  // namespace foveal::vision

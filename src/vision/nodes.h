@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "graph/graph.h"
-#include "vision/image_math.h"
+#include "vision/decode_math.h"
 
 namespace foveal::vision {
 
@@ -18,5 +19,7 @@ Size canvas_size(const Shape& shape);
 std::int64_t table_rows(const Value& table);
 /// From a table on the host.
 ImageRow table_row(const Tensor& table, std::size_t index);
+/// The rows that are in use, from one image's part of Detect's output on the host.
+std::vector<Detection> detections_in(const Tensor& output);
 
 }  // namespace foveal::vision

@@ -28,6 +28,8 @@ FOVEAL_SHARED T clamped(T value, T low, T high) {
 
 FOVEAL_SHARED bool is_finite(float value) { return fabsf(value) <= 3.402823466e38F; }
 
+FOVEAL_SHARED bool is_nan(float value) { return !(fabsf(value) >= 0); }
+
 FOVEAL_SHARED float logistic(float x) { return 1.0F / (1.0F + expf(-x)); }
 
 }  // namespace foveal::vision

@@ -3,7 +3,8 @@
 // a.scores [B,N,C] with C = kClasses, and a.objectness [B,N,1] if kHasObjectness. kTeam lanes share
 // a row, and each loads kLanes classes at a time. The threshold is a.table's if kHasTable, else
 // a.min_score. a.ranks [B,2,N rounded up to 4] gets each row's rank_of(score), or 0 if it does not
-// pass, and then its best column, or -1 if several pass under multi_label.
+// pass, and then its best column, or -1 if several pass under multi_label. Nor does a row pass
+// if is_wanted() is false of its class, which with kFiltersIds is in a.class_ids [B,N,1].
 #pragma once
 
 #include "vision/decode_math.h"
@@ -113,9 +114,15 @@ FOVEAL_DEVICE void rank_rows(const A& a) {
   const float score = class_score(rule, scale, best.number);
   if (wanted && (largest != largest || score != score)) a.ranks.fault.raise(Fault::not_a_number);
   if (member != 0 || slot >= a.ranks.size[2]) return;
-  const bool passed = slot < rows && best.column >= 0 && passes(rule, score, threshold);
+  bool passed = slot < rows && best.column >= 0 && passes(rule, score, threshold);
   const bool several =
       rule.multi_label && passes(rule, class_score(rule, scale, best.runner_up), threshold);
+  if constexpr (kFiltersIds) {
+    const auto id = static_cast<float>(a.class_ids.get({{image, row, 0}}));
+    passed &= is_wanted(class_from(id) + rule.class_offset);
+  } else {
+    passed &= several || is_wanted(best.column + rule.class_offset);
+  }
   a.ranks.set({{image, 0, slot}}, passed ? static_cast<int>(rank_of(score)) : 0);
   a.ranks.set({{image, 1, slot}}, several ? -1 : best.column);
 }

@@ -22,7 +22,7 @@ def detector(detect, tmp_path, monkeypatch):
     return foveal.Detector(detect.model, device="cpu", effort="quick")
 
 
-@pytest.mark.parametrize("form", foveal.output_formats())
+@pytest.mark.parametrize("form", sorted({*foveal.output_formats()} - {"dota", "png", "npy"}))
 def test_a_stream_writes_what_the_command_writes(detect, detector, tmp_path, form):
     (tmp_path / "in/bad.jpg").write_bytes(b"\xff\xd8\xff")
     (tmp_path / "in/notes.md").write_text("no picture")

@@ -47,7 +47,7 @@ def test_a_classifier_has_classes_and_no_boxes(predict, tmp_path):
     drawn = (foveal.read_image(tmp_path / "out/a.png") != (0, 255, 0)).any(axis=2)
     assert drawn[[8, 26, 44], 4].all()
     assert not drawn[60:].any()
-    for form in ("coco", "yolo", "tsv"):
+    for form in ("coco", "tsv"):
         refused = predict(*model, "-o", "none", "--format", form)
         assert_one_line(refused, f"--format {form} needs boxes")
     assert not (tmp_path / "none").exists()

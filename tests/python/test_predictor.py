@@ -110,9 +110,9 @@ def test_levels_of_logits_are_not_taken_for_scrfd(tmp_path):
 @pytest.mark.emulated
 def test_points_and_boxes_on_the_device(tmp_path, device):
     model = fixed_detector(tmp_path / "d.onnx")
-    want = predictor(model, recipe="scrfd")(white(96, 96))
+    want = predictor(model, recipe="scrfd")(white(96, 96) // 2)
     detector = foveal.Detector(model, recipe="scrfd", device=device, effort="quick")
-    found, _, boxes = detector.detect_on_device(white(96, 96))
+    found, _, boxes = detector.detect_on_device(white(96, 96) // 2)
     assert found.points.shape == (1, 5, 2)
     np.testing.assert_allclose(found.points, want.points, atol=1e-3)
     np.testing.assert_array_equal(np.asarray(boxes), found.boxes)

@@ -189,7 +189,6 @@ def test_segment_and_pose_heads_give_their_boxes(tmp_path, device, extra, protot
 @pytest.mark.parametrize(
     ("shape", "metadata", "message"),
     [
-        ((1, 8, 84), {"task": "obb", "names": NAMES}, "rotated boxes"),
         ((1, 1000), {}, r"\[1,1000\] are not those of any detector"),
         ((1, 300, 6), {}, "several recipes.*end-to-end, rt-detr-end-to-end, rt-detr, yolov5"),
         ((1, 9, 84), {"names": NAMES}, "metadata has 3 names, but the model has 5 classes"),

@@ -61,9 +61,18 @@ class CudaExecutor final : public Executor {
   }
 
   void copy(const Tensor& from, const Tensor& to) override {
+    const std::pair one(from, to);
+    copy_all({&one, 1});
+  }
+
+  void copy_all(std::span<const std::pair<Tensor, Tensor>> copies) override {
     const Queue::Scope scope(queue_);
-    transfer(from, to);
-    if (from.device().is_cuda() && !to.device().is_cuda()) queue_.wait();
+    bool downloads = false;
+    for (const auto& [from, to] : copies) {
+      transfer(from, to);
+      downloads |= from.device().is_cuda() && !to.device().is_cuda();
+    }
+    if (downloads) queue_.wait();
   }
 
   void clear(const Tensor& tensor) override {

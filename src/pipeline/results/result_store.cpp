@@ -118,7 +118,7 @@ std::optional<std::int64_t> ResultStore::plan(const pipeline::Input& input, std:
     return std::nullopt;
   }
   plan.claim.origin.digest = plan.progress.digest;
-  return plans_.emplace_back(std::move(plan)).progress.frames;
+  return plans_.emplace_back(std::move(plan)).progress.frames * options_.stride;
 }
 
 /// Makes this input's plan the current one. No item came of those before it: they were not
@@ -185,7 +185,7 @@ void ResultStore::keep_partial() {
 }
 
 bool ResultStore::has_line(const Item& item) const {
-  return item.frame && *item.frame < current_.progress.frames;
+  return item.frame && *item.frame < current_.progress.frames * options_.stride;
 }
 
 std::string ResultStore::write(const FileName& name, std::string_view bytes) {

@@ -6,6 +6,7 @@
 #include <deque>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -30,10 +31,14 @@ struct StoreOptions {
   std::string job;
   RunSettings settings;
   bool resume = false;
+  /// Only every so many of a video's frames has a line.
+  int stride = 1;
   /// Of the files that each input gets.
   std::vector<FileKind> kinds;
   /// Optional. Writes `job`.json from the final lines.
   std::function<void(const std::filesystem::path& lines, AtomicFile&)> summarize;
+  /// Optional. Other files that are made from the final lines, by name.
+  std::function<std::map<std::string, std::string>(const std::filesystem::path& lines)> run_files;
 };
 
 /// All that one run stores, and the order in which it does so. Nothing on the disk changes before

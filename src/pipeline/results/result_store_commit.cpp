@@ -136,6 +136,14 @@ void ResultStore::publish_summary(Claim& claim, const fs::path& lines) {
     file.commit();
     publish(claim, summary_name_, scratch("summary"));
   }
+  if (options_.run_files) {
+    for (const auto& [name, text] : options_.run_files(lines)) {
+      AtomicFile file(scratch("summary"));
+      file.write(text);
+      file.commit();
+      publish(claim, {fs::path(name).stem(), fs::path(name).extension()}, scratch("summary"));
+    }
+  }
   folder_.remove_stale(claim);
 }
 

@@ -2,13 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <utility>
 #include <vector>
 
+#include "core/error.h"
 #include "foveal/output.h"
 #include "media/draw.h"
+#include "pipeline/sinks/class_regions.h"
 #include "pipeline/sinks/rows.h"
 #include "pipeline/task.h"
 #include "tasks/image_table.h"
@@ -18,6 +24,78 @@ namespace {
 
 /// More named numbers than this would hide the picture.
 constexpr std::size_t kMostNumbers = 4;
+constexpr std::size_t kMostLegendLines = 10;
+/// A keypoint with a lower score is most often hidden, or outside the picture.
+constexpr float kLeastKeypointScore = 0.5F;
+
+/// The limbs between COCO's 17 keypoints of a person.
+constexpr std::size_t kPersonPoints = 17;
+constexpr std::array<std::array<int, 2>, 16> kPersonLimbs{{{0, 1},
+                                                           {0, 2},
+                                                           {1, 3},
+                                                           {2, 4},
+                                                           {5, 6},
+                                                           {5, 7},
+                                                           {7, 9},
+                                                           {6, 8},
+                                                           {8, 10},
+                                                           {5, 11},
+                                                           {6, 12},
+                                                           {11, 12},
+                                                           {11, 13},
+                                                           {13, 15},
+                                                           {12, 14},
+                                                           {14, 16}}};
+
+void add_keypoints(media::Annotation& shown, std::span<const float> numbers) {
+  const auto place = [&](std::size_t point) {
+    return std::array{numbers[3 * point], numbers[3 * point + 1]};
+  };
+  const auto is_seen = [&](std::size_t point) {
+    return numbers[3 * point + 2] >= kLeastKeypointScore;
+  };
+  for (std::size_t point = 0; point < numbers.size() / 3; ++point) {
+    if (is_seen(point)) shown.points.push_back(place(point));
+  }
+  if (numbers.size() / 3 != kPersonPoints) return;
+  for (const auto& [from, to] : kPersonLimbs) {
+    if (is_seen(from) && is_seen(to)) shown.lines.push_back({place(from), place(to)});
+  }
+}
+
+/// Its outline takes the place of the upright box's, and the label goes to its top corner.
+void add_rotated_box(media::Annotation& shown, std::span<const float> rotated) {
+  const std::array corners = corners_of(rotated);
+  for (std::size_t i = 0; i < corners.size(); i += 2) {
+    const std::size_t next = (i + 2) % corners.size();
+    shown.lines.push_back({{{corners[i], corners[i + 1]}, {corners[next], corners[next + 1]}}});
+  }
+  const auto [x, y] =
+      std::ranges::min(shown.lines, {}, [](const auto& line) { return line[0][1]; })[0];
+  shown.box = Box{x, y, x, y};
+  shown.outlines_box = false;
+}
+
+/// The largest classes of a map, each with its share of the picture.
+std::vector<media::Annotation> legend_of(const Tensor& map, const Schema& schema) {
+  if (map.dtype() == DType::f32) return {};
+  std::vector<std::pair<std::int64_t, int>> sizes;
+  for (const auto& [id, region] : class_regions(map)) sizes.emplace_back(region.pixels, id);
+  std::ranges::sort(sizes, std::greater());
+  sizes.resize(std::min(sizes.size(), kMostLegendLines));
+  std::vector<media::Annotation> legend;
+  for (const auto& [pixels, id] : sizes) {
+    const double percent = 100 * static_cast<double>(pixels) / static_cast<double>(map.size());
+    legend.push_back(
+        {.label = fmt::format("{} {:.1f}%", label_of(id, schema), percent), .colour = id});
+  }
+  return legend;
+}
+
+void require_size(const Image& image, std::int64_t width, std::int64_t height) {
+  if (image.width == width && image.height == height) return;
+  fail("the result is of an image of {}x{}, not {}x{}", width, height, image.width, image.height);
+}
 
 /// The label is what the row is and how surely, then its details: "face 0.93, age 31, no mask".
 media::Annotation annotate(const Result& result, std::size_t row) {
@@ -38,6 +116,15 @@ media::Annotation annotate(const Result& result, std::size_t row) {
         for (auto points = row_of(values, row); !points.empty(); points = points.subspan(2)) {
           shown.points.push_back({points[0], points[1]});
         }
+        break;
+      case Column::Kind::keypoints:
+        add_keypoints(shown, row_of(values, row));
+        break;
+      case Column::Kind::rotated_box:
+        add_rotated_box(shown, row_of(values, row));
+        break;
+      case Column::Kind::mask:
+        shown.mask = result.mask(row);
         break;
       case Column::Kind::class_id:
         shown.colour = values.values<const std::int32_t>()[row];
@@ -67,6 +154,8 @@ media::Annotation annotate(const Result& result, std::size_t row) {
         break;
       case Column::Kind::vector:
       case Column::Kind::flag:
+      case Column::Kind::class_map:
+      case Column::Kind::number_map:
         break;
     }
   }
@@ -79,6 +168,15 @@ media::Annotation annotate(const Result& result, std::size_t row) {
 
 foveal::Image foveal::draw(const Image& image, const Result& result) {
   check_image(image);
+  if (const Tensor* map = result.find("map"); map != nullptr && result.size() > 0) {
+    pipeline::require_size(image, map->shape()[2], map->shape()[1]);
+    const Tensor first = map->rows(0, 1);
+    return media::draw(pipeline::on_host(image), pipeline::legend_of(first, result.schema()),
+                       &first);
+  }
+  if (result.find("masks") != nullptr) {
+    pipeline::require_size(image, result.mask_bits().width, result.mask_bits().height);
+  }
   std::vector<media::Annotation> annotations;
   annotations.reserve(result.size());
   for (std::size_t row = 0; row < result.size(); ++row) {

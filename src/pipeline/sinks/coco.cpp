@@ -1,28 +1,23 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 #include <cstdint>
 #include <filesystem>
 #include <nlohmann/json.hpp>
-#include <unordered_map>
-#include <unordered_set>
+#include <span>
 #include <utility>
+#include <vector>
 
-#include "core/hash.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "formats/coco_classes.h"
 #include "pipeline/sink.h"
+#include "pipeline/sinks/image_ids.h"
+#include "pipeline/sinks/rows.h"
 
 namespace foveal::pipeline {
 namespace {
-
-/// COCO numbers its 80 classes from 1 to 90, with gaps.
-int coco_category(int id) {
-  constexpr std::array kUnused = {12, 26, 29, 30, 45, 66, 68, 69, 71, 83};
-  int category = id + 1;
-  for (const int gap : kUnused) category += category >= gap ? 1 : 0;
-  return category;
-}
 
 bool is_number(const std::string& text) {
   return !text.empty() && text.size() <= 15 && text.find_first_not_of("0123456789") == text.npos;
@@ -33,7 +28,11 @@ class CocoSink final : public Sink {
  public:
   explicit CocoSink(const Schema& schema) {
     const std::vector<std::string>& labels = schema.labels;
-    coco_classes_ = labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush";
+    // COCO's keypoints have that one category.
+    const bool finds_people =
+        labels == std::vector<std::string>{"person"} && schema.find("keypoints") != nullptr;
+    coco_classes_ = finds_people ||
+                    (labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush");
     if (!labels.empty()) return;
     log(LogLevel::warning,
         "the model has no class names, so category_id is the class; pass --labels for COCO's own "
@@ -49,26 +48,41 @@ class CocoSink final : public Sink {
 
   bool coco_classes_ = false;
   bool empty_ = true;
-  /// The digests of the ids so far, and how often each path has come again.
-  std::unordered_set<std::uint64_t> ids_;
-  std::unordered_map<std::uint64_t, std::size_t> repeats_;
-  bool told_of_ids_ = false;
+  ImageIds ids_;
 };
 
 /// COCO's own files are named after their ids, so an image goes by its stem while that is free.
 std::string CocoSink::new_image_id(const std::string& source, const std::string& frame) {
-  const auto take = [this](const std::string& id) { return ids_.insert(digest_of(id)).second; };
-  std::string id = std::filesystem::path(source).stem().string() + frame;
-  if (is_number(id)) id = fmt::to_string(std::stoll(id));
-  if (take(id)) return is_number(id) ? id : nlohmann::json(id).dump();
-  const std::string path = source + frame;
-  std::size_t& repeats = repeats_[digest_of(path)];
-  for (id = path; !take(id);) id = fmt::format("{}#{}", path, ++repeats + 1);
-  if (!std::exchange(told_of_ids_, true)) {
-    log(LogLevel::warning,
-        "where images have the same stem, the later ones' image_id is a path: {}", id);
+  std::string stem = std::filesystem::path(source).stem().string() + frame;
+  if (is_number(stem)) stem = fmt::to_string(std::stoll(stem));
+  const std::string id = ids_.take(stem, source + frame);
+  return id == stem && is_number(id) ? id : nlohmann::json(id).dump();
+}
+
+/// The members that say where a detection is.
+std::string coco_place(const nlohmann::json& detection) {
+  if (detection.contains("rotated")) {
+    const auto rotated = detection.at("rotated").get<std::array<float, 5>>();
+    return fmt::format(R"("rbox":[{:.2f},{:.5f}],"poly":[{:.2f}])",
+                       fmt::join(std::span(rotated).first(4), ","), rotated[4],
+                       fmt::join(corners_of(rotated), ","));
   }
-  return nlohmann::json(id).dump();
+  const auto box = detection.at("box").get<std::array<double, 4>>();
+  return fmt::format(R"("bbox":[{:.2f},{:.2f},{:.2f},{:.2f}])", box[0], box[1], box[2] - box[0],
+                     box[3] - box[1]);
+}
+
+/// The members for any mask and keypoints, each after a comma.
+std::string coco_extras(const nlohmann::json& detection) {
+  std::string text;
+  if (detection.contains("mask")) text += R"(,"segmentation":)" + detection.at("mask").dump();
+  if (detection.contains("keypoints")) {
+    std::vector<double> flat;
+    for (const auto& point : detection.at("keypoints"))
+      flat.insert(flat.end(), point.begin(), point.end());
+    text += fmt::format(R"(,"keypoints":[{}])", fmt::join(flat, ","));
+  }
+  return text;
 }
 
 std::string CocoSink::convert(std::string_view lines) {
@@ -83,13 +97,11 @@ std::string CocoSink::convert(std::string_view lines) {
     const std::string image =
         fmt::format(R"("image_id":{},"file_name":{})", image_id, line.at("source").dump());
     for (const auto& detection : line.at("detections")) {
-      const auto box = detection.at("box").get<std::array<double, 4>>();
       const int id = detection.at("class");
-      text += fmt::format(
-          R"({}{{{},"category_id":{},"bbox":[{:.2f},{:.2f},{:.2f},{:.2f}],"score":{:.5f}}})",
-          std::exchange(empty_, false) ? "[\n" : ",\n", image,
-          coco_classes_ ? coco_category(id) : id, box[0], box[1], box[2] - box[0], box[3] - box[1],
-          detection.at("score").get<double>());
+      text += fmt::format(R"({}{{{},"category_id":{},{},"score":{:.5f}{}}})",
+                          std::exchange(empty_, false) ? "[\n" : ",\n", image,
+                          coco_classes_ ? coco_category(id) : id, coco_place(detection),
+                          detection.at("score").get<double>(), coco_extras(detection));
     }
   }
   return text;

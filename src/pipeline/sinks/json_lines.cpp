@@ -2,6 +2,7 @@
 
 #include <fmt/compile.h>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <cstdint>
@@ -11,8 +12,10 @@
 
 #include "core/text.h"
 #include "foveal/output.h"
+#include "media/tint.h"
 #include "pipeline/results/json_line.h"
 #include "pipeline/sink.h"
+#include "pipeline/sinks/class_regions.h"
 #include "pipeline/sinks/rows.h"
 
 namespace foveal::pipeline {
@@ -47,6 +50,38 @@ void append_list(std::string& json, const CompiledFormat& format, std::span<cons
   close_with(json, ']');
 }
 
+void append_class(std::string& json, int id, const Schema& schema) {
+  fmt::format_to(std::back_inserter(json), FMT_COMPILE(R"({},"label":)"), id);
+  append_json_string(json, label_of(id, schema));
+}
+
+void append_rle(std::string& json, std::int64_t height, std::int64_t width, const Runs& runs) {
+  fmt::format_to(std::back_inserter(json), R"({{"size":[{},{}],"counts":)", height, width);
+  append_json_string(json, compress_runs(runs));
+  json += '}';
+}
+
+/// A map of classes is written whole, as a mask for each. Of numbers, only the range is.
+void append_map(std::string& json, const Tensor& map, const Schema& schema) {
+  const Shape& shape = map.shape();
+  fmt::format_to(std::back_inserter(json), R"({{"size":[{},{}],)", shape[1], shape[2]);
+  if (map.dtype() == DType::f32) {
+    const media::NumberRange range(map.values<const float>());
+    fmt::format_to(std::back_inserter(json), R"("min":{},"max":{}}})", range.low, range.high);
+    return;
+  }
+  json += R"("classes":[)";
+  for (const auto& [id, region] : class_regions(map)) {
+    json += R"({"class":)";
+    append_class(json, id, schema);
+    fmt::format_to(std::back_inserter(json), R"(,"pixels":{},"mask":)", region.pixels);
+    append_rle(json, shape[1], shape[2], region.runs);
+    json += "},";
+  }
+  close_with(json, ']');
+  json += '}';
+}
+
 void append_value(std::string& json, const Result& result, std::size_t index, std::size_t row) {
   const Column& column = result.schema().columns[index];
   const Tensor& values = result.columns()[index];
@@ -62,10 +97,27 @@ void append_value(std::string& json, const Result& result, std::size_t index, st
     case Column::Kind::flag:
       json += values.values<const bool>()[row] ? "true" : "false";
       return;
-    case Column::Kind::class_id: {
-      const int id = values.values<const std::int32_t>()[row];
-      fmt::format_to(std::back_inserter(json), FMT_COMPILE(R"({},"label":)"), id);
-      return append_json_string(json, label_of(id, result.schema()));
+    case Column::Kind::class_id:
+      return append_class(json, values.values<const std::int32_t>()[row], result.schema());
+    case Column::Kind::rotated_box:
+      fmt::format_to(std::back_inserter(json), "[{:.2f},{:.5f}]",
+                     fmt::join(row_of(values, row).first(4), ","), row_of(values, row)[4]);
+      return;
+    case Column::Kind::keypoints:
+      json += '[';
+      for (auto rest = row_of(values, row); !rest.empty(); rest = rest.subspan(3)) {
+        fmt::format_to(std::back_inserter(json), FMT_COMPILE("[{:.2f},{:.2f},{:.5f}],"), rest[0],
+                       rest[1], rest[2]);
+      }
+      return close_with(json, ']');
+    case Column::Kind::mask: {
+      const Mask mask = result.mask(row);
+      return append_rle(json, mask.height(), mask.width(), mask.runs());
+    }
+    case Column::Kind::class_map:
+    case Column::Kind::number_map: {
+      const auto first = static_cast<std::int64_t>(row);
+      return append_map(json, values.rows(first, first + 1), result.schema());
     }
     case Column::Kind::points:
       json += '[';
@@ -99,6 +151,10 @@ void append_value(std::string& json, const Result& result, std::size_t index, st
 void append_rows(std::string& json, const Result& result) {
   const Schema& schema = result.schema();
   json += ',';
+  if (result.size() == 1 && schema.columns[0].is_map()) {
+    append_json_string(json, schema.columns[0].key);
+    return append_value(json += ':', result, 0, 0);
+  }
   append_json_string(json, schema.key);
   json += ":[";
   std::vector<std::string> keys(schema.columns.size());

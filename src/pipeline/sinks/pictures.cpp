@@ -2,6 +2,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/error.h"
 #include "core/text.h"
 #include "foveal/output.h"
 #include "media/codecs.h"
@@ -21,6 +22,11 @@ bool is_drawn_as_png(const Item& item) {
 
 class PictureSink final : public Sink {
  public:
+  explicit PictureSink(const Schema& schema) {
+    if (schema.find("scores") != nullptr || schema.find("map") != nullptr) return;
+    fail("--draw needs scores or a map, and this model gives none");
+  }
+
   void render(Item& item) const override {
     Image drawn = draw(item.image, item.result);
     if (item.frame) {
@@ -50,7 +56,6 @@ class PictureSink final : public Sink {
 
 const Format& picture_format() {
   static const Format kPictures{.name = "pictures",
-                                .columns = {"scores"},
                                 .frame_files = {kJpegFile, kPngFile},
                                 .video_file = results::FileKind{"", ".mp4"},
                                 .renders_slowly = true,

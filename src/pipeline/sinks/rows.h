@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <cmath>
 #include <cstddef>
 #include <iterator>
 #include <span>
@@ -22,6 +24,18 @@ inline std::span<const float> row_of(const Tensor& column, std::size_t row) {
 inline Box box_at(const Tensor& column, std::size_t row) {
   const std::span<const float> box = row_of(column, row);
   return {box[0], box[1], box[2], box[3]};
+}
+
+/// The x and y of a rotated box's four corners, in Ultralytics' order.
+inline std::array<float, 8> corners_of(std::span<const float> rotated) {
+  const float x = rotated[0];
+  const float y = rotated[1];
+  const float ux = rotated[2] / 2 * std::cos(rotated[4]);
+  const float uy = rotated[2] / 2 * std::sin(rotated[4]);
+  const float vx = -rotated[3] / 2 * std::sin(rotated[4]);
+  const float vy = rotated[3] / 2 * std::cos(rotated[4]);
+  return {x + ux + vx, y + uy + vy, x + ux - vx, y + uy - vy,
+          x - ux - vx, y - uy - vy, x - ux + vx, y - uy + vy};
 }
 
 /// The class's name, or its number where it has none.

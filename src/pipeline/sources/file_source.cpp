@@ -24,9 +24,10 @@ constexpr std::size_t kReadAheadBytes = std::size_t{4} << 20;
 /// One thread lists the inputs, and several read them ahead.
 class FileSource final : public Source {
  public:
-  FileSource(std::vector<std::string> inputs, Selector select, std::stop_token stop,
+  FileSource(std::vector<std::string> inputs, Selector select, int stride, std::stop_token stop,
              Statistics& statistics)
-      : stop_(std::move(stop)),
+      : stride_(stride),
+        stop_(std::move(stop)),
         statistics_(statistics),
         cancel_(stop_, [this] { reads_.cancel(); }),
         lister_([this, inputs = std::move(inputs), select = std::move(select)] {
@@ -103,7 +104,7 @@ class FileSource final : public Source {
     try {
       auto video = std::make_unique<VideoSource>(
           media::EncodedVideo{common.source, file.bytes, file.rest, file.demuxer}, common,
-          file.first_frame, stop_, statistics_);
+          file.first_frame, stride_, stop_, statistics_);
       if (video->has_frames(unlikely ? 2 : 1)) video_ = std::move(video);
     } catch (const media::NoVideo&) {
       if (!file.input.optional) throw;
@@ -114,6 +115,7 @@ class FileSource final : public Source {
     return video_ || stop_.stop_requested();
   }
 
+  int stride_;
   std::stop_token stop_;
   Statistics& statistics_;
   OrderedQueue<Read> reads_{kFilesAhead, 0};
@@ -127,10 +129,11 @@ class FileSource final : public Source {
 
 }  // namespace
 
-OpenSource file_source(std::vector<std::string> inputs, Selector select) {
-  return [inputs = std::move(inputs), select = std::move(select)](const std::stop_token& stop,
-                                                                  Statistics& statistics) mutable {
-    return std::make_unique<FileSource>(std::move(inputs), std::move(select), stop, statistics);
+OpenSource file_source(std::vector<std::string> inputs, Selector select, int stride) {
+  return [inputs = std::move(inputs), select = std::move(select), stride](
+             const std::stop_token& stop, Statistics& statistics) mutable {
+    return std::make_unique<FileSource>(std::move(inputs), std::move(select), stride, stop,
+                                        statistics);
   };
 }
 

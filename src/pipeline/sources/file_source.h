@@ -16,6 +16,7 @@ namespace foveal::pipeline {
 using Selector = std::function<std::optional<std::int64_t>(const Input&)>;
 
 /// The images and video frames of files, folders, patterns, lists and the standard input, in order.
-OpenSource file_source(std::vector<std::string> inputs, Selector select = {});
+/// Of a video it takes the frames whose numbers are multiples of `stride`.
+OpenSource file_source(std::vector<std::string> inputs, Selector select = {}, int stride = 1);
 
 }  // namespace foveal::pipeline

@@ -7,10 +7,11 @@
 namespace foveal::pipeline {
 
 VideoSource::VideoSource(media::EncodedVideo video, SourceFrame common, std::int64_t first,
-                         std::stop_token stop, Statistics& statistics)
+                         int stride, std::stop_token stop, Statistics& statistics)
     : reader_(std::move(video), std::move(stop)),
       common_(std::move(common)),
-      first_(first),
+      wanted_(first),
+      stride_(stride),
       statistics_(statistics) {}
 
 bool VideoSource::has_frames(std::size_t count) {
@@ -26,10 +27,11 @@ bool VideoSource::has_frames(std::size_t count) {
 Source::Status VideoSource::next(SourceFrame& frame, Patience /*patience*/) {
   if (failed_) return Status::end;
   try {
-    for (; number_ < first_ && has_frames(1); ++number_) ahead_.pop_front();
-    if (number_ < first_ || !has_frames(1)) return Status::end;
+    for (; number_ < wanted_ && has_frames(1); ++number_) ahead_.pop_front();
+    if (number_ < wanted_ || !has_frames(1)) return Status::end;
     frame = common_;
     frame.frame = number_++;
+    wanted_ += stride_;
     frame.time = ahead_.front().time;
     frame.pixel_aspect = ahead_.front().pixel_aspect;
     frame.image = std::move(ahead_.front().image);

@@ -9,11 +9,12 @@
 
 namespace foveal::pipeline {
 
-/// Every frame of one video, in a file or on a pipe. Damage gives a last frame with an `error`.
+/// The frames of one video, in a file or on a pipe. Damage gives a last frame with an `error`.
 class VideoSource final : public Source {
  public:
-  /// `common` is what its frames share, such as the path. Those before `first` are passed over.
-  VideoSource(media::EncodedVideo video, SourceFrame common, std::int64_t first,
+  /// `common` is what its frames share, such as the path. It gives frame `first`, and then every
+  /// `stride`th.
+  VideoSource(media::EncodedVideo video, SourceFrame common, std::int64_t first, int stride,
               std::stop_token stop, Statistics& statistics);
 
   /// Decodes ahead, to see whether `count` more frames follow. Throws as media::VideoReader does.
@@ -24,7 +25,9 @@ class VideoSource final : public Source {
  private:
   media::VideoReader reader_;
   SourceFrame common_;
-  std::int64_t first_;
+  /// The number of the next frame to give.
+  std::int64_t wanted_;
+  int stride_;
   Statistics& statistics_;
   std::deque<media::VideoFrame> ahead_;
   /// Of the first frame in `ahead_`.

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "tasks/head.h"
-#include "vision/decode_math.h"
+#include "vision/detect.h"
 
 /// The three ways in which a detector's outputs hold its boxes. Each has a file, with a function
 /// that recognizes such a model and one that binds a recipe to it.
@@ -35,9 +35,10 @@ struct BoxLayout {
   /// Rows of different images could not be told apart.
   bool one_image_only = false;
 
-  /// Makes the graph's only output that of Detect, with dense boxes, or with `points` that of
-  /// FindPoints. An image gets `capacity` boxes at most.
-  void append_to(Graph& graph, ValueId table, ValueId canvas, int capacity) const;
+  /// One thing's tensor, with its levels joined by a new node.
+  static vision::Field field(Graph& graph, const OutputPlace& place);
+  /// The operator that decodes the graph's outputs, after any nodes that this adds.
+  vision::Detect to_op(Graph& graph) const;
 };
 
 /// Throws InvalidInput if the outputs do not fit the recipe.

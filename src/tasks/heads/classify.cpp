@@ -1,6 +1,7 @@
 // The task "classify": an image's best five classes, from a score or logit for each.
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 
 #include "core/convert.h"
 #include "core/error.h"
@@ -32,8 +33,12 @@ struct ClassifyHead final : Head {
       const ValueId spread = make.add("Softmax", {scores});
       scores = make.add("Add", {scores, make.add("Sub", {spread, spread})});
     }
+    if (!wanted_classes.empty()) {
+      scores = make.add("Gather", {scores, make.ints(wanted_classes)}, {{"axis", std::int64_t{1}}});
+    }
     Node best{.op = "TopK", .opset = make.opset(), .inputs = {scores}, .outputs = {0, 0}};
-    const std::int64_t count = std::min<std::int64_t>(classes, kBestClasses);
+    const std::int64_t count = std::min<std::int64_t>(
+        wanted_classes.empty() ? classes : std::ssize(wanted_classes), kBestClasses);
     if (make.opset() >= 10) {
       best.inputs.push_back(make.ints({count}));
     } else {
@@ -52,7 +57,11 @@ struct ClassifyHead final : Head {
         fail("the model gave the score {}, which is no probability; set output.activation", score);
       }
     }
-    return {convert(outputs[1], DType::i32).reshaped(rows), scores};
+    const Tensor ids = convert(outputs[1], DType::i32).reshaped(rows);
+    if (!wanted_classes.empty()) {
+      for (int& id : ids.values<int>()) id = static_cast<int>(wanted_classes[id]);
+    }
+    return {ids, scores};
   }
 
   std::size_t output = 0;

@@ -116,6 +116,7 @@ void read_detect_keys(Settings& settings, Recipe& recipe) {
   set_if(recipe.max_det, settings.integer("max_det", 1, kMostDetections));
   Settings output = recipe.read_shared_keys(settings, recipe.head.boxes);
   read_head(output, recipe.head, recipe.rule);
+  read_extra_keys(output, recipe.extras);
   set_if(recipe.in_graph.conf, output.number("graph_conf", 0, 1));
   set_if(recipe.in_graph.iou, output.number("graph_iou", 0, 1));
   output.refuse_unknown();
@@ -162,6 +163,7 @@ std::string write_detect_keys(const Recipe& recipe) {
   toml.put("class_agnostic", rule.class_agnostic);
   toml.put("max_candidates", rule.max_candidates);
   toml.put("clip", rule.clip);
+  write_extra_keys(toml, recipe.extras);
   if (recipe.in_graph.conf) toml.put("graph_conf", *recipe.in_graph.conf);
   if (recipe.in_graph.iou) toml.put("graph_iou", *recipe.in_graph.iou);
   return toml.text;

@@ -4,7 +4,7 @@
 #include <iterator>
 
 #include "core/error.h"
-#include "tasks/heads/box_layout.h"
+#include "tasks/heads/box_extras.h"
 #include "tasks/metadata.h"
 
 namespace foveal {
@@ -107,11 +107,13 @@ bool is_columns_first(const ModelOutputs& outputs, const HeadSpec& spec, const S
 }
 
 /// Segmentation and pose heads carry more columns after their scores.
-int class_columns(const ModelOutputs& outputs, int left) {
+int class_columns(const ModelOutputs& outputs, int left, int extras) {
+  if (extras > 0) return left - extras;
   const std::string task = task_of(outputs.graph);
   const auto names = static_cast<int>(metadata_labels(outputs.graph.metadata).names.size());
   const bool has_prototypes = outputs.size() == 2 && outputs.shape(1).size() == 4;
-  if ((task == "segment" || task == "pose" || has_prototypes) && names > 0) return names;
+  if ((task == "segment" || task == "pose" || task == "obb" || has_prototypes) && names > 0)
+    return names;
   if (task == "pose")
     fail("the metadata does not name the pose model's classes; set output.class_count");
   return has_prototypes ? left - static_cast<int>(outputs.shape(1)[1]) : left;
@@ -141,6 +143,7 @@ BoxLayout bind_packed(const ModelOutputs& outputs, const Recipe& recipe) {
                    .rule = recipe.rule,
                    .one_image_only = shape.size() == 2};
   const auto width = static_cast<int>(layout.columns_first ? shape[1] : shape.back());
+  const int extras = extra_columns(outputs, recipe);
   int next = 0;
   for (const Packed part : spec.columns) {
     const OutputPlace place{{output}, next};
@@ -155,7 +158,8 @@ BoxLayout bind_packed(const ModelOutputs& outputs, const Recipe& recipe) {
     } else if (part != Packed::skip) {
       if (part == Packed::scores) {
         taken = std::max(
-            spec.class_count > 0 ? spec.class_count : class_columns(outputs, width - next), 1);
+            spec.class_count > 0 ? spec.class_count : class_columns(outputs, width - next, extras),
+            1);
       }
       layout.scores = place;
       layout.score_columns = taken;
@@ -165,6 +169,7 @@ BoxLayout bind_packed(const ModelOutputs& outputs, const Recipe& recipe) {
   const std::string task = task_of(outputs.graph);
   const bool may_have_more = spec.columns.back() == Packed::scores || task == "segment" ||
                              task == "pose" || outputs.size() > 1;
+  next += extras;
   if (next > width || (next < width && !may_have_more))
     fail("expected {} columns, but found {}", next, width);
   layout.classes = layout.class_ids.exists() ? 0 : layout.score_columns;

@@ -6,8 +6,10 @@
 #include <bit>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
-#include "backends/cuda/lowering.h"
+#include "backends/cuda/ops/head_views.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "vision/efficient_nms.h"
@@ -30,6 +32,9 @@ struct Scores {
   /// Gives the threshold, if there is one.
   std::optional<View> table;
   float min_score = 0;
+  /// [B,N,1], for a head that names its classes itself.
+  std::optional<View> class_ids;
+  std::vector<std::int64_t> wanted;
 };
 
 /// `decoding()`, which the compiler folds into every branch that depends on it.
@@ -52,6 +57,7 @@ Kernel kernel_over(const Scores& scores, std::string_view file, std::string_view
       .constant("kHasObjectness", scores.objectness ? 1 : 0)
       .constant("kHasTable", scores.table ? 1 : 0)
       .code(decoding_source(scores.rule))
+      .code(wanted_source(scores.wanted))
       .exact_math();
   if (scores.objectness) kernel.reads("objectness", *scores.objectness);
   if (scores.table) return kernel.reads("table", *scores.table);
@@ -69,8 +75,11 @@ View rank_rows(Lowering& lowering, const Scores& scores) {
   const auto team = static_cast<std::int64_t>(
       std::min(std::bit_ceil<std::uint64_t>(ceil_div(classes / lanes, 6)), most));
   View ranks = lowering.scratch(DType::i32, {view.shape[0], 2, round_up(view.shape[1], 4)});
-  lowering.launch(kernel_over(scores, "vision/rank_rows.cuh", "rank_rows")
-                      .writes("ranks", ranks)
+  const bool filters_ids = scores.class_ids && !scores.wanted.empty();
+  Kernel kernel = kernel_over(scores, "vision/rank_rows.cuh", "rank_rows");
+  if (filters_ids) kernel.reads("class_ids", *scores.class_ids);
+  lowering.launch(kernel.writes("ranks", ranks)
+                      .constant("kFiltersIds", filters_ids ? 1 : 0)
                       .constant("kLanes", lanes)
                       .constant("kTeam", team)
                       .block(kRankThreads)
@@ -78,55 +87,84 @@ View rank_rows(Lowering& lowering, const Scores& scores) {
   return ranks;
 }
 
-/// Launches the first kernel, and returns the second for its caller to complete.
-Kernel keep_best(Lowering& lowering, const Scores& scores, std::string_view function, int capacity,
-                 bool own_ids, bool anchored) {
-  const std::int64_t images = scores.classes.shape[0];
-  const View ranks = rank_rows(lowering, scores);
-  const Shape contenders{images, capacity, sizeof(vision::Contender) / sizeof(std::int32_t)};
-  return kernel_over(scores, "vision/keep_best.cuh", function)
-      .reads("ranks", ranks)
-      .writes("earlier", lowering.scratch(DType::i32, contenders))
-      .constant("kOwnIds", own_ids ? 1 : 0)
+/// A kernel in which a block takes one image's candidates.
+Kernel over_candidates(const Scores& scores, const View& ranks, std::string_view file,
+                       std::string_view function, bool anchored = false) {
+  Kernel kernel = kernel_over(scores, file, function);
+  if (scores.class_ids) kernel.reads("class_ids", *scores.class_ids);
+  return kernel.reads("ranks", ranks)
+      .constant("kOwnIds", scores.class_ids ? 1 : 0)
       .constant("kAnchored", anchored ? 1 : 0)
       .block(kKeepThreads, 1)
-      .grid(images);
+      .grid(ranks.shape[0]);
+}
+
+/// The second kernel, for its caller to complete.
+Kernel keep_best(Lowering& lowering, const Scores& scores, const View& ranks,
+                 std::string_view function, int capacity, bool anchored) {
+  const Shape contenders{ranks.shape[0], capacity,
+                         sizeof(vision::Contender) / sizeof(std::int32_t)};
+  return over_candidates(scores, ranks, "vision/keep_best.cuh", function, anchored)
+      .writes("earlier", lowering.scratch(DType::i32, contenders));
+}
+
+/// Sets the ranks of the rotated boxes that lose to 0. `list` already reads the boxes and angles.
+void suppress_rotated(Lowering& lowering, const Scores& scores, const View& ranks, Kernel list) {
+  const std::int64_t images = ranks.shape[0];
+  const View contenders = lowering.scratch(
+      DType::i32,
+      {images, ranks.shape[2], sizeof(vision::RotatedContender) / sizeof(std::int32_t)});
+  const View counts = lowering.scratch(DType::i32, {images});
+  lowering.launch(list.writes("list", contenders).writes("counts", counts));
+  lowering.launch(kernel_over(scores, "vision/suppress_rotated.cuh", "suppress_rotated")
+                      .reads("list", contenders)
+                      .reads("counts", counts)
+                      .writes("ranks", ranks)
+                      .constant("kOwnIds", 0)
+                      .constant("kAnchored", 0)
+                      .grid(ceil_div(2 * lowering.target().multiprocessors, images), images));
 }
 
 void lower_detect(Lowering& lowering) {
   const Detect op = Detect::from_node(lowering.node());
-  const std::int64_t images = lowering.input_shape(Detect::kTable)[0];
-  const std::int64_t rows = op.rows_in(lowering.input_shape(Detect::kBoxes), images);
+  const vision::HeadShape head(lowering.input_shape(Detect::kBoxes),
+                               lowering.input_shape(Detect::kTable)[0], op.columns_first);
   const View out = lowering.output(0);
-  if (rows == 0) return lowering.fill(out, 0);
+  if (head.rows == 0) return lowering.fill(out, 0);
 
-  // `count` columns as [B,N,count], or with 0 all that follow.
   const auto field = [&](Detect::Input input, vision::Field place, std::int64_t count) {
-    const View whole = lowering.input(input);
-    const std::int64_t width = whole.count() / (images * rows);
-    const View view = op.columns_first
-                          ? lowering.reshape(whole, {images, width, rows}).permuted({0, 2, 1})
-                          : lowering.reshape(whole, {images, rows, width});
-    return view.sliced(2, place.column, count > 0 ? count : width - place.column);
+    return field_view(lowering, head, input, place, count);
   };
   Scores scores{.rule = op.rule,
                 .classes = field(Detect::kScores, op.scores, op.classes),
-                .table = lowering.dense(lowering.input(Detect::kTable), row_major(2))};
+                .table = lowering.dense(lowering.input(Detect::kTable), row_major(2)),
+                .wanted = op.wanted};
   if (lowering.has_input(Detect::kObjectness)) {
     scores.objectness = field(Detect::kObjectness, op.objectness, 1);
   }
-  const bool own_ids = lowering.has_input(Detect::kClassIds);
+  if (lowering.has_input(Detect::kClassIds)) {
+    scores.class_ids = field(Detect::kClassIds, op.class_ids, 1);
+  }
+  const View ranks = rank_rows(lowering, scores);
+  const View boxes = field(Detect::kBoxes, op.boxes, 4);
   const vision::Size canvas = vision::canvas_size(lowering.input_shape(Detect::kCanvas));
+  const auto with_boxes = [&](Kernel kernel) -> Kernel {
+    return kernel.reads("boxes", boxes)
+        .value("canvas_width", canvas.width)
+        .value("canvas_height", canvas.height);
+  };
+  if (op.suppresses_rotated()) {
+    const Kernel list =
+        over_candidates(scores, ranks, "vision/suppress_rotated.cuh", "list_rotated");
+    suppress_rotated(lowering, scores, ranks,
+                     with_boxes(list).reads("angles", field(Detect::kAngle, op.angle, 1)));
+    scores.rule.suppression = vision::Suppression::none;
+  }
   const bool direct = out.is_dense(row_major(3)) && out.is_vectorizable(2, 4);
   const View packed = direct ? out : lowering.scratch(DType::i32, out.shape);
-  Kernel kernel = keep_best(lowering, scores, "detect", op.capacity, own_ids, false);
-  kernel.reads("boxes", field(Detect::kBoxes, op.boxes, 4))
-      .writes("out", packed)
-      .value("capacity", op.capacity)
-      .value("canvas_width", canvas.width)
-      .value("canvas_height", canvas.height);
-  if (own_ids) kernel.reads("class_ids", field(Detect::kClassIds, op.class_ids, 1));
-  lowering.launch(std::move(kernel));
+  lowering.launch(with_boxes(keep_best(lowering, scores, ranks, "detect", op.capacity, false))
+                      .writes("out", packed)
+                      .value("capacity", op.capacity));
   if (!direct) lowering.copy(packed, out);
 }
 
@@ -156,7 +194,8 @@ void lower_efficient_nms(Lowering& lowering) {
   const View boxes =
       lowering.reshape(given, {images, rows, given.count() / (images * rows * 4), 4});
   const bool anchored = lowering.has_input(2);
-  Kernel kernel = keep_best(lowering, scores, "efficient_nms", op.capacity, false, anchored);
+  Kernel kernel = keep_best(lowering, scores, rank_rows(lowering, scores), "efficient_nms",
+                            op.capacity, anchored);
   kernel.reads("boxes", boxes.broadcast_to({images, rows, classes, 4}))
       .writes("out_count", outputs[0])
       .writes("out_boxes", outputs[1])
@@ -170,7 +209,7 @@ void lower_efficient_nms(Lowering& lowering) {
 
 const RegisterOperators kDetection{
     {"foveal.Detect",
-     {"columns", "classes", "columns_first", "rule", "capacity", "dense_boxes"},
+     {"columns", "classes", "columns_first", "rule", "wanted", "capacity", "dense_boxes"},
      lower_detect},
     {"foveal.EfficientNMS_TRT",
      {"score_threshold", "iou_threshold", "max_output_boxes", "background_class",
