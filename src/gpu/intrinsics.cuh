@@ -53,6 +53,13 @@ FOVEAL_DEVICE float min_nan(float a, float b) {
   return value;
 }
 
+/// max_nan() on two halves at once.
+FOVEAL_DEVICE unsigned max_halves(unsigned a, unsigned b) {
+  unsigned word;
+  asm("max.NaN.f16x2 %0, %1, %2;" : "=r"(word) : "r"(a), "r"(b));
+  return word;
+}
+
 /// Relative error 2^-11, which is fp16's own rounding.
 FOVEAL_DEVICE float fast_tanh(float x) {
   float value;

@@ -78,11 +78,17 @@ class Case:
         self.path = folder / "expressions.onnx"
         onnx.save(g.model(self.want), self.path)
 
+    def plan(self, cli, *flags):
+        return plan_of(cli, self.path, "--disable", "pair-convs", *flags)["steps"]
+
+    def flops(self, cli, *flags):
+        return sum(step["flops"] for step in self.plan(cli, *flags))
+
     def steps(self, cli, *flags):
         """Each layer's operators, once however many kernels it takes."""
-        steps = plan_of(cli, self.path, "--disable", "pair-convs", *flags)["steps"]
+        steps = self.plan(cli, *flags)
         return [ops for _, ops in dict.fromkeys((step["name"], step["ops"]) for step in steps)]
 
-    def check(self, device, precision="fp32"):
-        options = {"device": device, "precision": precision, "effort": "quick", "strict": True}
+    def check(self, device, precision="fp32", effort="quick"):
+        options = {"device": device, "precision": precision, "effort": effort, "strict": True}
         assert_agrees(foveal.Engine(self.path, **options).run(self.feeds), self.want, precision)

@@ -11,6 +11,8 @@ import foveal
 SMALL = (2, 16, 6, 10)
 # Its features pass the size at which an H100 reads parts apart and splits the batch.
 LARGE = (37, 16, 96, 100)
+# Memory is short for the largest of those features.
+SHORT = ("--memory-limit", "100M")
 HALVING = {"strides": [2, 2], **PADDED}
 
 
@@ -203,22 +205,25 @@ def saved(folder, name, shape):
 def test_it_happens_where_it_is_sound_and_can_be_switched_off(tmp_path, cli, name):
     _, shape, happens, expected = CASES[name]
     path = saved(tmp_path, name, shape)
-    assert happens(plan_of(cli, path)["steps"]) == expected
+    flags = SHORT if happens is splits_batch else ()
+    assert happens(plan_of(cli, path, *flags)["steps"]) == expected
     if expected:
-        assert not happens(plan_of(cli, path, "--disable", SWITCHES[happens])["steps"])
+        assert not happens(plan_of(cli, path, *flags, "--disable", SWITCHES[happens])["steps"])
 
 
-def test_splitting_the_batch_saves_memory(tmp_path, cli):
+def test_the_batch_is_split_only_where_memory_is_short(tmp_path, cli):
     path = saved(tmp_path, "large tensor", LARGE)
-    whole = plan_of(cli, path, "--disable", "split-batch")["activation_bytes"]
-    assert plan_of(cli, path)["activation_bytes"] < whole / 2
+    whole = plan_of(cli, path)
+    assert not splits_batch(whole["steps"])
+    assert not splits_batch(plan_of(cli, path, "--memory-limit", "2G")["steps"])
+    assert plan_of(cli, path, *SHORT)["activation_bytes"] < whole["activation_bytes"] / 2
 
 
 def test_a_constant_with_the_whole_batch_is_not_split(tmp_path, cli):
     grid = np.zeros((8, 8, 128, 128), np.float32)
     layers = [*active("x", "a", 248, 16), given("Concat", "a", "all", grid, axis=1)]
     layers += [*active("all", "b", 8, 256), conv("b", "y", 8, 8, 3)]
-    steps = plan_of(cli, save(tmp_path, layers, (8, 16, 128, 128)))["steps"]
+    steps = plan_of(cli, save(tmp_path, layers, (8, 16, 128, 128)), *SHORT)["steps"]
     assert reads_parts(steps)
     assert not splits_batch(steps)
 
@@ -239,8 +244,11 @@ def test_the_tuned_result_stays(tmp_path, cuda, capfd, pytestconfig, name):
 
 
 @pytest.mark.emulated
-def test_a_split_batch_keeps_each_row(tmp_path, cuda, pytestconfig):
+@pytest.mark.parametrize("name", ["large tensor", "large tensor through views"])
+def test_a_split_batch_keeps_each_row(tmp_path, cli, cuda, pytestconfig, name):
     shape = fit_to_device(LARGE, pytestconfig)
-    path, feeds = saved(tmp_path, "large tensor", shape), noise(shape)
-    got = foveal.Engine(path, device=cuda, effort="quick", strict=True).run(feeds)
-    assert_agrees(list(got["y"]), list(reference(path, feeds)["y"]), "fp16")
+    path, feeds = saved(tmp_path, name, shape), noise(shape)
+    options = {"device": cuda, "effort": "quick", "strict": True}
+    whole = plan_of(cli, path, "--effort", "quick")["activation_bytes"]
+    engine = foveal.Engine(path, memory_limit=whole, **options)
+    assert_agrees(list(engine.run(feeds)["y"]), list(reference(path, feeds)["y"]), "fp16")

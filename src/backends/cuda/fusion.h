@@ -17,6 +17,11 @@ struct Group {
 
   int first() const { return anchor >= 0 ? anchor : chain.front(); }
   int last() const { return chain.empty() ? anchor : chain.back(); }
+  std::vector<int> members() const {
+    std::vector<int> nodes = chain;
+    if (anchor >= 0) nodes.insert(nodes.begin(), anchor);
+    return nodes;
+  }
 };
 
 /// Groups `nodes`, in an order that can run. A node for which `alone` holds fuses with nothing.

@@ -98,7 +98,12 @@ View Lowering::dense(const View& view, const Order& order, std::optional<DType> 
 
 View Lowering::reshape(const View& view, const Shape& shape) {
   if (std::optional<View> free = view.reshaped(shape)) return std::move(*free);
-  return reshape(dense(view, row_major(view.rank())), shape);
+  // A copy that keeps its order and gives an image its channels last spares a convolution another.
+  const std::optional<View> closed_up =
+      View::over(std::make_shared<Buffer>(), view.dtype, view.shape, view.order()).reshaped(shape);
+  const bool keeps_order =
+      closed_up && shape.size() == 4 && shape[1] > 1 && closed_up->is_dense(channels_last(4));
+  return reshape(dense(view, keeps_order ? view.order() : row_major(view.rank())), shape);
 }
 
 RegisterOperators::RegisterOperators(std::initializer_list<Operator> operators) noexcept {

@@ -81,6 +81,8 @@ class Lowering {
   /// The elementwise nodes that were fused behind this one, if it accepts an epilogue. Output 0 is
   /// then the last one's.
   virtual const Expression* epilogue() const { return nullptr; }
+  /// Likewise those before it that make its Operator::prologue_input, which then is never stored.
+  virtual const Expression* prologue() const { return nullptr; }
 
   bool has_input(std::size_t index) const { return node().input(index) != kNoValue; }
   bool has_output(std::size_t index) const;
@@ -122,11 +124,18 @@ struct Operator {
   std::string_view limits;
   /// The lowering applies Lowering::epilogue().
   bool accepts_epilogue = false;
+  /// The input that the lowering can take as Lowering::prologue(), or -1.
+  int prologue_input = -1;
 };
 
 /// Registers operators when the library loads: `const RegisterOperators kName{{...}, {...}};`.
 struct RegisterOperators {
   RegisterOperators(std::initializer_list<Operator> operators) noexcept;
+};
+
+/// Registers a kernel's switch for --disable when the library loads.
+struct RegisterOptimization {
+  explicit RegisterOptimization(std::string_view name) noexcept { register_optimization(name); }
 };
 
 /// Throws Unsupported if there is none, or it does not know one of the node's attributes.

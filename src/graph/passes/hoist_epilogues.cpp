@@ -8,22 +8,13 @@
 #include "core/shape.h"
 #include "graph/ops/op_info.h"
 #include "graph/pass.h"
+#include "graph/passes/epilogues.h"
 #include "graph/passes/sized.h"
 #include "graph/passes/view_chain.h"
 #include "graph/propagate.h"
 
 namespace foveal {
 namespace {
-
-bool is_plain_elementwise(const Node& node) {
-  return op_info(node).kind == OpKind::elementwise && node.outputs.size() == 1 &&
-         !node.is("CastLike") && !is_random(node);
-}
-
-bool has_weights(const Editor& editor, const Node& node) {
-  return op_info(node).kind == OpKind::product && !node.is("Attention") &&
-         editor.graph().constant(node.input(1)) != nullptr;
-}
 
 /// The index of the MatMul or Gemm that makes `id`, row by row and for no other reader, or -1.
 int linear_layer_of(Editor& editor, ValueId id) {
@@ -71,6 +62,31 @@ void reorder_rows_first(Graph& graph) {
   });
 }
 
+/// A constant mask of whole rows before a linear layer moves behind it, into its epilogue.
+void mask_rows_last(Graph& graph) {
+  Editor::run(graph, [](Editor& editor, Node& node) {
+    const Node* product = node.is("MatMul") ? editor.producer(node.inputs[0], "Mul") : nullptr;
+    if (product == nullptr || !has_weights(editor, node) ||
+        sizes_of(editor, node.inputs[1]).size() != 2 || !editor.is_read_once(node.inputs[0]) ||
+        !is_sized(editor, node.inputs[0])) {
+      return;
+    }
+    for (const int side : {0, 1}) {
+      const ValueId x = product->inputs[side];
+      const Tensor* mask = editor.graph().constant(product->inputs[1 - side]);
+      const auto is_bit = [](double number) { return number == 0 || number == 1; };
+      if (mask == nullptr || mask->shape().empty() || mask->shape().back() != 1 ||
+          editor.graph()[x].shape != sizes_of(editor, node.inputs[0]) ||
+          !std::ranges::all_of(to_vector<double>(*mask), is_bit)) {
+        continue;
+      }
+      Node unmasked = node;
+      unmasked.inputs[0] = x;
+      return editor.become("Mul", {editor.add_early(unmasked), product->inputs[1 - side]});
+    }
+  });
+}
+
 class Hoister {
  public:
   void visit(Editor& editor, Node& node) {
@@ -91,16 +107,6 @@ class Hoister {
     ValueId result;
     ViewChain chain;
   };
-
-  static bool ends_epilogue(const Editor& editor, ValueId id) {
-    const Node* node = editor.producer(id);
-    if (node == nullptr || !is_plain_elementwise(*node)) {
-      return node != nullptr && has_weights(editor, *node);
-    }
-    return std::ranges::any_of(node->inputs, [&](ValueId input) {
-      return editor.is_read_once(input) && ends_epilogue(editor, input);
-    });
-  }
 
   static bool has_only_elementwise_readers(Editor& editor, ValueId id) {
     return !editor.uses().is_output(id) &&
@@ -139,6 +145,7 @@ class Hoister {
 
 void hoist_epilogues(Graph& graph) {
   reorder_rows_first(graph);
+  mask_rows_last(graph);
   Hoister hoister;
   Editor::run(graph, [&](Editor& editor, Node& node) { hoister.visit(editor, node); });
 }

@@ -138,6 +138,30 @@ bool feeds_products(const Graph& graph, const Uses& uses, ValueId id) {
   return !uses.is_output(id) && std::ranges::all_of(uses.consumers(id), takes_it);
 }
 
+/// A few views and elementwise nodes on, `id` is a sampler's coordinates or a Softmax's logits.
+bool reaches_grid_or_softmax(const Graph& graph, const Uses& uses, ValueId id, int steps) {
+  return id != kNoValue && steps > 0 && std::ranges::any_of(uses.consumers(id), [&](int index) {
+           const Node& reader = graph.nodes[index];
+           const OpInfo& info = op_info(reader);
+           if (reader.is("Softmax") || (reader.is("GridSample") && reader.inputs[1] == id))
+             return true;
+           return (info.only_moves() || info.kind == OpKind::elementwise || reader.is("Gather")) &&
+                  !reader.outputs.empty() &&
+                  reaches_grid_or_softmax(graph, uses, reader.outputs[0], steps - 1);
+         });
+}
+
+/// As deformable attention's offsets and weights do. They are kept in fp32, so they merge only with
+/// each other.
+bool steers_attention(const Graph& graph, const Uses& uses, ValueId id) {
+  constexpr int kMostSteps = 16;
+  const auto reshapes = [&](int index) {
+    return graph.nodes[index].is("Shape") || op_info(graph.nodes[index]).kind == OpKind::reshape;
+  };
+  return !uses.is_output(id) && std::ranges::all_of(uses.consumers(id), reshapes) &&
+         reaches_grid_or_softmax(graph, uses, id, kMostSteps);
+}
+
 void merge_layers(Editor& editor, const Node& first, const std::vector<Linear>& layers) {
   Node split{.op = "Split", .opset = 11, .name = first.name + "/split"};
   Shape sizes;
@@ -168,7 +192,7 @@ void merge_layers(Editor& editor, const Node& first, const std::vector<Linear>& 
 }
 
 /// Layers that read one tensor, as attention's Q, K and V do, become a wider one and a Split.
-void merge_sibling_linears(Graph& graph) {
+void merge_siblings_that(Graph& graph, bool (*suits)(const Graph&, const Uses&, ValueId)) {
   Editor::run(graph, [&](Editor& editor, Node& node) {
     if (!node.is("MatMul")) return;
     const Uses& uses = editor.uses();
@@ -178,12 +202,17 @@ void merge_sibling_linears(Graph& graph) {
       // A part must start on 16 bytes.
       if (layer && layer->outputs() % 8 == 0 && layer->product->inputs[0] == node.inputs[0] &&
           (layers.empty() || layer->weights.shape()[0] == layers[0].weights.shape()[0]) &&
-          feeds_products(graph, uses, layer->result)) {
+          suits(graph, uses, layer->result)) {
         layers.push_back(*std::move(layer));
       }
     }
     if (layers.size() > 1 && layers[0].product == &node) merge_layers(editor, node, layers);
   });
+}
+
+void merge_sibling_linears(Graph& graph) {
+  merge_siblings_that(graph, feeds_products);
+  merge_siblings_that(graph, steers_attention);
 }
 
 const RegisterPass kLinearScales({"fold_linear_scales", PassStage::gpu_fuse, fold_linear_scales,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/shape.h"
+#include "graph/interpolation.h"
 #include "graph/pass.h"
 #include "graph/passes/canonicalize.h"
 #include "graph/passes/sized.h"
@@ -71,10 +72,24 @@ void pick_from_stack(Editor& editor, const Node& gather) {
   }
 }
 
+/// Segmentation heads resize every level to the first one's size, even the first.
+void drop_idle_resize(Editor& editor, const Node& resize) {
+  const Tensor* scales = editor.graph().constant(resize.input(2));
+  const bool is_by_sizes =
+      resize.input(2) == kNoValue || (scales != nullptr && scales->size() == 0);
+  if (is_by_sizes && editor.graph().constant(resize.input(3)) != nullptr &&
+      sizes_of(editor, resize.inputs[0]) == sizes_of(editor, resize.outputs[0]) &&
+      resize.get_string("keep_aspect_ratio_policy", "stretch") == "stretch" &&
+      !interpolation::transform_of(resize).starts_with("tf_")) {
+    replace_with(editor, resize.inputs[0]);
+  }
+}
+
 void simplify_views(Graph& graph) {
   drop_no_ops(graph);  // Padding that the sizes have made empty.
   Editor::run(graph, [](Editor& editor, Node& node) {
     if (!is_sized(editor, node.input(0)) || !is_sized(editor, node.outputs[0])) return;
+    if (node.is("Resize")) return drop_idle_resize(editor, node);
     if (node.is("Tile")) return tile_by_strides(editor, node);
     if (node.is("Gather")) return pick_from_stack(editor, node);
     if (ends_view_chain(editor, node)) shorten_chain(editor, node);

@@ -85,6 +85,24 @@ void replace_with(Editor& editor, ValueId result) {
   }
 }
 
+std::set<ValueId> made_only_for(Editor& editor, const std::function<bool(const Node&)>& belongs) {
+  const auto is_known = [&](ValueId id) { return id == kNoValue || is_sized(editor, id); };
+  std::set<int> members{editor.index()};
+  std::set<ValueId> values;
+  for (int index = editor.index() - 1; index >= 0; --index) {
+    const Node& node = editor.node(index);
+    if (node.outputs.size() != 1 || editor.is_unused(node.outputs[0])) continue;
+    const ValueId id = node.outputs[0];
+    if (std::ranges::includes(members, editor.uses().consumers(id)) &&
+        !editor.uses().is_output(id) && is_known(id) &&
+        std::ranges::all_of(node.inputs, is_known) && belongs(node)) {
+      members.insert(index);
+      values.insert(id);
+    }
+  }
+  return values;
+}
+
 std::optional<Scaling> scaling_of(const Editor& editor, const Node& node) {
   if (!node.is("Mul") && !node.is("Div")) return std::nullopt;
   for (const int side : {0, 1}) {

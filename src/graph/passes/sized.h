@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -40,6 +42,10 @@ ValueId add_cast(Editor& editor, ValueId id, DType dtype);
 
 /// Gives `result` to the readers of the node in hand.
 void replace_with(Editor& editor, ValueId result);
+
+/// The values that only serve the node in hand, directly or through one another, and whose nodes
+/// `belongs` accepts. It is asked only about nodes with one output, whose values are all sized.
+std::set<ValueId> made_only_for(Editor& editor, const std::function<bool(const Node&)>& belongs);
 
 /// A node that multiplies or divides `input` by one constant number.
 struct Scaling {

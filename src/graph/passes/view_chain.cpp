@@ -67,6 +67,30 @@ Shape perm_of(const Editor& editor, const Node& transpose) {
   return transpose.get_ints("perm", reversed);
 }
 
+std::vector<SliceAxis> cuts_of(const Editor& editor, const Node& node, ValueId id) {
+  if (!(node.is("Slice") || node.is("Split") || node.is("Gather")) ||
+      !is_sized(editor, node.inputs[0]) || !editor.graph().has_constant_settings(node) ||
+      !std::ranges::all_of(node.outputs, [&](ValueId each) { return is_sized(editor, each); })) {
+    return {};
+  }
+  const Shape shape = sizes_of(editor, node.inputs[0]);
+  if (node.is("Slice")) return slice_axes(node, operands_of(editor.graph(), node), shape);
+  std::vector<SliceAxis> cuts;
+  for (const std::int64_t size : shape) cuts.push_back({.count = size});
+  const int axis = normalize_axis(node.get_int("axis", 0), shape.size());
+  if (node.is("Split")) {
+    for (auto output = node.outputs.begin(); *output != id; ++output)
+      cuts[axis].start += sizes_of(editor, *output)[axis];
+    cuts[axis].count = sizes_of(editor, id)[axis];
+    return cuts;
+  }
+  const std::optional<double> index = editor.scalar(node.inputs[1]);
+  const auto size = static_cast<double>(shape[axis]);
+  if (!index || *index < -size || *index >= size) return {};
+  cuts[axis] = {static_cast<std::int64_t>(*index < 0 ? *index + size : *index), 1, 1};
+  return cuts;
+}
+
 bool ends_view_chain(Editor& editor, const Node& node) {
   if (!only_rearranges(editor, node)) return false;
   const int reader = editor.uses().only_consumer(node.outputs[0]);

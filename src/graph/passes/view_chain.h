@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/editor.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal {
 
@@ -17,6 +18,10 @@ bool only_rearranges(const Editor& editor, const Node& node);
 /// A Transpose's `perm`, with its default.
 Shape perm_of(const Editor& editor, const Node& transpose);
 
+/// What output `id` of a Slice, a Split or a Gather of one index takes from each axis of the input.
+/// Empty for any other node, or unless all that is known.
+std::vector<SliceAxis> cuts_of(const Editor& editor, const Node& node, ValueId id);
+
 /// Reshapes and Transposes in a row, in a specialized graph, and what they do together.
 ///
 /// Reshapes cut the source's axes into factors, and Transposes reorder those. For [2, 6] reshaped
@@ -26,6 +31,8 @@ struct ViewChain {
     std::int64_t size;
     /// In the source, if that were row-major.
     std::int64_t stride;
+
+    bool operator==(const Factor& other) const = default;
   };
   using Factors = std::vector<Factor>;
 

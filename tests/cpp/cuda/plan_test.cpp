@@ -149,8 +149,8 @@ TEST(Plan, CorpusModelsStayOnTheGpuAndNoLiveBuffersOverlap) {
 TEST(Plan, ALargeBatchRunsInPartsThatShareMemorySafely) {
   FOVEAL_REQUIRE_CORPUS();
   const Network scrfd{"face/scrfd_500m_kps", {32, 3, 640, 640}};
-  const Plan plan = scrfd.planned({}, true);
-  EXPECT_LT(plan.arena_bytes * 2, scrfd.planned({.disable = {"split-batch"}}, true).arena_bytes);
+  const Plan plan = scrfd.planned({.memory_limit = 256 << 20}, true);
+  EXPECT_LT(plan.arena_bytes * 2, scrfd.planned({}, true).arena_bytes);
   expect_no_hazard(plan);
 }
 

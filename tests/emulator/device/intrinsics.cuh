@@ -32,6 +32,10 @@ inline unsigned fma_halves(unsigned a, unsigned b, unsigned c) {
 
 inline float max_nan(float a, float b) { return a > b || a != a ? a : b; }
 inline float min_nan(float a, float b) { return a < b || a != a ? a : b; }
+inline unsigned max_halves(unsigned a, unsigned b) {
+  return pack_halves(max_nan(unpack_half(a, 0), unpack_half(b, 0)),
+                     max_nan(unpack_half(a, 1), unpack_half(b, 1)));
+}
 inline float fast_tanh(float x) { return tanhf(x); }
 inline float fast_exp2(float x) { return exp2f(x); }
 

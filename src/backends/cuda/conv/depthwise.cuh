@@ -3,37 +3,28 @@
 #pragma once
 
 #include "backends/cuda/conv/store.cuh"
+#include "backends/cuda/device/loaded.cuh"
 
 constexpr int kLanes = kPackLanes;
 constexpr int kSpanX = (kRunX - 1) * kStrideX + (kWindowX - 1) * kDilationX + 1;
 
-/// One line of a thread's input. It waits as whole words: the compiler would take a pack of halves
-/// apart as soon as it is asked for, and so stall on each load.
+/// One line of a thread's input.
 struct Line {
   using Stored = decltype(Args::x)::stored;
-  static constexpr bool kPairs = is_same<Stored, half> && kLanes > 1;
 
-  Pack<u32, kPairs ? kLanes / 2 : kLanes> words[kSpanX];
+  Loaded<Stored, kLanes> pixels[kSpanX];
 
   FOVEAL_DEVICE void load(const Args& a, int image, int y, int left, int channel) {
     const Stored* first = a.x.data + a.x.offset({image, y, left, channel});
 #pragma unroll
     for (int column = 0; column < kSpanX; ++column) {
-      const Stored* place = first + column * a.x.stride[2];
-      words[column] = {};
-      if (u32(y) >= u32(a.x.size[1]) || u32(left + column) >= u32(a.x.size[2])) continue;
-      if constexpr (kPairs || !is_same<Stored, half>) {
-        words[column] = *reinterpret_cast<const Pack<u32, kPairs ? kLanes / 2 : kLanes>*>(place);
-      } else {
-        words[column].at[0] = __float_as_uint(*place);
-      }
+      pixels[column] = {};
+      if (u32(y) < u32(a.x.size[1]) && u32(left + column) < u32(a.x.size[2]))
+        pixels[column].load(first + column * a.x.stride[2]);
     }
   }
 
-  FOVEAL_DEVICE float at(int column, int lane) const {
-    return kPairs ? unpack_half(words[column].at[lane / 2], lane % 2)
-                  : __uint_as_float(words[column].at[kPairs ? 0 : lane]);
-  }
+  FOVEAL_DEVICE float at(int column, int lane) const { return pixels[column][lane]; }
 };
 
 /// The first of a thread's results.

@@ -71,6 +71,31 @@ void read_geometry(const Lowering& op, Convolution& conv) {
   }
 }
 
+/// Where the windows tile an image with its channels last, each line of a window lies in one piece.
+/// It counts as one pixel with more channels.
+void join_columns(Convolution& conv) {
+  const std::int64_t inputs = conv.inputs();
+  const std::int64_t height = conv.window[0];
+  const std::int64_t width = conv.window[1];
+  conv.x.shape[1] *= width;
+  conv.x.shape[3] = conv.y.shape[3];
+  conv.x.strides[3] *= width;
+  conv.window[1] = conv.strides[1] = 1;
+  conv.weights->tag += "columns joined";
+  conv.weights->load = [=, load = conv.weights->load] {
+    const Tensor plain = load();
+    Tensor joined(DType::f32, {plain.shape()[0], width * inputs, height, 1});
+    const float* from = plain.values<const float>().data();
+    float* to = joined.values<float>().data();
+    for (std::int64_t line = 0; line < plain.shape()[0] * inputs * height; ++line) {
+      const std::int64_t filter = line / (inputs * height);
+      for (std::int64_t column = 0; column < width; ++column)
+        to[(filter * width + column) * inputs * height + line % (inputs * height)] = *from++;
+    }
+    return joined;
+  };
+}
+
 /// A convolution whose windows tile the image, as a transformer's patch embedding does, is a 1x1
 /// convolution of the tiles.
 void gather_tiles(Lowering& op, Convolution& conv) {
@@ -82,6 +107,8 @@ void gather_tiles(Lowering& op, Convolution& conv) {
   }
   const View& x = conv.x;
   const Shape& y = conv.y.shape;
+  if (x.strides[1] == 1 && x.strides[3] == x.shape[1] && x.shape[1] % 8 == 0)
+    return join_columns(conv);
   const View tiles{x.buffer,
                    x.dtype,
                    {y[0], y[2], y[3], conv.inputs(), conv.window[0], conv.window[1]},

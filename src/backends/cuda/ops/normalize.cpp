@@ -6,6 +6,7 @@
 
 #include "backends/cuda/ops/axes.h"
 #include "backends/cuda/ops/reduce.h"
+#include "backends/cuda/ops/row_program.h"
 #include "backends/cuda/ops/softmax.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -101,6 +102,13 @@ void lower_layer_norm(Lowering& op) {
   const Node& node = op.node();
   Normalization norm = of_input(op);
   const std::size_t rank = norm.x.rank();
+  const std::optional<RowNorm> in_registers =
+      row_norm_of(node, norm.x.dtype, norm.x.shape, op.constant(1), op.constant(2));
+  if (in_registers && norm.x.strides.back() == 1 && op.target().optimizations.has(kRegisterNorms)) {
+    Expression load;
+    load.add_operand(norm.x);
+    return op.launch(row_program_kernel(op, {{load}, {*in_registers, norm.y}}));
+  }
   norm.mask = trailing_axes(normalize_axis(node.get_int("axis", -1), rank), rank);
   norm.centred = node.is("LayerNormalization");
   norm.epsilon = node.get_float("epsilon", 1e-5F);

@@ -1,4 +1,6 @@
 // Operators that slide a window without weights: the poolings and LRN.
+#include "backends/cuda/ops/pool.h"
+
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -140,9 +142,23 @@ Shape index_strides(const Shape& in, bool column_major) {
   return strides;
 }
 
+void max_pool(Lowering& op, Pooling pooling, View x, const View& y) {
+  // A maximum is separable: 13 x 13 is 26 loads in two passes rather than 169.
+  for (std::size_t axis = x.rank() - 1; axis > 2 && pooling.taps() > kFewTaps; --axis) {
+    Pooling pass{.kind = Kind::max, .axes = std::vector<Slide>(x.rank())};
+    std::swap(pass.axes[axis], pooling.axes[axis]);
+    Shape shape = x.shape;
+    shape[axis] = y.shape[axis];
+    const View partial = op.scratch(x.dtype, shape, x.order());
+    op.launch(pool_kernel(pass, x, partial));
+    x = partial;
+  }
+  op.launch(pool_kernel(pooling, x, y));
+}
+
 void lower_max_pool(Lowering& op) {
   Pooling pooling{.kind = Kind::max, .axes = read_window(op)};
-  View x = op.input(0);
+  const View x = op.input(0);
   const View y = op.output(0, x.order(), x.dtype);
   if (op.has_output(1)) {
     pooling.indices = op.output(1);
@@ -156,17 +172,7 @@ void lower_max_pool(Lowering& op) {
     reduce(op, kMax, x, trailing_axes(2, x.rank()), y);
     return;
   }
-  // A maximum is separable: 13 x 13 is 26 loads in two passes rather than 169.
-  for (std::size_t axis = x.rank() - 1; axis > 2 && pooling.taps() > kFewTaps; --axis) {
-    Pooling pass{.kind = Kind::max, .axes = std::vector<Slide>(x.rank())};
-    std::swap(pass.axes[axis], pooling.axes[axis]);
-    Shape shape = x.shape;
-    shape[axis] = y.shape[axis];
-    const View partial = op.scratch(x.dtype, shape, x.order());
-    op.launch(pool_kernel(pass, x, partial));
-    x = partial;
-  }
-  op.launch(pool_kernel(pooling, x, y));
+  max_pool(op, pooling, x, y);
 }
 
 void lower_average_pool(Lowering& op) {
@@ -220,4 +226,10 @@ const RegisterOperators kOperators{
 };
 
 }  // namespace
+
+void max_pool_around(Lowering& op, const View& x, std::int64_t radius, const View& y) {
+  const Slide slide{.window = 2 * radius + 1, .before = radius, .after = radius};
+  max_pool(op, {.kind = Kind::max, .axes = {{}, {}, slide, slide}}, x, y);
+}
+
 }  // namespace foveal::cuda

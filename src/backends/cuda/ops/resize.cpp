@@ -135,22 +135,27 @@ const RegisterOperators kOperators{
 
 }  // namespace
 
-bool only_repeats(const Graph& graph, const Node& node) {
-  if (!(node.is("Resize") || node.is("Upsample")) || !has_lowering(node)) return false;
+std::vector<Mapping> mappings_of(const Graph& graph, const Node& node) {
+  if (!(node.is("Resize") || node.is("Upsample")) || !has_lowering(node)) return {};
   const Value& x = graph[node.inputs[0]];
   const Value& y = graph[node.outputs[0]];
-  if (!x.is_static() || !y.is_static() || !graph.has_constant_settings(node)) return false;
+  if (!x.is_static() || !y.is_static() || !graph.has_constant_settings(node)) return {};
   const auto numbers_at = [&](std::size_t input) {
     const Tensor* numbers = graph.constant(node.input(input));
     return numbers != nullptr ? to_vector<float>(*numbers) : std::vector<float>();
   };
   try {
-    return interpolation::mode_of(node) == Mode::nearest &&
-           std::ranges::all_of(
-               interpolation::read_mappings({node, shape_of(x), shape_of(y), numbers_at}), repeats);
+    interpolation::mode_of(node);
+    return interpolation::read_mappings({node, shape_of(x), shape_of(y), numbers_at});
   } catch (const Error&) {
-    return false;  // Lowering it reports why.
+    return {};  // Lowering it reports why.
   }
+}
+
+bool only_repeats(const Graph& graph, const Node& node) {
+  const std::vector<Mapping> mappings = mappings_of(graph, node);
+  return !mappings.empty() && interpolation::mode_of(node) == Mode::nearest &&
+         std::ranges::all_of(mappings, repeats);
 }
 
 }  // namespace foveal::cuda

@@ -4,6 +4,7 @@
 #include "backends/cuda/fusion.h"
 #include "backends/cuda/plan/placement.h"
 #include "backends/cuda/plan/plan.h"
+#include "backends/cuda/plan/stages.h"
 #include "backends/cuda/rewrites/rewrites.h"
 #include "core/error.h"
 #include "core/shape.h"
@@ -73,8 +74,12 @@ class Recorder final : public Lowering {
     const auto same_shape = [&](ValueId a, ValueId b) {
       return graph_[a].shape == graph_[b].shape;
     };
-    for (Group& group : fuse(graph_, uses_, nodes, target_.optimizations, on_host, same_shape)) {
-      group_ = std::move(group);
+    std::vector<Group> groups =
+        fuse(graph_, uses_, nodes, target_.optimizations, on_host, same_shape);
+    for (Stages& stages :
+         join_stages(graph_, uses_, std::move(groups), target_.optimizations, on_host)) {
+      stages_ = std::move(stages);
+      group_ = stages_.groups[stages_.main];
       try {
         on_host(group_.first()) ? record_host_call() : record_group();
       } catch (const NeedsData&) {
@@ -98,6 +103,7 @@ class Recorder final : public Lowering {
   const Value& input_value(std::size_t index) const override { return graph_[input_id(index)]; }
   const Value& output_value(std::size_t index) const override { return graph_[output_id(index)]; }
   const Expression* epilogue() const override { return epilogue_ ? &*epilogue_ : nullptr; }
+  const Expression* prologue() const override { return prologue_ ? &*prologue_ : nullptr; }
 
   View input(std::size_t index) override { return view_of(input_id(index)); }
 
@@ -201,10 +207,17 @@ class Recorder final : public Lowering {
 
   void name_steps() {
     step_name_ = node().name;
-    step_ops_ = group_.anchor >= 0 ? node().op : "";
-    for (const int index : group_.chain) {
-      step_ops_ += (step_ops_.empty() ? "" : "+") + graph_.nodes[index].op;
+    step_ops_.clear();
+    for (const Group& group : stages_.groups) {
+      for (const int index : group.members())
+        step_ops_ += (step_ops_.empty() ? "" : "+") + graph_.nodes[index].op;
     }
+  }
+
+  int add_term(Expression& expression, ValueId id) {
+    const Tensor* tensor = graph_.constant(id);
+    return tensor != nullptr ? expression.add_constant(*this, *tensor)
+                             : expression.add_operand(view_of(id));
   }
 
   void record_group() {
@@ -218,14 +231,21 @@ class Recorder final : public Lowering {
       }
       return;
     }
+    const ValueViews views{
+        .read = [this](ValueId id) { return view_of(id); },
+        .add_term = [this](Expression& expression, ValueId id) { return add_term(expression, id); },
+        .place =
+            [this](ValueId id, const Order& order) {
+              return views_[id].emplace(placement_.place(id, order, std::nullopt));
+            }};
     epilogue_.reset();
-    if (!group_.chain.empty()) {
-      epilogue_ = expression_of(graph_, group_, [this](Expression& expression, ValueId id) {
-        const Tensor* tensor = graph_.constant(id);
-        return tensor != nullptr ? expression.add_constant(*this, *tensor)
-                                 : expression.add_operand(view_of(id));
-      });
+    prologue_.reset();
+    if (stages_.groups.size() > 1) {
+      if (find_operator(node()).prologue_input < 0)
+        return launch(norm_stages_kernel(*this, graph_, uses_, stages_, views));
+      prologue_ = expression_of(graph_, stages_.groups[0], views.add_term);
     }
+    if (!group_.chain.empty()) epilogue_ = expression_of(graph_, group_, views.add_term);
     if (group_.anchor >= 0) {
       find_operator(node()).lower(*this);
     } else if (epilogue_) {
@@ -301,7 +321,10 @@ class Recorder final : public Lowering {
   std::vector<std::optional<View>> views_;
   Plan plan_;
 
+  Stages stages_;
+  /// The main one of those.
   Group group_;
+  std::optional<Expression> prologue_;
   std::optional<Expression> epilogue_;
   std::string step_name_;
   std::string step_ops_;
@@ -335,14 +358,15 @@ Plan lower(Graph graph, ProgramResources& resources, bool specialized) {
   Target target = resources.target();
   target.specialized = specialized;
   rewrite_for_shapes(graph, resources.options(), target);
-  std::optional<Graph> split = split_to_save_memory(graph, resources.options(), target);
-  Plan whole = record_plan(std::move(graph), resources, target);
+  Plan whole = record_plan(graph, resources, target);
+  // Parts cost a few percent of the time. The other half is for weights, results and other
+  // contexts.
+  const std::size_t bytes = likely_arena_bytes(whole, target);
+  if (bytes <= resources.memory_bytes() / 2) return whole;
+  std::optional<Graph> split = split_to_save_memory(std::move(graph), resources.options(), target);
   if (!split) return whole;
-  // Parts cost a few percent of the time, so they must save a quarter of the memory.
   Plan in_parts = record_plan(std::move(*split), resources, target);
-  const bool saves =
-      likely_arena_bytes(in_parts, target) <= likely_arena_bytes(whole, target) / 4 * 3;
-  return saves ? std::move(in_parts) : std::move(whole);
+  return likely_arena_bytes(in_parts, target) < bytes ? std::move(in_parts) : std::move(whole);
 }
 
 }  // namespace foveal::cuda

@@ -59,9 +59,8 @@ class BatchSplitter {
     group_of_.resize(nodes.size());
     for (const Group& group :
          fuse(graph, uses_, nodes, context.enabled, [](int) { return false; }, same_shape)) {
-      std::vector<int>& members = groups_.emplace_back(group.chain);
-      if (group.anchor >= 0) members.insert(members.begin(), group.anchor);
-      for (const int node : members) group_of_[node] = static_cast<int>(groups_.size()) - 1;
+      for (const int node : groups_.emplace_back(group.members()))
+        group_of_[node] = static_cast<int>(groups_.size()) - 1;
     }
   }
 

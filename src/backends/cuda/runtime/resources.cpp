@@ -1,5 +1,7 @@
 #include "backends/cuda/runtime/resources.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 #include "core/hash.h"
 #include "gpu/compiler.h"
@@ -17,6 +19,12 @@ ProgramResources::ProgramResources(Options options, Target target)
     // NOLINTNEXTLINE(performance-unnecessary-value-param): one small copy for each program.
     : options_(std::move(options)), target_(target) {
   target_.optimizations = Optimizations(options_.disable);
+}
+
+std::size_t ProgramResources::memory_bytes() const {
+  constexpr std::size_t kH100Bytes = std::size_t{80} << 30;
+  return std::min(memory_ ? gpu().total_bytes() : kH100Bytes,
+                  options_.memory_limit.value_or(SIZE_MAX));
 }
 
 std::shared_ptr<Function> ProgramResources::load(const Kernel& kernel, bool specialized) const {

@@ -34,6 +34,8 @@ class ProgramResources {
   const Target& target() const { return target_; }
   DeviceMemory& memory() const { return *memory_; }
   const Gpu& gpu() const { return memory_->gpu(); }
+  /// The most that the program can hold: the GPU's memory, or Options::memory_limit.
+  std::size_t memory_bytes() const;
   TuningStore& store() const { return *store_; }
 
   /// From memory, the tuning store or NVRTC. Unspecialized functions stay loaded; specialized ones
