@@ -1,6 +1,7 @@
 #include "foveal/build.h"
 
 #include "engine_flags.h"
+#include "stream_command.h"
 
 namespace foveal::cli {
 namespace {
@@ -12,6 +13,7 @@ class Build : public Command {
                  "The engine file; without it, only fill the cache");
     flags.option("--recipe", "NAME|FILE", build_.recipe, "The detector recipe to carry");
     flags.option("--labels", "FILE", build_.labels_file, "The class names to carry");
+    declare_imgsz(flags, build_.imgsz);
     engine_.declare_with_trtexec(flags, build_.output);
     flags.heading("As in trtexec");
     flags.custom("--shapes", "S", "--opt-shapes, unless that is given",

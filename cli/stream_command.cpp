@@ -41,14 +41,18 @@ std::vector<int> parse_imgsz(const std::string& text) {
 
 }  // namespace
 
+void declare_imgsz(Flags& flags, std::vector<int>& imgsz) {
+  flags.custom("--imgsz", "N|HxW", "The input's size, for a model that leaves it open",
+               [&imgsz](const std::string& text) { imgsz = parse_imgsz(text); });
+}
+
 void declare_model_flags(Flags& flags, PredictorOptions& options) {
   flags.option("--recipe", "NAME|FILE", options.recipe,
                "How to feed and read the model; by default it is told from the model");
   flags.option("--conf", "X", options.conf, "The score that a box must pass");
   flags.option("--iou", "X", options.iou, "The overlap at which a box hides another");
   flags.option("--max-det", "N", options.max_det, "The most boxes in one image");
-  flags.custom("--imgsz", "N|HxW", "The input's size, for a model that leaves it open",
-               [&options](const std::string& text) { options.imgsz = parse_imgsz(text); });
+  declare_imgsz(flags, options.imgsz);
   flags.option("--labels", "FILE", options.labels_file,
                "Class names: a list, a table with ids, JSON or YAML");
 }

@@ -12,6 +12,7 @@
 
 namespace foveal::cli {
 
+void declare_imgsz(Flags& flags, std::vector<int>& imgsz);
 /// --recipe, --conf and the others that say how to feed and read a model.
 void declare_model_flags(Flags& flags, PredictorOptions& options);
 void declare_decoder(Flags& flags, Decoder& decoder);

@@ -6,6 +6,7 @@
 #include "foveal/build.h"
 #include "foveal/inspect.h"
 #include "foveal/verify.h"
+#include "result.h"
 
 namespace foveal::python {
 namespace {
@@ -43,13 +44,15 @@ void bind_tools(nb::module_& module) {
   module.def(
       "build",
       [](const Path& model, const MaybePath& output, const MaybePath& recipe,
-         const MaybePath& labels, const nb::kwargs& keywords) {
-        const BuildOptions own{output.value_or(""), recipe.value_or(""), labels.value_or("")};
+         const MaybePath& labels, const std::optional<OneOrTwoSides>& imgsz,
+         const nb::kwargs& keywords) {
+        const BuildOptions own{output.value_or(""), recipe.value_or(""), labels.value_or(""),
+                               as_list("imgsz", imgsz)};
         const Options options = to_options(keywords);
         return without_gil([&] { return build(model.string(), own, options); });
       },
       "model"_a, "output"_a = nb::none(), nb::kw_only(), "recipe"_a = nb::none(),
-      "labels"_a = nb::none(), "options"_a,
+      "labels"_a = nb::none(), "imgsz"_a = nb::none(), "options"_a,
       "Tunes a model, and writes an engine file to `output`.");
 
   module.def(

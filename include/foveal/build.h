@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "foveal/engine.h"
 
@@ -15,6 +16,7 @@ struct BuildOptions {
   /// For the file to carry, as in PredictorOptions.
   std::string recipe{};
   std::string labels_file{};
+  std::vector<int> imgsz{};
 };
 
 /// Tunes every shape of the profile. A model that has a recipe is also built as its task runs it.

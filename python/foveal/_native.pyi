@@ -95,6 +95,7 @@ def build(
     *,
     recipe: _Path | None = None,
     labels: _Path | None = None,
+    imgsz: int | Sequence[int] | None = None,
     **options: Unpack[_Options],
 ) -> Engine: ...
 def inspect(

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "core/error.h"
 #include "core/log.h"
 #include "engine/state.h"
 #include "foveal/predictor.h"
@@ -19,12 +20,16 @@ bool has_task_to_build(const Model& model) {
 Engine tuned_engine(const std::string& model, const BuildOptions& wanted, Options options) {
   Engine engine(model, options);
   const bool sizes_known = engine.state()->router->preferred_shapes().has_value();
-  if (!wanted.recipe.empty() || !wanted.labels_file.empty() ||
+  if (!wanted.imgsz.empty() && !model_of(engine)->options().shapes.empty()) {
+    fail("both imgsz and a profile give the size to build for; expected one");
+  }
+  if (!wanted.recipe.empty() || !wanted.labels_file.empty() || !wanted.imgsz.empty() ||
       has_task_to_build(*model_of(engine))) {
     // The file should hold every batch size that it will be run at, and no others.
     options.max_batch = model_of(engine)->options().max_batch.value_or(1);
-    const Predictor predictor(model, {.recipe = wanted.recipe, .labels_file = wanted.labels_file},
-                              options);
+    const Predictor predictor(
+        model, {.recipe = wanted.recipe, .labels_file = wanted.labels_file, .imgsz = wanted.imgsz},
+        options);
     predictor.warm_up();
     engine = predictor.engine();
   } else if (!sizes_known) {
