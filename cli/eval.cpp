@@ -49,14 +49,6 @@ std::string scores_table(const Scores& scores) {
   return fmt::format("\n{}:\n{}", scores.kind, table(std::move(rows), 1));
 }
 
-std::vector<std::string> comma_list(const std::string& text) {
-  std::vector<std::string> items;
-  std::istringstream list(text);
-  for (std::string item; std::getline(list, item, ',');) items.push_back(item);
-  if (items.empty()) fail("the list is empty");
-  return items;
-}
-
 class Eval final : public Command {
  public:
   void declare(Flags& flags) override {
@@ -66,8 +58,6 @@ class Eval final : public Command {
                  "A data.yaml, a folder with a folder for each class, or the images of --truth");
     flags.option("--truth", "FILE", eval_.truth, "COCO's JSON file of annotations");
     flags.option("--split", "NAME", eval_.split, "The part of the dataset; val by default");
-    flags.custom("--classes", "LIST", "Score only these, as person,car or 0,2",
-                 [this](Text text) { eval_.classes = comma_list(text); });
     flags.toggle("--skip-missing", eval_.skip_missing,
                  "Leave out images that have no file or, in COCO results, no result");
     flags.custom("--exif", "apply|ignore", "Whether the truth is of pictures turned upright",
@@ -76,7 +66,10 @@ class Eval final : public Command {
                    eval_.exif = text == "apply";
                  });
     flags.custom("--sigmas", "LIST", "Each keypoint's sigma in OKS", [this](Text text) {
-      for (Text sigma : comma_list(text)) eval_.sigmas.push_back(parse_number<double>(sigma));
+      std::istringstream list(text + ',');
+      for (std::string sigma; std::getline(list >> std::ws, sigma, ',');) {
+        eval_.sigmas.push_back(parse_number<double>(sigma));
+      }
     });
     flags.option("--max-scored", "N", eval_.max_scored,
                  "The detections that count in one image and class: 100, or 20 for keypoints");

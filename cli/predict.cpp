@@ -1,24 +1,10 @@
-#include <sstream>
-
 #include "foveal/detector.h"
 #include "foveal/predictor.h"
-#include "foveal/unstable/fail.h"
 #include "foveal/unstable/streams.h"
 #include "stream_command.h"
 
 namespace foveal::cli {
 namespace {
-
-/// Digits alone are an id.
-void add_classes(std::vector<ClassChoice>& classes, const std::string& list) {
-  std::istringstream rest(list + ',');
-  for (std::string item; std::getline(rest >> std::ws, item, ',');) {
-    item.erase(item.find_last_not_of(" \t") + 1);
-    if (item.empty()) fail("\"{}\" is not like 0,2 or person,car", list);
-    const bool is_id = item.find_first_not_of("0123456789") == std::string::npos;
-    classes.push_back(is_id ? ClassChoice(parse_number<int>(item)) : ClassChoice(item));
-  }
-}
 
 /// `Model` is Predictor, or Detector, which takes the model for a detector.
 template <class Model>
@@ -30,10 +16,6 @@ class Predict final : public StreamCommand {
     declare_outputs(flags);
     declare_format(flags);
     declare_model_flags(flags, predictor_options_);
-    flags
-        .custom("--classes", "LIST", "Only these classes, as 0,2 or person,car",
-                [this](const std::string& list) { add_classes(predictor_options_.classes, list); })
-        .repeats = true;
     flags.engine_options(options_);
   }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdlib>
+#include <sstream>
 
 #include "foveal/unstable/fail.h"
 #include "foveal/unstable/log.h"
@@ -39,6 +40,17 @@ std::vector<int> parse_imgsz(const std::string& text) {
   return {parse_number<int>(text.substr(0, cross)), parse_number<int>(text.substr(cross + 1))};
 }
 
+/// Digits alone are an id.
+void add_classes(std::vector<ClassChoice>& classes, const std::string& list) {
+  std::istringstream rest(list + ',');
+  for (std::string item; std::getline(rest >> std::ws, item, ',');) {
+    item.erase(item.find_last_not_of(" \t") + 1);
+    if (item.empty()) fail("\"{}\" is not like 0,2 or person,car", list);
+    const bool is_id = item.find_first_not_of("0123456789") == std::string::npos;
+    classes.push_back(is_id ? ClassChoice(parse_number<int>(item)) : ClassChoice(item));
+  }
+}
+
 }  // namespace
 
 void declare_imgsz(Flags& flags, std::vector<int>& imgsz) {
@@ -53,6 +65,10 @@ void declare_model_flags(Flags& flags, PredictorOptions& options) {
   flags.option("--iou", "X", options.iou, "The overlap at which a box hides another");
   flags.option("--max-det", "N", options.max_det, "The most boxes in one image");
   declare_imgsz(flags, options.imgsz);
+  flags
+      .custom("--classes", "LIST", "Only these classes, as 0,2 or person,car",
+              [&options](const std::string& list) { add_classes(options.classes, list); })
+      .repeats = true;
   flags.option("--labels", "FILE", options.labels_file,
                "Class names: a list, a table with ids, JSON or YAML");
 }

@@ -1,11 +1,6 @@
 #include "foveal/evaluate.h"
 
-#include <nanobind/stl/variant.h>
-
-#include <cstdint>
-#include <variant>
-
-#include "binding.h"
+#include "result.h"
 #include "result_stream.h"
 
 namespace foveal::python {
@@ -13,9 +8,6 @@ namespace {
 
 using Path = std::filesystem::path;
 using MaybePath = std::optional<Path>;
-using NamesOrFile = std::variant<std::vector<std::string>, Path>;
-using NameOrNumber = std::variant<std::string, std::int64_t>;
-using SideOrSides = std::variant<int, std::vector<int>>;
 
 /// So that Ctrl-C ends a long evaluation.
 void check_signals(std::size_t /*done*/, std::size_t /*total*/) {
@@ -25,32 +17,31 @@ void check_signals(std::size_t /*done*/, std::size_t /*total*/) {
 
 nb::object evaluate_model(const Path& model, const MaybePath& data, const MaybePath& truth,
                           const std::optional<std::string>& split,
-                          const std::vector<NameOrNumber>& classes, bool skip_missing,
+                          const std::optional<OneOrMoreClasses>& classes, bool skip_missing,
                           std::optional<bool> exif, const std::vector<double>& sigmas,
                           std::optional<int> max_scored, const MaybePath& curves,
                           const MaybePath& recipe, std::optional<float> conf,
                           std::optional<float> iou, std::optional<int> max_det,
                           const std::optional<NamesOrFile>& labels,
-                          const std::optional<SideOrSides>& imgsz, std::string_view decoder,
+                          const std::optional<OneOrTwoSides>& imgsz, std::string_view decoder,
                           const nb::kwargs& keywords) {
-  EvalOptions own{
-      .truth = truth.value_or(""),
-      .split = split.value_or(""),
-      .skip_missing = skip_missing,
-      .exif = exif,
-      .sigmas = sigmas,
-      .max_scored = max_scored,
-      .curves = curves.value_or(""),
-      .predictor = {.recipe = recipe.value_or(""), .conf = conf, .iou = iou, .max_det = max_det},
-      .decoder = to_decoder(decoder),
-      .on_image = check_signals};
-  for (const NameOrNumber& one : classes) {
-    own.classes.push_back(std::visit([](const auto& value) { return fmt::to_string(value); }, one));
-  }
+  EvalOptions own{.truth = truth.value_or(""),
+                  .split = split.value_or(""),
+                  .skip_missing = skip_missing,
+                  .exif = exif,
+                  .sigmas = sigmas,
+                  .max_scored = max_scored,
+                  .curves = curves.value_or(""),
+                  .predictor = {.recipe = recipe.value_or(""),
+                                .conf = conf,
+                                .iou = iou,
+                                .max_det = max_det,
+                                .imgsz = as_list("imgsz", imgsz),
+                                .classes = as_list("classes", classes)},
+                  .decoder = to_decoder(decoder),
+                  .on_image = check_signals};
   if (labels && labels->index() == 0) own.predictor.labels = std::get<0>(*labels);
   if (labels && labels->index() == 1) own.predictor.labels_file = std::get<1>(*labels);
-  if (imgsz && imgsz->index() == 0) own.predictor.imgsz = {std::get<0>(*imgsz)};
-  if (imgsz && imgsz->index() == 1) own.predictor.imgsz = std::get<1>(*imgsz);
   const Options options = to_options(keywords);
   const std::string json =
       without_gil([&] { return to_json(evaluate(model, data.value_or(""), own, options)); });
@@ -60,7 +51,7 @@ nb::object evaluate_model(const Path& model, const MaybePath& data, const MaybeP
 void bind_evaluate(nb::module_& module) {
   module.def(
       "evaluate", &evaluate_model, "model"_a, "data"_a = nb::none(), nb::kw_only(),
-      "truth"_a = nb::none(), "split"_a = nb::none(), "classes"_a = nb::tuple(),
+      "truth"_a = nb::none(), "split"_a = nb::none(), "classes"_a = nb::none(),
       "skip_missing"_a = false, "exif"_a = nb::none(), "sigmas"_a = nb::tuple(),
       "max_scored"_a = nb::none(), "curves"_a = nb::none(), "recipe"_a = nb::none(),
       "conf"_a = nb::none(), "iou"_a = nb::none(), "max_det"_a = nb::none(),

@@ -11,10 +11,6 @@
 namespace foveal::python {
 namespace {
 
-using NamesOrFile = std::variant<std::vector<std::string>, std::filesystem::path>;
-
-using OneOrMoreClasses = std::variant<ClassChoice, std::vector<ClassChoice>>;
-
 Predictor predictor_of(const Predictor& predictor) { return predictor; }
 Predictor predictor_of(const Detector& detector) { return detector.predictor(); }
 

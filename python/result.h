@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/variant.h>
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "arrays.h"
+#include "foveal/predictor.h"
 #include "foveal/result.h"
 #include "foveal/unstable/fail.h"
 
@@ -19,6 +21,10 @@ namespace foveal::python {
 struct DetectionsResult : Result {};
 struct EmbeddingsResult : Result {};
 
+/// For `labels`.
+using NamesOrFile = std::variant<std::vector<std::string>, std::filesystem::path>;
+/// For `classes`.
+using OneOrMoreClasses = std::variant<ClassChoice, std::vector<ClassChoice>>;
 /// For `imgsz`.
 using OneOrTwoSides = std::variant<int, std::vector<int>>;
 

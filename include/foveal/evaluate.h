@@ -22,8 +22,6 @@ struct EvalOptions {
   std::string truth{};
   /// The part of an Ultralytics dataset to score. Empty takes "val".
   std::string split{};
-  /// Scores only these: names of the dataset's classes, or numbers of the model's.
-  std::vector<std::string> classes{};
   /// Leaves out an image that has no file or, in a file of results, no result.
   bool skip_missing = false;
   /// Whether the truth was drawn on pictures turned upright by their EXIF orientation. Unset tells
@@ -36,7 +34,8 @@ struct EvalOptions {
   /// An SVG file for the precision-recall curves.
   std::filesystem::path curves{};
 
-  /// An unset `conf` is 0.001, so that the curves are whole.
+  /// An unset `conf` is 0.001, so that the curves are whole. `classes` are the ones to score:
+  /// a name is the dataset's, and an id the model's.
   PredictorOptions predictor{};
   Decoder decoder = Decoder::automatic;
   /// Called after each image, by the thread that called evaluate(). It may throw to stop.

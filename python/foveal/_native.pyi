@@ -133,7 +133,7 @@ def evaluate(
     *,
     truth: _Path | None = None,
     split: str | None = None,
-    classes: Sequence[str | int] = (),
+    classes: int | str | Sequence[int | str] | None = None,
     skip_missing: bool = False,
     exif: bool | None = None,
     sigmas: Sequence[float] = (),

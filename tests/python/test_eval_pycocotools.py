@@ -262,3 +262,43 @@ def test_a_real_detector(corpus, cli, tmp_path):
             )
     assert scores["map50"] > 0.5
     assert_as_pycocotools(scores, "boxes", truth, results)
+
+
+@pytest.mark.parametrize(
+    ("kind", "model"),
+    [("masks", "segment/yolov8n_seg_int8"), ("keypoints", "pose/yolo11n_pose_qdq")],
+)
+def test_real_masks_and_keypoints(corpus, tmp_path, kind, model):
+    """The truth is model-labelled: the confident detections, moved by a few pixels."""
+    model, photos = corpus / f"models/{model}.onnx", corpus / "images/coco"
+    detector = foveal.Detector(model, conf=0.001, device="cpu")
+    categories = [{"id": own + 1, "name": name} for own, name in enumerate(detector.labels)]
+    truth, results = {"images": [], "annotations": [], "categories": categories}, []
+    for image, path in enumerate(sorted(photos.glob("*.jpg"))[:6]):
+        picture = foveal.read_image(path)
+        height, width, _ = picture.shape
+        truth["images"].append(
+            {"id": image, "file_name": path.name, "width": width, "height": height}
+        )
+        found = detector(picture)
+        shapes = found.rles if kind == "masks" else found.keypoints.reshape(-1, 51).tolist()
+        key = "segmentation" if kind == "masks" else "keypoints"
+        for (x1, y1, x2, y2), score, own, shape in zip(
+            found.boxes.tolist(), found.scores.tolist(), found.classes.tolist(), shapes
+        ):
+            row = {"image_id": image, "category_id": own + 1, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            results.append({**row, key: shape, "score": score})
+            if score < 0.25:
+                continue
+            if kind == "masks":
+                moved = coco_mask.encode(np.asfortranarray(np.roll(coco_mask.decode(shape), 4, 1)))
+                row[key] = {"size": moved["size"], "counts": moved["counts"].decode()}
+            else:
+                row.update(keypoints=np.add(shape, [6, 0, 1] * 17).tolist(), num_keypoints=17)
+            row.update(id=len(results), iscrowd=0, area=(x2 - x1) * (y2 - y1) / 2)
+            truth["annotations"].append(row)
+
+    scores = foveal.evaluate(model, photos, truth=write(tmp_path / "t.json", truth), device="cpu")
+    assert 0.2 < scores[kind]["map"] < 0.99
+    assert_as_pycocotools(scores, kind, truth, results)
+    assert_as_pycocotools(scores, "boxes", truth, results)

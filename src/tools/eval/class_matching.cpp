@@ -5,6 +5,7 @@
 #include <charconv>
 #include <optional>
 #include <utility>
+#include <variant>
 
 #include "core/error.h"
 #include "core/text.h"
@@ -19,15 +20,15 @@ constexpr std::size_t kImageNetClasses = 1000;
 std::optional<std::int64_t> class_number_in(std::string_view text) {
   std::uint32_t number = 0;
   const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, number);
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
   return parsed.ec == std::errc() && parsed.ptr == end ? std::optional(number) : std::nullopt;
 }
 
 /// Nothing if one side has no real names, so that the classes must go by their numbers.
 std::optional<ClassMatching> by_name(const std::vector<std::string>& labels, const Dataset& dataset,
-                                     const std::vector<std::string>& only) {
+                                     const std::vector<ClassChoice>& only) {
   if (labels.empty()) return std::nullopt;
-  const ClassMatching matching{"by name", match_names(labels, dataset), true};
+  ClassMatching matching{"by name", match_names(labels, dataset), true};
   if (!std::ranges::any_of(labels, is_real_name) ||
       !std::ranges::any_of(dataset.categories, is_real_name, &Category::name)) {
     const std::vector<bool> all(dataset.categories.size(), true);
@@ -116,15 +117,16 @@ std::vector<ClassMatching> by_number(const ModelClasses& model, const Dataset& d
 }  // namespace
 
 std::vector<ClassMatching> possible_matchings(const ModelClasses& model, const Dataset& dataset,
-                                              const std::vector<std::string>& only) {
+                                              const std::vector<ClassChoice>& only) {
   // A misspelt name is refused before the model runs.
-  for (const std::string& name : only) {
-    if (!class_number_in(name)) wanted_categories(dataset, {}, {name});
+  for (const ClassChoice& choice : only) {
+    if (std::holds_alternative<std::string>(choice)) wanted_categories(dataset, {}, {choice});
   }
   if (std::optional<ClassMatching> named = by_name(model.labels, dataset, only)) return {*named};
   std::vector<ClassMatching> matchings = by_number(model, dataset);
   if (!matchings.empty()) return matchings;
   std::vector<std::string> names;
+  names.reserve(dataset.categories.size());
   for (const Category& category : dataset.categories) names.push_back(category.name);
   fail(
       "the model has {} classes and {} has {}, and nothing says which is which. Give the model's "
@@ -133,16 +135,18 @@ std::vector<ClassMatching> possible_matchings(const ModelClasses& model, const D
 }
 
 std::vector<bool> wanted_categories(const Dataset& dataset, const CategoryTable& table,
-                                    const std::vector<std::string>& only) {
+                                    const std::vector<ClassChoice>& only) {
   std::vector<bool> wanted(dataset.categories.size(), only.empty());
-  for (const std::string& name : only) {
+  for (const ClassChoice& choice : only) {
     std::int64_t category = kNoCategory;
-    if (const std::optional<std::int64_t> number = class_number_in(name)) {
-      if (table.contains(*number)) category = table.at(*number);
+    if (const int* id = std::get_if<int>(&choice)) {
+      if (table.contains(*id)) category = table.at(*id);
+      if (category == kNoCategory) fail("class {} is none of those in {}", *id, dataset.name);
     } else {
+      const auto& name = std::get<std::string>(choice);
       category = match_names({name}, dataset).at(0);
+      if (category == kNoCategory) fail("{} has no class \"{}\"", dataset.name, printable(name));
     }
-    if (category == kNoCategory) fail("{} has no class \"{}\"", dataset.name, printable(name));
     wanted[category] = true;
   }
   return wanted;

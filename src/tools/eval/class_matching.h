@@ -30,16 +30,16 @@ struct ClassMatching {
 
 /// The matchings that fit, the likeliest first. Throws InvalidInput if there is none.
 std::vector<ClassMatching> possible_matchings(const ModelClasses& model, const Dataset& dataset,
-                                              const std::vector<std::string>& only);
+                                              const std::vector<ClassChoice>& only);
 
 /// The one that is borne out by the confident detections that lie on a truth, as `kind` compares
 /// them. Throws InvalidInput if none is.
 ClassMatching choose_matching(std::vector<ClassMatching> possible, const ModelClasses& model,
                               const Dataset& dataset, std::span<const Object> found, Kind kind);
 
-/// For each category, whether it is among EvalOptions::classes. All are if `only` is empty.
+/// For each category, whether it is among `only`. All are if `only` is empty.
 std::vector<bool> wanted_categories(const Dataset& dataset, const CategoryTable& table,
-                                    const std::vector<std::string>& only);
+                                    const std::vector<ClassChoice>& only);
 
 /// The names of the wanted categories that have truths but no class.
 std::vector<std::string> unmatched_categories(const Dataset& dataset, const CategoryTable& table,

@@ -105,9 +105,12 @@ Run run_over(Dataset& dataset, const std::string& model, const EvalOptions& own,
   const bool classifies = dataset.format == Dataset::Format::class_folders;
   if (classifies && !own.curves.empty()) fail("--curves is for detectors, not classifiers");
   std::vector<std::string> paths;
+  paths.reserve(dataset.images.size());
   for (const DatasetImage& image : dataset.images) paths.push_back(image.path);
   unstable::choose_batch(model, paths, options);
   PredictorOptions given = own.predictor;
+  // A class scores the same whichever others are scored with it.
+  given.classes.clear();
   if (!classifies && !given.conf) given.conf = kScoringConf;
   const Predictor predictor =
       open_predictor(model, given, options, classifies ? "classify" : "detect");
@@ -118,7 +121,7 @@ Run run_over(Dataset& dataset, const std::string& model, const EvalOptions& own,
     run.classes.count = state.head->classes + state.recipe.rule.class_offset -
                         (state.recipe.head.background_last ? 1 : 0);
   }
-  run.matchings = possible_matchings(run.classes, dataset, own.classes);
+  run.matchings = possible_matchings(run.classes, dataset, own.predictor.classes);
   run.findings = run_model(predictor, dataset, own);
   return run;
 }
@@ -154,13 +157,13 @@ Run read_run(Dataset& dataset, const std::string& file, const EvalOptions& own) 
   std::erase_if(run.findings.objects,
                 [&](const Object& found) { return dataset.images[found.image].is_skipped; });
   settle_truths(dataset);
-  run.matchings = possible_matchings(run.classes, dataset, own.classes);
+  run.matchings = possible_matchings(run.classes, dataset, own.predictor.classes);
   return run;
 }
 
 /// Gives each detection its category, and returns which categories to score.
 std::vector<bool> apply_matching(const CategoryTable& table, const Dataset& dataset, Run& run,
-                                 const std::vector<std::string>& only) {
+                                 const std::vector<ClassChoice>& only) {
   std::set<std::int64_t> unknown;
   for (Object& found : run.findings.objects) {
     const auto match = table.find(found.category);
@@ -206,7 +209,8 @@ Evaluation evaluate(const std::string& model, const std::string& data,
   const std::vector<Object>& found = run.findings.objects;
   const ClassMatching matching =
       choose_matching(std::move(run.matchings), run.classes, dataset, found, kinds[0]);
-  const std::vector<bool> wanted = apply_matching(matching.table, dataset, run, own.classes);
+  const std::vector<bool> wanted =
+      apply_matching(matching.table, dataset, run, own.predictor.classes);
 
   Evaluation evaluation{.class_matching = matching.how};
   evaluation.skipped_images = std::ranges::count_if(dataset.images, &DatasetImage::is_skipped);

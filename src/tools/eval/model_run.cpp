@@ -13,7 +13,7 @@ namespace {
 std::set<Kind> kinds_in(const Schema& schema) {
   if (schema.find("boxes") == nullptr) return {Kind::classification};
   std::set<Kind> kinds;
-  for (const Kind kind : {Kind::rotated, Kind::boxes, Kind::keypoints}) {
+  for (const Kind kind : {Kind::rotated, Kind::boxes, Kind::masks, Kind::keypoints}) {
     if (schema.find(kind_name(kind)) != nullptr) kinds.insert(kind);
   }
   return kinds;
@@ -40,6 +40,7 @@ void add_rows(const Result& result, std::size_t image, std::vector<Object>& obje
       std::ranges::copy(row_of(*rotated, row), found.rotated.begin());
       found.area = found.rotated[2] * found.rotated[3];
     }
+    if (result.find("masks") != nullptr) found.mask = result.mask(row).rle();
     if (const Tensor* keypoints = result.find("keypoints")) {
       const std::span<const float> points = row_of(*keypoints, row);
       found.keypoints.assign(points.begin(), points.end());

@@ -50,6 +50,7 @@ double shared_pixels(const Runs& a, const Runs& b) {
 
 std::vector<double> mask_ious(Objects found, Objects truths) {
   std::vector<ExpandedMask> wanted;
+  wanted.reserve(truths.size());
   for (const Object* truth : truths) wanted.emplace_back(*truth);
   std::vector<double> ious;
   for (const Object* object : found) {

@@ -78,6 +78,7 @@ std::vector<Category> categories_of(const DataFile& file) {
     if (count != names.size()) fail("it is {}, but there are {} names", count, names.size());
   });
   std::vector<Category> categories;
+  categories.reserve(names.size());
   for (std::int64_t id = 0; id < std::ssize(names); ++id) {
     categories.push_back({id, names[id].empty() ? std::to_string(id) : names[id]});
   }
