@@ -1,4 +1,4 @@
-"""Pooling pyramids, box decoding and upsampled levels each take one kernel, with the same result."""
+"""Pooling pyramids, box decoding and upsampled levels each take one kernel."""
 
 import pytest
 from expressions import Case

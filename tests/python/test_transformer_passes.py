@@ -144,7 +144,7 @@ CASES = {
     "an RMS norm": (on_rows(rms_norm), "RMSNormalization", "fuse-norms"),
     "a gain along another axis": (
         on_rows(lambda g, x: g.Mul(normalized(g, x), g.numbers(6, 1))),
-        f"{NORM} Mul",
+        f"{NORM}+Mul",
         "fuse-norms",
     ),
     "a variance along another axis": (

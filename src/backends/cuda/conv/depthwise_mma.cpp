@@ -87,6 +87,8 @@ Kernel plane_kernel(Lowering& op, const Convolution& conv, const PlaneTile& tile
 }
 
 bool suits_planes(const Convolution& conv, const Target& target) {
+  // A window as large as the image, as in a face embedder, would leave nearly every strip idle.
+  if (conv.y.shape.back() < 4) return false;
   const auto is_packed = [](const View& view) {
     return view.dtype == DType::f16 && has_aligned_pixels(view);
   };

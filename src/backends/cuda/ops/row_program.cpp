@@ -252,7 +252,7 @@ Kernel row_program_kernel(Lowering& op, std::vector<RowStage> stages) {
       .constant("kGroup", shares.group)
       .constant("kPacks", shares.packs)
       .awaits_inputs_itself()
-      .block(std::max(shares.group, shares.is_small ? 64 : 128))
+      .block(std::max(shares.group, shares.is_small ? 64 : 128), shares.is_small ? 1 : 0)
       .cover(rows * shares.group);
 }
 

@@ -7,6 +7,7 @@
 
 constexpr int kRank = decltype(Args::y)::rank;
 constexpr int kLength = kPieces * kWidth;
+constexpr float kInverseLength = 1.0F / kLength;
 constexpr int kRowPacks = kLength / kLanes;
 
 struct Share {
@@ -93,11 +94,14 @@ class Row {
   /// large.
   FOVEAL_DEVICE Share standardize(Share share, bool centred, float epsilon) const {
     if (centred) {
-      const float mean = mean_of(share, [](float value) { return value; });
+      const float sum = sum_of(share, [](float value) { return value; });
+      // The correction makes it the exact quotient where there is one, as for a constant row.
+      const float estimate = sum * kInverseLength;
+      const float mean = fmaf(fmaf(-estimate, kLength, sum), kInverseLength, estimate);
       Share::each([&](int pack, int lane) { share.at[pack][lane] -= mean; });
     }
-    const float factor =
-        rsqrtf(mean_of(share, [](float value) { return value * value; }) + epsilon);
+    const float squares = sum_of(share, [](float value) { return value * value; });
+    const float factor = rsqrtf(squares * kInverseLength + epsilon);
     Share::each([&](int pack, int lane) { share.at[pack][lane] *= factor; });
     return share;
   }
@@ -125,7 +129,7 @@ class Row {
   }
 
   template <class Term>
-  FOVEAL_DEVICE float mean_of(const Share& share, Term term) const {
+  FOVEAL_DEVICE float sum_of(const Share& share, Term term) const {
     float sums[kPacks] = {};
     Share::each([&](int pack, int lane) { sums[pack] += term(share.at[pack][lane]); });
     float sum = 0;
@@ -144,7 +148,7 @@ class Row {
         sum += of_warp[threadIdx.x / kGroup * (kGroup / 32) + warp];
       __syncthreads();
     }
-    return sum / kLength;
+    return sum;
   }
 
   int member_;

@@ -346,6 +346,15 @@ Plan record_plan(Graph source, ProgramResources& resources, const Target& target
   }
 }
 
+/// Far more than the arena takes, and far quicker to find.
+std::size_t bytes_without_reuse(const Graph& graph) {
+  std::size_t bytes = 0;
+  for (const Value& value : graph.values) {
+    if (value.is_static()) bytes += element_count(shape_of(value)) * size_of(type_of(value));
+  }
+  return bytes;
+}
+
 std::size_t likely_arena_bytes(Plan plan, const Target& target) {
   choose_first(plan);
   schedule(plan, target.optimizations);
@@ -359,10 +368,12 @@ Plan lower(Graph graph, ProgramResources& resources, bool specialized) {
   target.specialized = specialized;
   rewrite_for_shapes(graph, resources.options(), target);
   Plan whole = record_plan(graph, resources, target);
-  // Parts cost a few percent of the time. The other half is for weights, results and other
-  // contexts.
+  // Parts cost a few percent of the time, so they are only for a plan that is short of memory. The
+  // other half of it is for weights, results and other contexts.
+  const std::size_t room = resources.memory_bytes() / 2;
+  if (bytes_without_reuse(graph) <= room) return whole;
   const std::size_t bytes = likely_arena_bytes(whole, target);
-  if (bytes <= resources.memory_bytes() / 2) return whole;
+  if (bytes <= room) return whole;
   std::optional<Graph> split = split_to_save_memory(std::move(graph), resources.options(), target);
   if (!split) return whole;
   Plan in_parts = record_plan(std::move(*split), resources, target);

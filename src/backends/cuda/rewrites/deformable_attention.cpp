@@ -66,7 +66,8 @@ void lower_deformable(Lowering& op) {
       .constant("kLanes", lanes)
       .constant("kAbreast", std::gcd(y.shape[3] / lanes, std::int64_t{8}))
       .constant("kSlots", slots)
-      .block(128)
+      // Without a number of blocks, ptxas saves registers by waiting for each load in turn.
+      .block(128, 4)
       .cover(y.count() / lanes * slots);
   axis_constants(kernel, "first_point", first_points);
   axis_values(kernel, "level_height", node.get_ints("heights"));
