@@ -81,8 +81,6 @@ struct CropSpec {
   std::optional<int> mask_class;
   /// Unset: as the model's library does, if the output is not a vector already.
   std::optional<Pooling> pooling;
-  /// The recipe names the built-in one that it changes.
-  bool has_base = false;
 };
 
 /// Where some columns of each box's row are.

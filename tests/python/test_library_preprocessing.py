@@ -130,12 +130,13 @@ def assert_same_direction(got, want, record):
     assert cosines.min() >= 0.9999
 
 
-def assert_same_classes(model, photos, logits, device, record):
+def assert_same_classes(model, photos, logits, device, record, from_pillow=None):
+    """`from_pillow` has the logits for pictures that Pillow resized, if those are others."""
     predictor = foveal.Predictor(model, device=device, precision="fp32", effort="quick")
     found = predictor(photos)
-    scores, classes = logits.softmax(1).topk(5)
-    assert [result.classes.tolist() for result in found] == classes.tolist()
+    assert [result.classes.tolist() for result in found] == logits.topk(5).indices.tolist()
     got = np.stack([result.scores for result in found])
+    scores = (logits if from_pillow is None else from_pillow).softmax(1).topk(5).values
     record("worst score error", np.abs(got - scores.numpy()).max())
     np.testing.assert_allclose(got, scores, atol=0.002)
     return predictor
@@ -181,7 +182,13 @@ def test_vit_b_from_transformers(tmp_path, photos, device, record_property):
     model, want = export_transformers(
         kind, "google/vit-base-patch16-224", tmp_path, photos, ["logits"]
     )
-    predictor = assert_same_classes(model, photos, want.logits, device, record_property)
+    processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")
+    pixels = processor([Image.open(path).convert("RGB") for path in photos], return_tensors="pt")
+    with torch.no_grad():
+        from_pillow = kind.from_pretrained("google/vit-base-patch16-224").eval()(**pixels).logits
+    predictor = assert_same_classes(
+        model, photos, want.logits, device, record_property, from_pillow
+    )
     assert predictor.labels[1] == "goldfish, Carassius auratus"
     assert_same_direction(vectors(model, photos, device), want.logits, record_property)
 

@@ -23,7 +23,7 @@ bool is_fixed(const ImageInput& input) { return input.size.width > 0 && input.si
 /// A crop recipe is nothing but a preprocessing, so whoever names one has chosen that.
 bool names_its_preprocessing(const Recipe& recipe) {
   const bool is_built_in = !recipe.given_as.empty() && !is_recipe_file(recipe.given_as);
-  return recipe.task == "embed" && (is_built_in || recipe.crop.has_base);
+  return recipe.task == "embed" && (is_built_in || recipe.origins.is_stated("base"));
 }
 
 /// Why a file's size shows that it is another model's, or "". A model that is known to be the

@@ -40,7 +40,7 @@ void read_stage_keys(Settings& settings, Recipe& recipe) {
 }
 
 void read_embed_keys(Settings& settings, Recipe& recipe) {
-  recipe.crop.has_base |= settings.has("base");
+  if (settings.has("base")) recipe.origins.state("base");
   set_if(recipe.crop.shape, settings.choice<vision::CropShape>("crop", kCropShapes));
   set_if(recipe.crop.margin, settings.number("margin", 0.1, 10));
   if (settings.has("margin") && recipe.crop.shape != vision::CropShape::square) {
