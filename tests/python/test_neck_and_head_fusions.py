@@ -86,7 +86,11 @@ CASES = {
     "pools of many images": (pyramid((20, 128, 20, 20)), POOLS, None),
     "pools of odd channels": (pyramid((1, 6, 4, 3), (3, 7)), POOLS, None),
     "pools of a large image": (pyramid((1, 8, 60, 60), (3, 3)), POOLS, None),
-    "pools off centre": (pyramid(windows=(3, 3), pads=[0, 0, 2, 2]), "Conv MaxPool MaxPool Conv", None),
+    "pools off centre": (
+        pyramid(windows=(3, 3), pads=[0, 0, 2, 2]),
+        "Conv MaxPool MaxPool Conv",
+        None,
+    ),
     "centres and sizes": (decoding(), "Sub+Add+Add+Div+Sub+Where+Mul", "fuse-concat"),
     "corners": (decoding(centres=False), "Sub+Add+Where+Mul", "fuse-concat"),
     "a factor for each coordinate": (

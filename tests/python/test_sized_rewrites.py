@@ -249,6 +249,9 @@ def test_a_split_batch_keeps_each_row(tmp_path, cli, cuda, pytestconfig, name):
     shape = fit_to_device(LARGE, pytestconfig)
     path, feeds = saved(tmp_path, name, shape), noise(shape)
     options = {"device": cuda, "effort": "quick", "strict": True}
+    if shape != LARGE:
+        options["disable"] = ["overlap"]  # A small arena would grow to let the parts overlap.
+    # Beside its input and its weights, the whole batch does not fit in this.
     whole = plan_of(cli, path, "--effort", "quick")["activation_bytes"]
     engine = foveal.Engine(path, memory_limit=whole, **options)
     assert_agrees(list(engine.run(feeds)["y"]), list(reference(path, feeds)["y"]), "fp16")

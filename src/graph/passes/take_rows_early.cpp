@@ -48,7 +48,10 @@ std::optional<RowChoice> row_choice_of(Editor& editor, const Node& node) {
   }
   if (node.is("GatherElements")) {
     while (const Node* expand = editor.producer(indices, "Expand")) indices = expand->inputs[0];
-    if (padded_to_rank(sizes_of(editor, indices), taken.size()).back() != 1) return std::nullopt;
+    if (!is_sized(editor, indices) ||
+        padded_to_rank(sizes_of(editor, indices), taken.size()).back() != 1) {
+      return std::nullopt;
+    }
   }
   if (choice.axis + 1 >= std::ssize(choice.all) || taken.size() != choice.all.size())
     return std::nullopt;
