@@ -81,9 +81,8 @@ nb::object column_of(nb::handle self, const std::string& name) {
   }
   if (column->is_map() && result.size() == 1) return to_numpy(result[name])[0];
   if (!is_of_masks) return to_numpy(result[name]);
-  const nb::object made = name == "masks"
-                              ? to_numpy(without_gil([&] { return result.masks(); }))
-                              : for_each_mask(result, name == "rles" ? rle_of : polygon_of);
+  nb::object made = name == "masks" ? to_numpy(without_gil([&] { return result.masks(); }))
+                                    : for_each_mask(result, name == "rles" ? rle_of : polygon_of);
   self.attr(name.c_str()) = made;
   return made;
 }

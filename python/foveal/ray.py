@@ -54,7 +54,9 @@ def _rows(result: foveal.Result) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [{} for _ in range(len(result))]
     for column in schema["columns"]:
         key, kind = column["key"], column["kind"]
-        values: list[Any] = result.rles if kind == "mask" else getattr(result, column["name"]).tolist()
+        values: list[Any] = (
+            result.rles if kind == "mask" else getattr(result, column["name"]).tolist()
+        )
         for row, value in zip(rows, values):
             if kind == "named_numbers":
                 row[key] = dict(zip(column["names"], value))

@@ -83,7 +83,7 @@ class StreamJob final : public detail::Job {
     writer_->stop();
     log(LogLevel::warning, "stopped after {} results{}",
         counts_.images + counts_.frames + counts_.failed,
-        has_output_ ? "; add --resume to carry on" : "");
+        has_output_ ? "; resume it (--resume) to carry on" : "");
   }
 
   StreamSummary summary() const override {

@@ -57,14 +57,15 @@ Tensor trimmed(const Tensor& payload, std::int64_t bytes) {
 
 std::vector<Tensor> Payloads::run(const ImageNetwork& network, const Head& head, Executor& executor,
                                   std::span<vision::ImageRow> rows, vision::Size canvas) const {
-  const std::int64_t recent = recent_.load(std::memory_order_relaxed);
-  std::vector<std::int64_t> needed(rows.size(), recent);
+  const std::int64_t latest = latest_;
+  const std::int64_t peak = peak_;
+  std::vector<std::int64_t> needed(rows.size(), latest);
   std::vector<Tensor> buffers(rows.size());
   std::vector<Tensor> payloads;
   for (bool had_room = false; !had_room;) {
     for (std::size_t i = 0; i < rows.size(); ++i) {
       const PayloadSize size = head.payload_size(rows[i]);
-      const std::int64_t room = room_for(size, rows[i], needed[i]);
+      const std::int64_t room = room_for(size, rows[i], std::max(needed[i], peak));
       if (room > rows[i].payload_bytes) buffers[i] = executor.allocate(DType::u8, {room});
       rows[i].payload = static_cast<unsigned char*>(buffers[i].data());
       rows[i].payload_bytes = static_cast<unsigned>(buffers[i].bytes());
@@ -82,8 +83,9 @@ std::vector<Tensor> Payloads::run(const ImageNetwork& network, const Head& head,
   }
   fetch_payloads(executor, buffers, needed, payloads);
   std::ranges::transform(payloads, needed, payloads.begin(), trimmed);
-  recent_.store(std::max(std::ranges::max(needed), recent - recent / 16),
-                std::memory_order_relaxed);
+  const std::int64_t largest = std::ranges::max(needed);
+  latest_ = std::max(largest, latest / 2);
+  peak_ = std::max(largest, peak - peak / 64);
   return payloads;
 }
 

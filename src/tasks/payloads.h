@@ -23,8 +23,10 @@ class Payloads {
                           std::span<vision::ImageRow> rows, vision::Size canvas) const;
 
  private:
-  /// The largest of recent payloads, in bytes.
-  mutable std::atomic<std::int64_t> recent_ = 0;
+  /// The largest of recent payloads, in bytes. A second copy costs little, so `latest_`, which says
+  /// how much to copy, soon forgets. A second run costs much, so `peak_`, for the room, does not.
+  mutable std::atomic<std::int64_t> latest_ = 0;
+  mutable std::atomic<std::int64_t> peak_ = 0;
 };
 
 vision::PayloadHeader header_of(const Tensor& payload);

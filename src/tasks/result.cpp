@@ -99,7 +99,7 @@ Tensor Result::masks() const {
   // calloc() gets pages that are zero already, so only the masks' windows cost time and memory.
   const std::shared_ptr<void> memory(std::calloc(element_count(shape) + 1, 1), std::free);
   if (!memory) throw std::bad_alloc();
-  const Tensor all = Tensor::wrap(memory.get(), DType::boolean, shape, Device::cpu(), memory);
+  Tensor all = Tensor::wrap(memory.get(), DType::boolean, shape, Device::cpu(), memory);
   for (std::int64_t row = 0; row < shape[0]; ++row) {
     mask(row).paint(all.rows(row, row + 1).values<bool>());
   }

@@ -15,7 +15,10 @@ CELLS = 84
 def predictor(folder, outputs, recipe, device="cpu", batch=1, **options):
     """A model of 64x64 that gives these arrays for any picture that has a white pixel."""
     model = Builder((batch, 3, SIDE, SIDE)).save(folder / "m.onnx", outputs)
-    options = {"precision": "fp32", "effort": "quick"} | options
+    options = {
+        "precision": "fp32",
+        "effort": "quick",
+    } | options
     return foveal.Predictor(model, recipe=write_recipe(folder, recipe), device=device, **options)
 
 

@@ -135,7 +135,8 @@ def test_thresholds_hold_for_one_call(tmp_path, device):
 
 
 def test_a_threshold_that_cannot_take_effect_warns_once(tmp_path, capfd):
-    model = predictor(tmp_path, {"y": np.float32([[[5, 5, 20, 20, 0.9, 4]]])}, "base = 'end-to-end'")
+    rows = np.float32([[[5, 5, 20, 20, 0.9, 4]]])
+    model = predictor(tmp_path, {"y": rows}, "base = 'end-to-end'")
     for _ in range(2):
         model(white(), iou=0.5)
     assert capfd.readouterr().err.count("the model does no NMS") == 1

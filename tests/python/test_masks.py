@@ -69,6 +69,26 @@ def test_prototypes_that_are_far_finer_than_the_picture(tmp_path, device):
     assert_mask(result.masks[0], logits)
 
 
+@pytest.mark.parametrize("effort", ["quick", "normal"])
+def test_prototypes_that_a_convolution_leaves_in_fp16(tmp_path, cuda, effort):
+    """Their channels lie side by side, and are loaded several at a time."""
+    random = np.random.default_rng(0)
+    graph = Builder()
+    weights = random.normal(size=(16, 3, 1, 1)).astype("f")
+    prototypes = graph.Conv("images", weights, -weights.sum((1, 2, 3)) / 2, strides=[4, 4])
+    rows = np.column_stack([ROWS[:, :6], random.normal(size=(3, 16))])
+    model = graph.save(tmp_path / "m.onnx", {"output0": raw_head(rows), "output1": prototypes})
+    picture = np.uint8(np.clip(smooth_noise(3, 90, 130).transpose(1, 2, 0) * 90 + 128, 0, 255))
+    found, wanted = (
+        foveal.Predictor(model, recipe=write_recipe(tmp_path, RAW), device=each, effort=effort)(
+            picture
+        )
+        for each in (cuda, "cpu")
+    )
+    assert len(found) == len(wanted) > 1
+    assert (found.masks ^ wanted.masks).sum() < 0.01 * wanted.masks.sum()
+
+
 def test_a_detection_with_an_empty_mask_is_dropped(tmp_path):
     rows = ROWS.copy()
     rows[1, 6:] = 0

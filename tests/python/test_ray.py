@@ -5,10 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from agreement import assert_agrees
+from detector_models import white
 from streaming import COLOURS, colour_model, paint
+from task_references import predictor, raw_head, smooth_noise
 
 import foveal
 
@@ -87,6 +90,27 @@ def test_faces_become_rows(corpus, tmp_path):
     wanted = actor.task(photo)
     assert [face["points"] for face in row["faces"]] == [face.points.tolist() for face in wanted]
     assert [(len(face["vector"]), face["quality"]) for face in row["faces"]] == [(128, None)] * 2
+
+
+@pytest.mark.parametrize(
+    "recipe", ["mask_kind = 'prototypes'", "keypoint_shape = [1, 3]", "rotated = true", None]
+)
+def test_masks_keypoints_rotated_boxes_and_maps_become_rows(tmp_path, recipe):
+    planes = smooth_noise(1, 3, 16, 16)
+    outputs = {"y": raw_head([[32, 32, 40, 40, 0.9, 0.5, 0.4, 0.3]]), "planes": planes}
+    text = f"base = 'yolov8'\noutput.{recipe}" if recipe else "task = 'semantic'\noutput = 'planes'"
+    wanted = predictor(tmp_path, outputs, text)(white(30, 20))
+    options = {"device": "cpu", "recipe": tmp_path / "mine.toml"}
+    actor = foveal_ray._Actor(foveal.Predictor, str(tmp_path / "m.onnx"), "data", options)
+    table = pa.table({"data": [None, cv2.imencode(".png", white(30, 20))[1].tobytes()]})
+    assert actor(table.slice(0, 1)).schema == actor(table).schema
+    row = actor(table).to_pylist()[1]
+    if recipe is None:
+        assert np.array_equal(np.reshape(row["map"]["values"], row["map"]["shape"]), wanted.map)
+        return
+    column = wanted.schema["columns"][-1]
+    values = wanted.rles if column["kind"] == "mask" else getattr(wanted, column["name"]).tolist()
+    assert [each[column["key"]] for each in row["detections"]] == values != []
 
 
 def test_earlier_results_are_never_mixed_with_new_ones(tmp_path):

@@ -35,7 +35,8 @@ class CocoSink final : public Sink {
                     (labels.size() == 80 && labels[0] == "person" && labels[79] == "toothbrush");
     if (!labels.empty()) return;
     log(LogLevel::warning,
-        "the model has no class names, so category_id is the class; pass --labels for COCO's own "
+        "the model has no class names, so category_id is the class; give labels (--labels) for "
+        "COCO's own "
         "ids");
   }
 

@@ -25,7 +25,7 @@ Tensor grey_levels(const Tensor& map) {
     fail("--format png takes one channel, not {}; use npy", map.shape()[3]);
   const Shape size{map.shape()[1], map.shape()[2]};
   if (map.dtype() == DType::u8) return map.reshaped(size);
-  const Tensor levels(DType::u16, size);
+  Tensor levels(DType::u16, size);
   const auto out = levels.values<std::uint16_t>().begin();
   if (map.dtype() == DType::i32) {
     std::ranges::transform(map.values<const std::int32_t>(), out, [](int id) {

@@ -1,4 +1,4 @@
-"""Ultralytics' own modules with trained weights, and their ONNX exports. Needs torch.
+"""Ultralytics' own modules with trained weights, and their ONNX exports.
 
 The weights come from the corpus's quantized exports. A task that has none there gets a trained
 backbone, with a head that is fitted in a few seconds.
@@ -6,11 +6,15 @@ backbone, with a head that is fitted in a few seconds.
 
 import copy
 import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 import onnx
 import torch
+from numpy.typing import NDArray
 from onnx import numpy_helper
 from ultralytics.cfg import get_cfg
 from ultralytics.engine.exporter import Exporter
@@ -35,7 +39,7 @@ MODULES = {
     "semantic": tasks.SemanticSegmentationModel,
     "depth": tasks.DepthModel,
 }
-FORMS = {
+FORMS: dict[str, dict[str, Any]] = {
     "static": {},
     "dynamic": {"dynamic": True},
     "nms": {"nms": True, "conf": 0.1},
@@ -44,7 +48,7 @@ FORMS = {
 SHAPES = ["bar", "ellipse"]
 
 
-def dequantized(path):
+def dequantized(path: Path) -> dict[str, torch.Tensor]:
     arrays = {each.name: numpy_helper.to_array(each) for each in onnx.load(path).graph.initializer}
     weights = {}
     for name, array in arrays.items():
@@ -57,15 +61,15 @@ def dequantized(path):
     return weights
 
 
-def load(model, weights):
+def load(model: Any, weights: dict[str, torch.Tensor]) -> list[str]:
     """Copies the weights that fit, and returns the names of the parameters that got none."""
     own = model.state_dict()
     fit = {name: each for name, each in weights.items() if name in own}
     fit = {name: each for name, each in fit.items() if each.shape == own[name].shape}
-    return model.load_state_dict(fit, strict=False).missing_keys
+    return list(model.load_state_dict(fit, strict=False).missing_keys)
 
 
-def build(architecture, task, names):
+def build(architecture: str, task: str, names: list[str]) -> Any:
     torch.manual_seed(0)
     model = MODULES[task](architecture, nc=len(names), verbose=False).eval().fuse(verbose=False)
     model.task, model.names, model.args = task, dict(enumerate(names)), get_cfg()
@@ -74,20 +78,18 @@ def build(architecture, task, names):
     return model
 
 
-def as_batch(pictures):
-    return torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255
-
-
-def head_inputs(model, pictures):
-    taken = []
+def head_inputs(model: Any, pictures: Sequence[NDArray[Any]]) -> Any:
+    taken: list[Any] = []
     hook = model.model[-1].register_forward_pre_hook(lambda _, inputs: taken.extend(inputs))
     with torch.no_grad():
-        model(as_batch(pictures))
+        model(torch.from_numpy(np.stack(pictures)).permute(0, 3, 1, 2) / 255)
     hook.remove()
     return taken[0]
 
 
-def draw_shapes(seed, width=128, height=128, cell=64):
+def draw_shapes(
+    seed: int, width: int = 128, height: int = 128, cell: int = 64
+) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     """A picture with a shape in most cells, and their rows: class, cx, cy, w, h, radians."""
     random = np.random.default_rng(seed)
     picture = np.full((height, width, 3), random.integers(0, 70, 3), np.uint8)
@@ -101,14 +103,14 @@ def draw_shapes(seed, width=128, height=128, cell=64):
         outline = (centre.tolist(), size.tolist(), np.degrees(angle))
         colour = random.integers(120, 256, 3).tolist()
         if SHAPES[kind] == "bar":
-            cv2.fillPoly(picture, [np.int32(cv2.boxPoints(outline).round())], colour, cv2.LINE_AA)
+            cv2.fillPoly(picture, [cv2.boxPoints(outline).round().astype("i")], colour, cv2.LINE_AA)
         else:
             cv2.ellipse(picture, outline, colour, -1, cv2.LINE_AA)
         rows.append([kind, *centre, *size, angle])
-    return picture, np.float32(rows).reshape(-1, 6)
+    return picture, np.array(rows, np.float32).reshape(-1, 6)
 
 
-def fit_rotated_boxes(model, steps=120, batch=8):
+def fit_rotated_boxes(model: Any, steps: int = 120, batch: int = 8) -> None:
     pictures, truths = zip(*map(draw_shapes, range(160)))
     features = head_inputs(model, pictures)
     head, criterion = model.model[-1].train(), model.init_criterion()
@@ -117,8 +119,8 @@ def fit_rotated_boxes(model, steps=120, batch=8):
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=steps)
     for _ in range(steps):
         chosen = torch.randperm(len(pictures))[:batch]
-        rows = [np.insert(truths[i], 0, place, axis=1) for place, i in enumerate(chosen)]
-        rows = torch.from_numpy(np.concatenate(rows))
+        numbered = [np.insert(truths[i], 0, place, axis=1) for place, i in enumerate(chosen)]
+        rows = torch.from_numpy(np.concatenate(numbered))
         boxes = rows[:, 2:] / torch.tensor([128, 128, 128, 128, 1])
         truth = {"batch_idx": rows[:, 0], "cls": rows[:, 1:2], "bboxes": boxes}
         optimizer.zero_grad()
@@ -128,13 +130,13 @@ def fit_rotated_boxes(model, steps=120, batch=8):
     head.eval()
 
 
-def small_photos(corpus):
+def small_photos(corpus: Path) -> list[NDArray[Any]]:
     paths = sorted((corpus / "images/coco").glob("*.jpg"))
     return [cv2.resize(cv2.imread(str(path))[..., ::-1], (128, 128)) for path in paths]
 
 
 @torch.no_grad()
-def fit_classifier(model, photos):
+def fit_classifier(model: Any, photos: list[NDArray[Any]]) -> None:
     """Least squares, towards a class for each photo in turn."""
     head = model.model[-1]
     features = head.pool(head.conv(head_inputs(model, photos))).flatten(1)
@@ -145,7 +147,7 @@ def fit_classifier(model, photos):
 
 
 @torch.no_grad()
-def balance_classes(model, photos):
+def balance_classes(model: Any, photos: list[NDArray[Any]]) -> None:
     """Gives each class of a semantic head the same mean and spread, so that all of them occur."""
     classifier = model.model[-1].classifier
     logits = classifier(head_inputs(model, photos)[0])
@@ -155,7 +157,7 @@ def balance_classes(model, photos):
 
 
 @functools.cache
-def trained(corpus, task):
+def trained(corpus: Path, task: str) -> Any:
     architecture, source = SOURCES[task]
     coco = (corpus / "models/detect/coco80.names").read_text().splitlines()
     names = {"pose": coco[:1], "obb": SHAPES, "classify": coco[:11], "semantic": coco[:6]}
@@ -172,7 +174,19 @@ def trained(corpus, task):
     return model
 
 
-def end_to_end(model):
+@torch.no_grad()
+def boxes_of_pose_model(corpus: Path, classes: int) -> Any:
+    """YOLO11n that finds the pose model's boxes. Its other classes cost time, but never score."""
+    model = build("yolo11n.yaml", "detect", ["person", *map(str, range(1, classes))])
+    weights = trained(corpus, "pose").state_dict()
+    for name, own in model.state_dict().items():
+        own.zero_()[tuple(map(slice, weights[name].shape))] = weights[name]
+    for branch in model.model[-1].cv3:
+        branch[-1].bias[1:] = -10
+    return model
+
+
+def end_to_end(model: Any) -> Any:
     """The same network with the head that needs no NMS. It reports an object several times."""
     model = copy.deepcopy(model)
     head = model.model[-1]
@@ -182,7 +196,7 @@ def end_to_end(model):
     return model
 
 
-def export(model, path, form="static", **options):
+def export(model: Any, path: Path, form: str = "static", **options: Any) -> Path:
     """Writes `path` with Ultralytics' exporter, unless it is there."""
     if not path.exists():
         model = end_to_end(model) if form == "end_to_end" else copy.deepcopy(model)
