@@ -1,5 +1,9 @@
 """Ultralytics' letterbox for an export of any size, and the option imgsz."""
 
+import os
+import subprocess
+import sys
+
 import cv2
 import numpy as np
 import pytest
@@ -173,23 +177,29 @@ def test_a_frozen_engine_takes_any_picture(tmp_path, cuda, cli):
 
 
 @pytest.mark.emulated
-def test_a_steady_size_is_tuned_and_odd_sizes_are_not(tmp_path, cuda, cli):
+def test_a_steady_size_is_tuned_and_odd_sizes_are_not(tmp_path, cuda):
+    """One call at a time, since a stream's threads may take their batches in any order."""
+    script = """if True:
+        import sys
+        import numpy as np
+        import foveal
+
+        model, device, cache = sys.argv[1:]
+        options = {"recipe": "yolov8", "effort": "quick", "max_batch": 2, "cache_dir": cache}
+        detector = foveal.Detector(model, device=device, **options)
+        for sizes in [(8, 48)], [(16, 48), (48, 16), (24, 48)] * 3, [(16, 48)] * 64:
+            for size in sizes:
+                detector([np.zeros((*size, 3), "u1")] * 2)
+            print("next", file=sys.stderr, flush=True)
+        """
     model = cell_model(tmp_path / "m.onnx")
-    for name, sizes in (
-        ("odd", [(48, 8)] * 2 + [(48, 16), (16, 48)] * 2),
-        ("steady", [(48, 16)] * 136),
-    ):
-        (tmp_path / name).mkdir()
-        for index, size in enumerate(sizes):
-            cv2.imwrite(str(tmp_path / name / f"{index:03}.png"), white(*size))
-
-    def builds(*folders):
-        flags = "--recipe", "yolov8", "--device", cuda, "--effort", "quick", "--max-batch", 2
-        cache = "--cache-dir", tmp_path / f"cache{len(folders)}"
-        done = cli(
-            "detect", model, *folders, *flags, *cache, cwd=tmp_path, env={"FOVEAL_LOG": "debug"}
-        )
-        assert done.returncode == 0, done.stderr
-        return done.stderr.count("building for a batch of 2")
-
-    assert (builds("odd"), builds("odd", "steady")) == (1, 2)
+    done = subprocess.run(
+        [sys.executable, "-c", script, model, cuda, tmp_path / "cache"],
+        env=os.environ | {"FOVEAL_LOG": "debug"},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    builds = [part.count("building for a batch of 2") for part in done.stderr.split("next\n")]
+    assert builds == [1, 0, 1, 0]
