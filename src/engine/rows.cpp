@@ -4,11 +4,13 @@
 #include <cstring>
 
 #include "backends/cpu/cpu_backend.h"
+#include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
 #include "graph/batch_axis.h"
 #include "graph/inference.h"
 #include "graph/ops/op_info.h"
+#include "graph/propagate.h"
 
 namespace foveal {
 namespace {
@@ -34,32 +36,69 @@ void require_apart(const Graph& graph, const std::vector<bool>& batched, std::in
   }
 }
 
-/// A constant that was computed from the batch size, as in x / len(x), ties each row to the rest.
+/// From a batch of 2 to one of 3, one axis grows in proportion and the others stay.
+bool grows_with_rows(const Value& small, const Value& large) {
+  if (!small.shape || !large.shape) return false;
+  const Shape& from = *small.shape;
+  const Shape& to = *large.shape;
+  const auto [a, b] = std::ranges::mismatch(from, to);
+  return a != from.end() && b != to.end() && *a * 3 == *b * 2 &&
+         std::equal(a + 1, from.end(), b + 1, to.end());
+}
+
+/// A Slice's ends differ only on an axis that itself grows, as in x[:len(x)].
+bool ends_follow_rows(const Node& slice, Operands small, Operands large) {
+  const Shape from = constant_ints(small, 2).value();
+  const Shape to = constant_ints(large, 2).value();
+  const std::optional<Shape> axes = setting_ints(slice, small, "axes");
+  const std::optional<Shape>& a = small[0]->shape;
+  const std::optional<Shape>& b = large[0]->shape;
+  if (!axes || !a || !b || a->size() != b->size() || from.size() != to.size()) return false;
+  for (std::int64_t i = 0; i < std::ssize(from); ++i) {
+    const int axis = normalize_axis(axes->empty() ? i : (*axes)[i], a->size());
+    if (from[i] != to[i] && (*a)[axis] == (*b)[axis]) return false;
+  }
+  return true;
+}
+
+/// Operand `index` is a constant that was computed from the batch size, as in x / len(x). A list of
+/// sizes may be: what it does shows in the shape of the node's result.
+bool holds_batch_size(const Node& node, Operands small, Operands large, std::size_t index) {
+  if (small[index] == nullptr || operand(large, index) == nullptr) return false;
+  const std::optional<Tensor>& a = small[index]->constant;
+  const std::optional<Tensor>& b = large[index]->constant;
+  if (!a || !b || a->data() == b->data() || a->size() == 0) return false;
+  // A constant that is repeated for each row grows with the batch, but starts the same.
+  const std::size_t bytes = a->shape() == b->shape() ? a->bytes() : size_of(a->dtype());
+  if (b->bytes() >= bytes && std::memcmp(a->data(), b->data(), bytes) == 0) return false;
+  if (node.is("Slice") && index == 2) return !ends_follow_rows(node, small, large);
+  const bool takes_sizes = op_info(node).takes_shape || op_info(node).repeats;
+  return !takes_sizes || index + 1 != node.inputs.size() || is_float(a->dtype());
+}
+
+/// Compares the graph at two batch sizes. Arithmetic with that size ties each row to the rest.
 void require_same_arithmetic(const Graph& small, const Graph& large) {
   if (!std::ranges::equal(small.nodes, large.nodes, {}, &Node::op, &Node::op)) {
     fail("the model runs other operators at other batch sizes");
   }
+  const auto same_shape = [&](ValueId a, ValueId b) {
+    return a == kNoValue || small[a].shape == large[b].shape;
+  };
+  const auto grows = [&](ValueId a, ValueId b) {
+    return a == kNoValue || grows_with_rows(small[a], large[b]);
+  };
   for (std::size_t n = 0; n < small.nodes.size(); ++n) {
     const Node& node = small.nodes[n];
-    const OpInfo& info = op_info(node);
-    const bool takes_sizes = info.takes_shape || info.repeats || node.is("Slice");
-    for (std::size_t i = 0; i < node.inputs.size() && !takes_sizes; ++i) {
-      const Tensor* a = small.constant(node.inputs[i]);
-      const Tensor* b = large.constant(large.nodes[n].input(i));
-      if (a == nullptr || b == nullptr || a->data() == b->data() || a->size() == 0) continue;
-      // A constant that is repeated for each row grows with the batch, but starts the same.
-      const std::size_t bytes = a->shape() == b->shape() ? a->bytes() : size_of(a->dtype());
-      if (b->bytes() < bytes || std::memcmp(a->data(), b->data(), bytes) != 0) {
-        fail("{} computes with the batch size", node.label());
-      }
+    const Node& twin = large.nodes[n];
+    const bool stays = std::ranges::equal(node.inputs, twin.inputs, same_shape) &&
+                       std::ranges::equal(node.outputs, twin.outputs, same_shape);
+    bool is_apart = stays || std::ranges::equal(node.outputs, twin.outputs, grows);
+    const std::vector<const Value*> few = operands_of(small, node);
+    const std::vector<const Value*> many = operands_of(large, twin);
+    for (std::size_t i = 0; is_apart && i < few.size(); ++i) {
+      is_apart = !holds_batch_size(node, few, many, i);
     }
-  }
-  for (std::size_t i = 0; i < small.outputs.size(); ++i) {
-    const Shape& a = small[small.outputs[i]].shape.value();
-    const Shape& b = large[large.outputs[i]].shape.value();
-    if (!std::equal(a.begin() + 1, a.end(), b.begin() + 1, b.end())) {
-      fail("the rows of output \"{}\" grow with the batch", small[small.outputs[i]].name);
-    }
+    if (!is_apart) fail("{} computes with the batch size", node.label());
   }
 }
 

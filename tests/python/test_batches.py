@@ -163,6 +163,41 @@ def test_rows_that_depend_on_the_batch_are_never_split(tmp_path, device, batch, 
         open_engine(model, device, max_batch=4).run({"x": noise(5, 4, 4)})
 
 
+# `n` is [len(x)]. Each result has the same shape at any batch size, but other values.
+BY_BATCH_SIZE = {
+    "a slice's start": "e = Add(n, two) a = Slice(x, n, e, one) y = ReduceSum(a, one)",
+    "a slice's end": "a = Slice(x, zero, n, one) y = ReduceSum(a, one)",
+    "a slice's end past a short axis": "a = Slice(x, zero, two, one) b = Slice(a, zero, n, one)"
+    " y = ReduceSum(b, one)",
+    "a slice's step": "e = Mul(n, two) a = Slice(x, zero, e, one, n) y = ReduceSum(a, one)",
+    "a tile": "r = Concat<axis = 0>(one, n) a = Tile(x, r) y = ReduceSum(a, one)",
+    "an expansion": "m = ReduceSum(x, one) s = Concat<axis = 0>(n, n) a = Expand(m, s)"
+    " y = ReduceSum(a, one)",
+}
+
+
+def with_batch_size(folder, body):
+    text = f"(float[N,12] x) => (float[N,1] y) {{ s0 = Shape(x) n = Gather(s0, zero) {body} }}"
+    return write_model(folder, text, zero=[0], one=[1], two=[2])
+
+
+@pytest.mark.parametrize("body", BY_BATCH_SIZE.values(), ids=BY_BATCH_SIZE)
+def test_rows_that_are_cut_or_repeated_by_the_batch_size_are_never_split(tmp_path, body):
+    model = with_batch_size(tmp_path, body)
+    engine = open_engine(model, "cpu", max_batch=4)
+    x = {"x": noise(3, 12)}
+    assert_agrees(engine.run(x), reference(model, x))
+    with pytest.raises(foveal.InvalidInput, match="computes with the batch size"):
+        engine.run({"x": noise(5, 12)})
+
+
+def test_a_slice_up_to_the_batch_size_leaves_the_rows_apart(tmp_path):
+    body = "b = Concat<axis = 0>(zero, one) e = Concat<axis = 0>(n, two) y = Slice(x, b, e)"
+    x = noise(5, 12)
+    engine = open_engine(with_batch_size(tmp_path, body), "cpu", max_batch=4)
+    np.testing.assert_array_equal(engine.run({"x": x})["y"], x[:, 1:2])
+
+
 ATTENTION = {
     "plain": "y = Attention(x, k, v)",
     "causal": "y = Attention<is_causal = 1>(x, k, v)",
