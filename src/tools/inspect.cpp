@@ -17,11 +17,13 @@ PlanReport plan_of(const OpenModel& model, const Route& route) {
     if (route.program->was_tuned(shapes)) route.program->prepare(shapes);
     return route.program->describe(shapes);
   }
-  const Signature& signature = model.signature();
-  const bool rebatched = signature.fixed_batch() == 1 && shapes[signature.lead()][0] > 1;
-  Graph graph =
-      rebatched ? model.network(with_rows(shapes, route.batched, 1)).graph : model.graph();
+  // As a GPU does it: the CPU's own rebatched graph has lost its weights' scales.
+  Graph graph = model.graph();
   simplify(graph, cpu::evaluate, Optimizations(model.options().disable));
+  if (model.signature().fixed_batch() == 1 && shapes[model.signature().lead()][0] > 1) {
+    const Evaluator evaluate = sparing_quantized_weights(graph, cpu::evaluate);
+    graph = rebatch(graph, with_rows(shapes, route.batched, 1), evaluate).value_or(graph);
+  }
   return cuda::describe_offline(graph, shapes, model.options());
 }
 

@@ -1,6 +1,7 @@
 """Each layer's precision and its reason, as `inspect` shows them, and what --keep-fp32 changes."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -203,3 +204,50 @@ def test_weights_scales_survive_folding_merging_and_rebatching(tmp_path, cuda, c
 
     assert largest() < 1e-3
     assert largest(disable=["exact-scales"]) > 0.1
+
+
+def test_inspect_keeps_the_scales_of_weights_in_a_rebatched_model(tmp_path, cli):
+    text = """(float[1,80,8,8] x) => (float[1,8,8,8] y) {
+        w = DequantizeLinear(q, scale)  y = Conv(x, w) }"""
+    q = np.arange(640).reshape(8, 80, 1, 1).astype(np.int8)
+    path = write_model(tmp_path, text, q=q, scale=np.float32(0.3))
+    for batch in (1, 4):
+        step = steps_of(cli, path, "--batch", batch)["y"]
+        assert step["ops"] == "Conv+Mul" and "int8 weights" in step["reason"], step
+
+
+def test_two_layers_in_one_step_do_not_repeat_a_reason(tmp_path, cli):
+    layers = [conv("x", "a", 32, 16, 3, **PADDED), op("Relu", ["a"], "b")]
+    path = save(tmp_path, [*layers, conv("b", "y", 32, 32)])
+    (step,) = [step for step in plan_of(cli, path)["steps"] if step["ops"].count("Conv") == 2]
+    assert step["reason"].startswith("first layer: the engine's precision; second layer: a narrow")
+    steps = plan_of(cli, path, "--disable", "exact-weights")["steps"]
+    assert all(step["reason"].count("the engine's precision") <= 1 for step in steps)
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("large", ["wv", "w1"], ids=["in merged linears", "before a GELU"])
+def test_an_overflow_in_a_fused_layer_is_mended_by_the_name_in_its_message(tmp_path, cuda, large):
+    text = """(float[1,16,16] x) => (float[1,16,16] y) {
+        q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
+        keys = Transpose<perm = [0, 2, 1]>(k)  scores = MatMul(q, keys)
+        weights = Softmax<axis = -1>(scores)  mixed = MatMul(weights, v)
+        projected = MatMul(mixed, wo)  h = MatMul(projected, w1)
+        a = Div(h, root)  b = Erf(a)  c = Add(b, one)  d = Mul(h, c)  e = Mul(d, half)
+        y = MatMul(e, w2) }"""
+    weights = {name: np.eye(16, dtype="f") for name in ("wq", "wk", "wv", "wo", "w1", "w2")}
+    weights[large] *= 2**15
+    weights["wo" if large == "wv" else "w2"] /= 2**15
+    weights["wq"] /= 64
+    numbers = {"root": np.float32(2**0.5), "one": np.float32(1), "half": np.float32(0.5)}
+    path = write_model(tmp_path, text, **weights, **numbers)
+    x = {"x": np.random.default_rng(0).uniform(3, 6, (1, 16, 16)).astype("f")}
+    kept = []
+    for _ in range(3):
+        try:
+            got = open_engine(path, cuda, precision="fp16", keep_fp32=kept).run(x)
+            break
+        except foveal.NumericError as error:
+            kept.append(re.search(r'--keep-fp32 "(.*?)"', str(error))[1])
+    assert 0 < len(kept) < 3, kept
+    assert_agrees(got, reference(path, x), "fp16")

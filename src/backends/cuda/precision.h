@@ -51,7 +51,8 @@ struct Explanation {
 
   /// For a step that runs both layers in one kernel.
   Explanation followed_by(const Explanation& next) const {
-    return {precision, reason == next.reason ? reason : reason + "; then " + next.reason};
+    if (next.reason.starts_with(reason)) return {precision, next.reason};
+    return {precision, "first layer: " + reason + "; second layer: " + next.reason};
   }
 };
 
