@@ -30,8 +30,8 @@ std::vector<Shape> input_shapes(const Engine& engine, const InputSizes& sizes,
   for (std::size_t i = 0; i < result.size(); ++i) {
     if (rows && batched[i] && !result[i].empty()) result[i][0] = *rows;
     if (!assumed && std::ranges::count(result[i], -1) > 0) {
-      fail("{}: input \"{}\" has shape {}; give its size with --shapes", opened.name(),
-           engine.inputs()[i].name, shape_text(result[i]));
+      fail("{}: input \"{}\" has shape {}; give its size (--shapes, or input_shapes in Python)",
+           opened.name(), engine.inputs()[i].name, shape_text(result[i]));
     }
     if (assumed) std::ranges::replace(result[i], -1, *assumed);
   }

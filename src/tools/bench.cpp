@@ -74,7 +74,10 @@ Route prepare_inputs(const Engine& engine, const InputSizes& sizes, TensorMap& i
   for (std::size_t i = 0; i < shapes.size(); ++i) {
     const TensorInfo& input = engine.inputs()[i];
     if (!inputs.contains(input.name)) inputs[input.name] = sample_input(input.dtype, shapes[i]);
-    if (inputs[input.name].shape() != shapes[i]) fail("--batch contradicts --input");
+    if (inputs[input.name].shape() != shapes[i]) {
+      fail("input \"{}\" has shape {}, which contradicts the batch", input.name,
+           shape_text(inputs[input.name].shape()));
+    }
   }
   return route;
 }
@@ -142,7 +145,7 @@ Benchmark bench(const std::string& model, const BenchOptions& bench_options,
                 const Options& options) {
   if (bench_options.warm_up_milliseconds < 0 || bench_options.seconds < 0 ||
       bench_options.iterations < 1) {
-    fail("--warm-up and --duration cannot be negative, and --iterations must be at least 1");
+    fail("the warm-up and the duration cannot be negative, and iterations must be at least 1");
   }
   if (!bench_options.save_engine.empty()) check_engine_path(bench_options.save_engine);
 

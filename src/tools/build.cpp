@@ -33,7 +33,9 @@ Engine tuned_engine(const std::string& model, const BuildOptions& wanted, Option
     predictor.warm_up();
     engine = predictor.engine();
   } else if (!sizes_known) {
-    log(LogLevel::warning, "{}: an input's size is open, so nothing is tuned; give --opt-shapes",
+    log(LogLevel::warning,
+        "{}: an input's size is open, so nothing is tuned; give the shapes to tune for "
+        "(--opt-shapes)",
         model);
   }
   if (sizes_known) engine.warm_up();
@@ -47,7 +49,7 @@ Engine build(const std::string& model, const BuildOptions& build_options, const 
   const std::filesystem::path& output = build_options.output;
   if (!output.empty()) check_engine_path(output);
   if (output.empty() && !build_options.labels_file.empty()) {
-    log(LogLevel::warning, "--labels has no effect without -o");
+    log(LogLevel::warning, "labels (--labels) have no effect without an output file");
   }
 
   Engine engine = tuned_engine(model, build_options, options);

@@ -46,7 +46,7 @@ def test_help_lists_every_command(cli):
         (["build", "model.onnx", "-o", "no/such/m.foveal"], "no/such/m.foveal: cannot create"),
         (["build", "model.onnx", "--fp16", "--precision", "fp32"], "contradicts --fp16"),
         (["--onnx=model.onnx", "--int8"], "not in int8"),
-        (["bench", "model.onnx"], "[1,3,?,?]; give its size with --shapes"),
+        (["bench", "model.onnx"], "[1,3,?,?]; give its size (--shapes"),
         (["run", "model.onnx", "z=x.npy"], 'no input "z"'),
         (["run", "model.onnx", "model.onnx"], "not a .npy file"),
     ],

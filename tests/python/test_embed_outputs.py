@@ -89,7 +89,7 @@ def test_rows_follow_their_lines_when_an_input_changes(embed, tmp_path):
     )
     boxes = ["--boxes", "boxes.csv"]
     embed.stop_after(NAMES[:2], *boxes)
-    assert "add --resume" in embed("in", *boxes, status=2).stderr
+    assert "resume it (--resume)" in embed("in", *boxes, status=2).stderr
     paint(tmp_path / NAMES[0], "green")
     printed = embed("in", *boxes, "--resume").stdout.splitlines()
     whole = embed("in", *boxes, output="whole.npy").stdout.splitlines()

@@ -105,7 +105,7 @@ def test_a_run_with_other_settings_loses_nothing_and_leaves_nothing_stale(detect
 
 def test_an_interrupted_run_resumes(detect, tmp_path):
     out = old_folder(tmp_path, 2)
-    assert "add --resume" in detect(*FLAGS, status=2).stderr
+    assert "resume it (--resume)" in detect(*FLAGS, status=2).stderr
     assert '"--conf unset"' in detect(*FLAGS, "--resume", "--conf", 0.9, status=2).stderr
     assert detect(*FLAGS, "--resume").stdout == LINES[2]
     assert files_in(out) == WHOLE

@@ -54,7 +54,7 @@ def test_forgetting_resume_drops_nothing(detect, tmp_path):
     detect.stop_after(NAMES[:2], *FLAGS)
     assert (tmp_path / "out/detections.jsonl").read_text() == earlier
     before = snapshot(tmp_path)
-    assert "add --resume" in detect("in", *FLAGS, status=2).stderr
+    assert "resume it (--resume)" in detect("in", *FLAGS, status=2).stderr
     assert snapshot(tmp_path) == before
     (tmp_path / "out/detections.jsonl.partial").unlink()
     assert detect("in", *FLAGS, "--resume").stdout == earlier

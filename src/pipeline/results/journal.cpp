@@ -45,7 +45,7 @@ void Journal::resume(const std::optional<Format1Run>& format_1, Locator& locator
   const auto refuse = [&](const std::optional<std::string>& difference) {
     if (!difference) return;
     fail("{}: cannot resume: {}; to start again, {}", lines.string(), *difference,
-         interrupted ? "delete that file" : "leave out --resume");
+         interrupted ? "delete that file" : "run without resume");
   };
 
   std::string records;

@@ -48,8 +48,10 @@ ResultStore::ResultStore(StoreOptions options)
       journal_(files_, options_.settings) {
   const bool interrupted = journal_.is_interrupted();
   if (interrupted && !options_.resume) {
-    fail("{}: holds the results of an interrupted run; add --resume, or delete it to start again",
-         (options_.vectors != nullptr ? work_folder_ : files_.partial).string());
+    fail(
+        "{}: holds the results of an interrupted run; resume it (--resume), or delete it to start "
+        "again",
+        (options_.vectors != nullptr ? work_folder_ : files_.partial).string());
   }
   if (!options_.resume) return;
   journal_.resume(format_1_, locator_, [&](std::string_view line) {
@@ -94,8 +96,10 @@ bool ResultStore::is_placeholder(const FileName& name) const {
 void ResultStore::require_own(const FileName& name) {
   Claim claim = folder_.claim_summary(name, 0);
   if (is_placeholder(name) || folder_.name_for(claim, name) == name.text()) return;
-  fail("{}: foveal did not write this file, or it has changed since; move it, or choose another -o",
-       (folder() / name.text()).string());
+  fail(
+      "{}: foveal did not write this file, or it has changed since; move it, or choose another "
+      "output",
+      (folder() / name.text()).string());
 }
 
 std::optional<std::int64_t> ResultStore::plan(const pipeline::Input& input, std::size_t number) {
