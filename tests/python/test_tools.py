@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -82,3 +83,10 @@ def test_add_nms_writes_what_the_command_does(cli, tmp_path):
 def test_a_mistake_is_named(tmp_path, call, message):
     with pytest.raises(foveal.InvalidInput, match=message):
         call(classifier(tmp_path))
+
+
+def test_a_star_import_hides_no_module_of_pythons():
+    names = {}
+    exec("from foveal import *", names)
+    assert names["Detector"] is foveal.Detector
+    assert not names.keys() & sys.stdlib_module_names
