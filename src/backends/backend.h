@@ -56,7 +56,6 @@ class Executor {
   virtual void copy_all(std::span<const std::pair<Tensor, Tensor>> copies) {
     for (const auto& [from, to] : copies) copy(from, to);
   }
-  virtual void clear(const Tensor& tensor) = 0;
 
   /// Waits, and throws NumericError or InvalidInput for what queued runs found.
   virtual void synchronize() = 0;

@@ -113,10 +113,8 @@ Library::Library(void* handle) : handle_(handle) {
   if (dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&map)) == 0) path_ = map->l_name;
 }
 
-void* Library::find(const char* symbol) const { return dlsym(handle_, symbol); }
-
 void* Library::require(const char* symbol) const {
-  void* address = find(symbol);
+  void* address = dlsym(handle_, symbol);
   if (address == nullptr) fail<DeviceError>("{} is too old: it has no {}", path_.string(), symbol);
   return address;
 }

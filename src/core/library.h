@@ -15,9 +15,6 @@ class Library {
   /// DeviceError with the loader's reason. A `name` with a slash is loaded as it is.
   static Library open(const std::string& name, const std::vector<std::string>& wheel_folders = {});
 
-  /// Null if the library has no such symbol.
-  void* find(const char* symbol) const;
-
   /// Throws DeviceError if the library has no such symbol.
   template <class Function>
   Function* get(const char* symbol) const {

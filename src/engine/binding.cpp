@@ -8,7 +8,7 @@
 namespace foveal {
 namespace {
 
-std::vector<Tensor> bind_inputs(const OpenModel& model, const TensorMap& inputs) {
+std::vector<Tensor> bind_inputs(const Model& model, const TensorMap& inputs) {
   const std::vector<TensorInfo>& declared = model.signature().inputs();
   const Device device = model.options().device;
   std::vector<Tensor> bound;
@@ -34,7 +34,7 @@ std::vector<Tensor> bind_inputs(const OpenModel& model, const TensorMap& inputs)
   return bound;
 }
 
-RunRequest request_for(const OpenModel& model, std::span<const Tensor> inputs,
+RunRequest request_for(const Model& model, std::span<const Tensor> inputs,
                        const RunOptions& options) {
   const Device device = model.options().device;
   const Device wanted = options.output_device.value_or(Device{});
@@ -65,7 +65,7 @@ RunRequest request_for(const OpenModel& model, std::span<const Tensor> inputs,
 
 TensorMap run_by_name(Router& router, ExecutionContext* context, const TensorMap& inputs,
                       const RunOptions& options) {
-  const OpenModel& model = router.model();
+  const Model& model = router.model();
   std::vector<Tensor> bound;
   const RunRequest request = with_context(model.name(), [&] {
     bound = bind_inputs(model, inputs);

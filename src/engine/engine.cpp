@@ -27,7 +27,7 @@ void run_samples(const Engine& engine, const std::vector<Shape>& shapes) {
 
 /// Compiles the kernels that serve the profile's other sizes, by running its two ends.
 void warm_up_extremes(const Engine& engine, const std::vector<Shape>& preferred) {
-  const OpenModel& model = *engine.state()->model;
+  const Model& model = *engine.state()->model;
   if (!engine.device().is_cuda()) return;
   const std::vector<bool> batched = model.signature().declared_batched();
   for (const auto end : {&ShapeRange::min, &ShapeRange::max}) {
@@ -77,7 +77,7 @@ void Context::synchronize() {
 
 Engine::Engine(const std::string& model, const Options& options)
     : state_(std::make_shared<State>()) {
-  state_->model = std::make_shared<OpenModel>(model, options);
+  state_->model = std::make_shared<Model>(model, options);
   state_->router = std::make_shared<Router>(state_->model);
   if (!state_->model->options().strict || !device().is_cuda()) return;
   if (const auto shapes = state_->router->preferred_shapes()) {

@@ -1,12 +1,16 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "engine/model_program.h"
+#include "engine/signature.h"
 #include "formats/json.h"
+#include "formats/model_file.h"
 #include "foveal/engine.h"
 #include "graph/graph.h"
 
@@ -22,31 +26,50 @@ struct Network {
 /// A model opened for a device: what an engine and the tasks built on it share. Thread-safe.
 class Model {
  public:
-  virtual ~Model() = default;
+  Model(const std::string& name, const Options& options);
 
   /// The file or "hf:" name, for messages.
-  virtual const std::string& name() const = 0;
+  const std::string& name() const { return shared_->name; }
   /// As imported.
-  virtual const Graph& graph() const = 0;
+  const Graph& graph() const { return graph_; }
+  const Signature& signature() const { return *signature_; }
   /// The caller's options over the engine file's. Precision, effort and device are settled.
-  virtual const Options& options() const = 0;
-  virtual Backend& backend() const = 0;
+  const Options& options() const { return shared_->options; }
+  Backend& backend() const { return *shared_->backend; }
 
+  /// The graph as the back end wants it.
+  const Graph& runnable() const;
   /// The graph to run, simplified if the back end wants that, and rebatched where that is sound.
   /// `row_shapes` gives each input's shape at a batch of 1, which settles symbolic sizes. With
   /// none, sizes stay open, and the graph takes one row unless the model fixes another number.
-  virtual Network network(std::span<const Shape> row_shapes) const = 0;
+  Network network(std::span<const Shape> row_shapes) const;
 
   /// Compiles `graph` (network() or a graph built around it) with this model's tuning.
-  virtual std::shared_ptr<ModelProgram> compile(Graph graph) const = 0;
+  std::shared_ptr<ModelProgram> compile(Graph graph) const;
 
   /// The recipe (TOML) and labels that an engine file carries. Empty if there are none.
-  virtual std::string recipe() const = 0;
-  virtual std::vector<std::string> labels() const = 0;
+  std::string recipe() const;
+  std::vector<std::string> labels() const;
   /// find_model_configs(), or what the engine file has kept of them. The first call looks for them.
-  virtual const Json& configs() const = 0;
+  const Json& configs() const;
   /// Sets what Engine::save() writes.
-  virtual void attach(std::string recipe, std::vector<std::string> labels) = 0;
+  void attach(std::string recipe, std::vector<std::string> labels);
+
+  /// What save() would write.
+  ModelFile contents() const;
+  void save(const std::filesystem::path& path) const;
+
+ private:
+  std::shared_ptr<ModelProgram::Shared> shared_;
+  /// The local file, of either kind.
+  std::filesystem::path path_;
+  ModelFile file_;
+  Graph graph_;
+  std::unique_ptr<Signature> signature_;
+
+  mutable std::mutex mutex_;
+  mutable std::optional<Graph> simplified_;
+  mutable std::shared_ptr<const Json> configs_;
 };
 
 /// Opening an Engine builds nothing, so a task can run its own graph and never pay for the bare

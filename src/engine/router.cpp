@@ -13,7 +13,7 @@ constexpr std::size_t kKeptAnalyses = 64;
 constexpr std::int64_t kDefaultGpuBatch = 32;
 constexpr std::int64_t kDefaultCpuBatch = 4;
 
-Batching batching_of(const OpenModel& model) {
+Batching batching_of(const Model& model) {
   const Signature& signature = model.signature();
   const Options& options = model.options();
   const std::int64_t fixed = signature.fixed_batch();
@@ -31,7 +31,7 @@ Batching batching_of(const OpenModel& model) {
 
 }  // namespace
 
-Router::Router(std::shared_ptr<OpenModel> model)
+Router::Router(std::shared_ptr<Model> model)
     : Runner(model->name(), model->options().device, batching_of(*model)),
       model_(std::move(model)),
       signature_(model_->signature()) {}

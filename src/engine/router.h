@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "engine/open_model.h"
+#include "engine/model.h"
 #include "engine/rows.h"
 #include "engine/runner.h"
 
@@ -18,9 +18,9 @@ namespace foveal {
 /// exported for one image.
 class Router final : public Runner {
  public:
-  explicit Router(std::shared_ptr<OpenModel> model);
+  explicit Router(std::shared_ptr<Model> model);
 
-  OpenModel& model() const { return *model_; }
+  Model& model() const { return *model_; }
 
   Route route(std::vector<Shape> shapes) override;
 
@@ -35,7 +35,7 @@ class Router final : public Runner {
   void plan_symbolic(Route& route);
   RowAnalysis analysis(const Route& route);
 
-  std::shared_ptr<OpenModel> model_;
+  std::shared_ptr<Model> model_;
   const Signature& signature_;
 
   std::mutex programs_mutex_;

@@ -12,7 +12,7 @@ struct Engine::State {
   State& operator=(const State&) = delete;
   ~State();
 
-  std::shared_ptr<OpenModel> model;
+  std::shared_ptr<Model> model;
   std::shared_ptr<Router> router;
 };
 

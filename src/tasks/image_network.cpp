@@ -203,8 +203,4 @@ void ImageNetwork::warm_up() const {
   }
 }
 
-PlanReport ImageNetwork::describe(std::int64_t rows) const {
-  return program_->describe(input_shapes(rows, canvas_));
-}
-
 }  // namespace foveal

@@ -58,7 +58,6 @@ class ImageNetwork {
 
   /// Builds and runs every size of pass. No later run tunes another canvas.
   void warm_up() const;
-  PlanReport describe(std::int64_t rows) const;
 
  private:
   void settle_canvas(const ImageInput& input);

@@ -12,7 +12,7 @@ namespace foveal {
 std::vector<Shape> input_shapes(const Engine& engine, const InputSizes& sizes,
                                 std::optional<std::int64_t> assumed) {
   if (sizes.batch.value_or(1) < 1) fail("the batch must be at least 1");
-  const OpenModel& opened = *engine.state()->model;
+  const Model& opened = *engine.state()->model;
   const Signature& signature = opened.signature();
   std::vector<Shape> result = signature.preferred_shapes();
   std::optional<std::int64_t> rows = sizes.batch;

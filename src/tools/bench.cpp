@@ -57,7 +57,7 @@ Timing timing_of(Samples samples) {
 
 /// Without a profile, the batch to be measured is made the largest, so that it is one pass.
 Engine with_one_pass(const Engine& engine, const InputSizes& sizes, Options options) {
-  const OpenModel& model = *engine.state()->model;
+  const Model& model = *engine.state()->model;
   if (model.options().max_batch || model.signature().fixed_batch() != 1) return engine;
   const Shape lead = input_shapes(engine, sizes)[model.signature().lead()];
   if (lead.empty() || lead[0] <= 1) return engine;
@@ -161,7 +161,7 @@ Benchmark bench(const std::string& model, const BenchOptions& bench_options,
     engine.save(bench_options.save_engine);
   }
 
-  const OpenModel& opened = *engine.state()->model;
+  const Model& opened = *engine.state()->model;
   const int lead = opened.signature().lead();
   Benchmark result{.model = model,
                    .device = engine.device(),

@@ -18,19 +18,6 @@
 namespace foveal {
 namespace {
 
-Component probe(const std::string& name, const std::function<std::string()>& describe) {
-  try {
-    return {name, true, describe()};
-  } catch (const Error& error) {
-    return {name, false, error.what()};
-  }
-}
-
-std::string describe_runtime() {
-  const cpu::RuntimeInfo runtime = cpu::runtime_info();
-  return fmt::format("{}, {}", runtime.version, runtime.path);
-}
-
 std::string describe_nvjpeg() {
   try {
     return Library::open("libnvjpeg.so.13", {"nvidia/cu13/lib"}).path();
@@ -55,9 +42,10 @@ std::string describe_cache(const std::filesystem::path& folder) {
 }  // namespace
 
 Checkup doctor(Options options) {
+  using cuda::probe;
   if (options.cache_dir.empty()) options.cache_dir = default_cache_dir();
   std::vector<Component> components = cuda::survey();
-  const Component runtime = probe("ONNX Runtime", describe_runtime);
+  const Component runtime = probe("ONNX Runtime", cpu::runtime_summary);
   components.insert(
       components.end(),
       {runtime, probe("nvJPEG (faster JPEG)", describe_nvjpeg),

@@ -11,7 +11,7 @@
 namespace foveal {
 namespace {
 
-PlanReport plan_of(const OpenModel& model, const Route& route) {
+PlanReport plan_of(const Model& model, const Route& route) {
   const std::vector<Shape> shapes = route.pass_shapes();
   if (model.options().device.is_cuda()) {
     if (route.program->was_tuned(shapes)) route.program->prepare(shapes);
@@ -28,7 +28,7 @@ PlanReport plan_of(const OpenModel& model, const Route& route) {
 }
 
 void add_plan(const Engine& engine, const InputSizes& sizes, Inspection& found) {
-  const OpenModel& model = *engine.state()->model;
+  const Model& model = *engine.state()->model;
   try {
     const Route route = engine.state()->router->route(input_shapes(engine, sizes, kAssumedSize));
     found.plan = plan_of(model, route);

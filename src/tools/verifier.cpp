@@ -210,7 +210,7 @@ std::optional<Finding> Verifier::first_divergence(const TensorMap& inputs) const
 // Showing every layer's values at once would switch off the fusions that are under test. So each
 // probe shows only the values that cross one cut through the graph.
 std::optional<Finding> Verifier::bisect(const std::vector<Tensor>& inputs) const {
-  const OpenModel& model = *engine_.state()->model;
+  const Model& model = *engine_.state()->model;
   Graph graph = model.runnable();
   // A cut between a QuantizeLinear and its DequantizeLinear would have no floats to compare.
   if (is_dequantized_)

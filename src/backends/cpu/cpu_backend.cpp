@@ -191,11 +191,6 @@ class CpuExecutor final : public Executor {
   void copy(const Tensor& from, const Tensor& to) override { copy_bytes(from, to); }
   void synchronize() override {}
 
-  void clear(const Tensor& tensor) override {
-    require_host(tensor);
-    if (tensor.size() > 0) std::memset(tensor.data(), 0, tensor.bytes());
-  }
-
   PlanReport profile(const RunRequest& request, int repeats) override {
     PlanReport report = program_->describe({});
     std::vector<std::vector<double>> times(report.steps.size());

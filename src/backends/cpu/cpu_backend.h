@@ -15,12 +15,7 @@ std::shared_ptr<Backend> make_backend(const Options& options);
 /// An Evaluator. Sessions are kept in a bounded cache, so that running a node again is cheap.
 std::vector<Tensor> evaluate(const Node& node, std::span<const Tensor* const> inputs);
 
-struct RuntimeInfo {
-  std::string version;
-  std::string path;
-};
-
-/// Loads the newest ONNX Runtime in sight, or throws DeviceError.
-RuntimeInfo runtime_info();
+/// The version and path of the newest ONNX Runtime in sight, which it loads. Throws DeviceError.
+std::string runtime_summary();
 
 }  // namespace foveal::cpu

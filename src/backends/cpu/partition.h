@@ -20,7 +20,6 @@ class Partition {
   /// Values of the whole graph. Constants are not among the inputs.
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<ValueId>& outputs() const { return outputs_; }
-  const std::vector<Node>& nodes() const { return part_.nodes; }
 
   /// Starts the session ahead of the first run, if the inputs' types are known.
   void prepare() const;

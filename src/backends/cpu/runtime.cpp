@@ -66,7 +66,8 @@ Library open_library() {
 }
 
 struct Runtime {
-  RuntimeInfo info;
+  std::string version;
+  std::string path;
   const OrtApi* api = nullptr;
   // These are never released, since a session may outlive static destruction.
   OrtEnv* environment = nullptr;
@@ -77,11 +78,12 @@ struct Runtime {
     setenv("ORT_DISABLE_TELEMETRY", "1", 0);
     const Library library = open_library();
     const OrtApiBase* base = library.get<decltype(OrtGetApiBase)>("OrtGetApiBase")();
-    info = {.version = base->GetVersionString(), .path = library.path()};
+    version = base->GetVersionString();
+    path = library.path();
     api = base->GetApi(kApiVersion);
     if (api == nullptr) {
-      fail<DeviceError>("{} is ONNX Runtime {}; foveal needs 1.{} or later", info.path,
-                        info.version, kApiVersion);
+      fail<DeviceError>("{} is ONNX Runtime {}; foveal needs 1.{} or later", path, version,
+                        kApiVersion);
     }
     check(api->CreateEnv(ORT_LOGGING_LEVEL_FATAL, "foveal", &environment));
     check(api->DisableTelemetryEvents(environment));
@@ -142,17 +144,17 @@ void Runtime::check(OrtStatus* status) const {
     fail<Unsupported>(
         "the model's opset is too new for ONNX Runtime {}; export it with an older one, or run "
         "`pip install --upgrade onnxruntime`",
-        info.version);
+        version);
   }
   if (api->GetErrorCode(status) == ORT_NOT_IMPLEMENTED || says("is not a registered function")) {
-    fail<Unsupported>("ONNX Runtime {} cannot run it: {}", info.version, tidy(message));
+    fail<Unsupported>("ONNX Runtime {} cannot run it: {}", version, tidy(message));
   }
   fail("{}", tidy(message));
 }
 
 }  // namespace
 
-RuntimeInfo runtime_info() { return runtime().info; }
+std::string runtime_summary() { return runtime().version + ", " + runtime().path; }
 
 const OrtApi& ort() { return *runtime().api; }
 const OrtEnv* ort_environment() { return runtime().environment; }

@@ -58,15 +58,6 @@ class CudaBackend final : public Backend {
   std::shared_ptr<DeviceMemory> memory_;
 };
 
-template <class Describe>
-Component probe(std::string name, Describe describe) {
-  try {
-    return {name, true, describe()};
-  } catch (const DeviceError& error) {
-    return {std::move(name), false, error.what()};
-  }
-}
-
 }  // namespace
 
 std::shared_ptr<Backend> make_backend(const Options& options) {
@@ -99,6 +90,14 @@ Tensor copy_to(const Tensor& tensor, Device device) {
     FOVEAL_CU(cuStreamSynchronize, nullptr);
   }
   return copy;
+}
+
+Component probe(const std::string& name, const std::function<std::string()>& describe) {
+  try {
+    return {name, true, describe()};
+  } catch (const Error& error) {
+    return {name, false, error.what()};
+  }
 }
 
 std::vector<Component> survey() {

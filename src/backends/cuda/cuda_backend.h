@@ -19,6 +19,9 @@ PlanReport describe_offline(const Graph& graph, std::span<const Shape> input_sha
 /// A synchronous copy between the host and a GPU, or between GPUs.
 Tensor copy_to(const Tensor& tensor, Device device);
 
+/// What `describe` says of a component, or the Error that it throws.
+Component probe(const std::string& name, const std::function<std::string()>& describe);
+
 /// The driver, each GPU, NVRTC and cuDNN. Never throws for what is missing.
 std::vector<Component> survey();
 

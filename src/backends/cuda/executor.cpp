@@ -75,16 +75,6 @@ class CudaExecutor final : public Executor {
     if (downloads) queue_.wait();
   }
 
-  void clear(const Tensor& tensor) override {
-    if (tensor.size() == 0) return;
-    if (!tensor.device().is_cuda()) {
-      std::memset(tensor.data(), 0, tensor.bytes());
-      return;
-    }
-    const Queue::Scope scope(queue_);
-    FOVEAL_CU(cuMemsetD8Async, address_of(tensor.data()), 0, tensor.bytes(), queue_.stream());
-  }
-
   void synchronize() override { queue_.synchronize(); }
   bool is_in_a_graph() const override { return queue_.is_in_a_graph(); }
 

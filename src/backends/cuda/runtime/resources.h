@@ -30,7 +30,6 @@ class ProgramResources {
   ProgramResources(Options options, Target target);
 
   const Options& options() const { return options_; }
-  Precision precision() const { return options_.precision.value_or(Precision::fp16); }
   const Target& target() const { return target_; }
   DeviceMemory& memory() const { return *memory_; }
   const Gpu& gpu() const { return memory_->gpu(); }

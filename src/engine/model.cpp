@@ -1,4 +1,4 @@
-#include "engine/open_model.h"
+#include "engine/model.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -53,7 +53,7 @@ std::shared_ptr<Backend> choose_backend(Options options) {
 
 }  // namespace
 
-OpenModel::OpenModel(const std::string& name, const Options& options)
+Model::Model(const std::string& name, const Options& options)
     : shared_(std::make_shared<ModelProgram::Shared>()),
       path_(locate_model(name)),
       file_(read_model_file(path_)) {
@@ -81,7 +81,7 @@ OpenModel::OpenModel(const std::string& name, const Options& options)
                                                  own.empty() ? Tuning() : std::move(own.mapped()));
 }
 
-const Graph& OpenModel::runnable() const {
+const Graph& Model::runnable() const {
   if (!backend().wants_simplified_graph()) return graph_;
   const std::scoped_lock lock(mutex_);
   if (!simplified_) {
@@ -92,7 +92,7 @@ const Graph& OpenModel::runnable() const {
   return *simplified_;
 }
 
-Network OpenModel::network(std::span<const Shape> row_shapes) const {
+Network Model::network(std::span<const Shape> row_shapes) const {
   const Graph& graph = runnable();
   const std::int64_t fixed = signature_->fixed_batch();
   if (row_shapes.empty()) return {graph, std::max<std::int64_t>(fixed, 1)};
@@ -129,21 +129,21 @@ Network OpenModel::network(std::span<const Shape> row_shapes) const {
   return {graph, fixed};
 }
 
-std::shared_ptr<ModelProgram> OpenModel::compile(Graph graph) const {
+std::shared_ptr<ModelProgram> Model::compile(Graph graph) const {
   return std::make_shared<ModelProgram>(shared_, std::move(graph));
 }
 
-std::string OpenModel::recipe() const {
+std::string Model::recipe() const {
   const std::scoped_lock lock(mutex_);
   return file_.recipe;
 }
 
-std::vector<std::string> OpenModel::labels() const {
+std::vector<std::string> Model::labels() const {
   const std::scoped_lock lock(mutex_);
   return file_.labels;
 }
 
-const Json& OpenModel::configs() const {
+const Json& Model::configs() const {
   const std::scoped_lock lock(mutex_);
   if (!configs_) {
     configs_ = std::make_shared<Json>(file_.configs.empty() ? find_model_configs(name(), path_)
@@ -152,13 +152,13 @@ const Json& OpenModel::configs() const {
   return *configs_;
 }
 
-void OpenModel::attach(std::string recipe, std::vector<std::string> labels) {
+void Model::attach(std::string recipe, std::vector<std::string> labels) {
   const std::scoped_lock lock(mutex_);
   file_.recipe = std::move(recipe);
   file_.labels = std::move(labels);
 }
 
-ModelFile OpenModel::contents() const {
+ModelFile Model::contents() const {
   const std::scoped_lock lock(mutex_);
   ModelFile file = file_;
   file.options = options();
@@ -168,7 +168,7 @@ ModelFile OpenModel::contents() const {
   return file;
 }
 
-void OpenModel::save(const std::filesystem::path& path) const {
+void Model::save(const std::filesystem::path& path) const {
   std::error_code ignored;
   if (std::filesystem::equivalent(path, file_.path, ignored)) {
     fail("{}: the engine file would replace the ONNX model that it is built from", path.string());
