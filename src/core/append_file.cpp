@@ -15,10 +15,7 @@ AppendFile::AppendFile(std::filesystem::path path)
 }
 
 void AppendFile::append(std::string_view bytes) {
-  for (std::string_view rest = bytes; !rest.empty();) {
-    const ssize_t count = ::write(file_.get(), rest.data(), rest.size());
-    if (count > 0) rest.remove_prefix(count);
-    if (count >= 0 || errno == EINTR) continue;
+  if (!write_all(file_.get(), bytes)) {
     const int cause = errno;
     truncate(size_);
     errno = cause;

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <stop_token>
+#include <string_view>
 #include <utility>
 
 namespace foveal {
@@ -28,6 +29,16 @@ class Descriptor {
  private:
   int number_;
 };
+
+/// False, with errno set, if a write fails.
+inline bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return true;
+}
 
 /// Whether a read would return at once, after waiting for that up to `milliseconds`.
 inline bool is_readable(int descriptor, int milliseconds) {

@@ -1,8 +1,7 @@
 #include "foveal/device.h"
 
-#include <charconv>
-
 #include "core/error.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 
@@ -11,10 +10,8 @@ Device Device::parse(std::string_view text) {
   if (text == "cpu") return cpu();
   if (text == "cuda") return cuda();
   if (constexpr std::string_view kPrefix = "cuda:"; text.starts_with(kPrefix)) {
-    const char* end = text.data() + text.size();
-    int index = 0;
-    const auto parsed = std::from_chars(text.data() + kPrefix.size(), end, index);
-    if (parsed.ec == std::errc{} && parsed.ptr == end && index >= 0) return cuda(index);
+    const int index = to_number<int>(text.substr(kPrefix.size())).value_or(-1);
+    if (index >= 0) return cuda(index);
   }
   fail("unknown device \"{}\": use auto, cpu, cuda or cuda:N", text);
 }

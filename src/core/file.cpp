@@ -6,11 +6,12 @@
 
 #include <atomic>
 #include <cerrno>
+#include <fstream>
 #include <system_error>
 #include <utility>
 
+#include "core/descriptor.h"
 #include "core/error.h"
-#include "core/scope_exit.h"
 
 namespace foveal {
 namespace {
@@ -27,11 +28,10 @@ void fail_io(const std::filesystem::path& path, std::string_view action) {
 }
 
 std::string read_file(const std::filesystem::path& path, std::size_t limit) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail_io(path, "open");
-  const ScopeExit close_it([descriptor] { ::close(descriptor); });
+  const Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) fail_io(path, "open");
   struct stat status{};
-  if (::fstat(descriptor, &status) != 0) fail_io(path, "read");
+  if (::fstat(file.get(), &status) != 0) fail_io(path, "read");
 
   // Pipes have no size, so the end is where reading stops.
   std::string bytes;
@@ -41,7 +41,7 @@ std::string read_file(const std::filesystem::path& path, std::size_t limit) {
       fail("{}: the file is past the limit of {} bytes", path.string(), limit);
     }
     if (size == bytes.size()) bytes.resize(size == 0 ? expected + 4096 : size * 2);
-    const ssize_t count = ::read(descriptor, bytes.data() + size, bytes.size() - size);
+    const ssize_t count = ::read(file.get(), bytes.data() + size, bytes.size() - size);
     if (count < 0 && errno != EINTR) fail_io(path, "read");
     if (count > 0) size += count;
     if (count == 0) {
@@ -82,11 +82,7 @@ AtomicFile::~AtomicFile() {
 }
 
 void AtomicFile::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) fail_io(path_, "write");
-    if (count > 0) bytes.remove_prefix(count);
-  }
+  if (!write_all(descriptor_, bytes)) fail_io(path_, "write");
 }
 
 void AtomicFile::commit(bool durable) {
@@ -106,6 +102,70 @@ void write_file(const std::filesystem::path& path, std::string_view bytes, bool 
   AtomicFile file(path, durable);
   file.write(bytes);
   file.commit(durable);
+}
+
+void move_file(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (::rename(from.c_str(), to.c_str()) != 0) fail_io(to, "replace");
+}
+
+void copy_whole(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::ifstream original(from, std::ios::binary);
+  AtomicFile copy(to);
+  for (std::string piece(1 << 20, '\0'); original;) {
+    original.read(piece.data(), std::ssize(piece));
+    copy.write({piece.data(), static_cast<std::size_t>(original.gcount())});
+  }
+  if (!original.eof()) fail_io(from, "read");
+  copy.commit();
+}
+
+void remove_file(const std::filesystem::path& path) {
+  if (::unlink(path.c_str()) != 0 && errno != ENOENT) fail_io(path, "remove");
+}
+
+void create_folder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) fail<IoError>("{}: cannot create the folder: {}", path.string(), error.message());
+}
+
+bool is_taken(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool is_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
+  std::error_code ignored;
+  return std::filesystem::equivalent(a, b, ignored);
+}
+
+std::size_t size_of_file(const std::filesystem::path& path) {
+  std::error_code missing;
+  const std::size_t size = std::filesystem::file_size(path, missing);
+  return missing ? 0 : size;
+}
+
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    paths.push_back(entry->path());
+  }
+  return paths;
+}
+
+std::string earlier_name(const std::filesystem::path& folder, const std::string& name) {
+  std::string earlier = name + ".earlier";
+  for (int number = 2; is_taken(folder / earlier); ++number) {
+    earlier = fmt::format("{}.earlier-{}", name, number);
+  }
+  return earlier;
 }
 
 }  // namespace foveal

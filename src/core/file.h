@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/error.h"
 
@@ -38,6 +39,33 @@ class AtomicFile {
 };
 
 void write_file(const std::filesystem::path& path, std::string_view bytes, bool durable = true);
+
+// The errors of these four are IoError, and name the file.
+
+/// Atomic. Replaces `to`.
+void move_file(const std::filesystem::path& from, const std::filesystem::path& to);
+/// `to` appears whole or not at all.
+void copy_whole(const std::filesystem::path& from, const std::filesystem::path& to);
+/// A file that is already gone is no error.
+void remove_file(const std::filesystem::path& path);
+/// With its parents.
+void create_folder(const std::filesystem::path& path);
+
+// These take a failure for a no.
+
+/// Whether anything has this name, even a link that leads nowhere.
+bool is_taken(const std::filesystem::path& path);
+
+/// A regular file, or a link to one.
+bool is_file(const std::filesystem::path& path);
+bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b);
+/// 0 if it is missing.
+std::size_t size_of_file(const std::filesystem::path& path);
+/// In no order. None if the folder cannot be read.
+std::vector<std::filesystem::path> list_folder(const std::filesystem::path& folder);
+
+/// `name` with ".earlier" after it, and a number too if that is taken in `folder`.
+std::string earlier_name(const std::filesystem::path& folder, const std::string& name);
 
 inline std::span<const std::byte> bytes_of(std::string_view text) {
   return std::as_bytes(std::span(text));

@@ -7,7 +7,8 @@
 #include <sstream>
 
 #include "core/environment.h"
-#include "core/error.h"
+#include "core/file.h"
+#include "core/log.h"
 
 namespace foveal {
 namespace {
@@ -24,12 +25,8 @@ std::vector<fs::path> path_list(const char* variable) {
 }
 
 void add_site_packages(const fs::path& prefix, std::vector<fs::path>& folders) {
-  std::error_code error;
-  for (fs::directory_iterator entry(prefix / "lib", error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (entry->path().filename().string().starts_with("python3")) {
-      folders.push_back(entry->path() / "site-packages");
-    }
+  for (const fs::path& path : list_folder(prefix / "lib")) {
+    if (path.filename().string().starts_with("python3")) folders.push_back(path / "site-packages");
   }
 }
 
@@ -89,8 +86,7 @@ Library Library::open(const std::string& name, const std::vector<std::string>& w
   };
   const auto load_from = [&](const std::vector<fs::path>& folders) -> void* {
     for (const fs::path& folder : folders) {
-      std::error_code ignored;
-      if (!fs::exists(folder / name, ignored)) continue;
+      if (!is_file(folder / name)) continue;
       if (void* handle = load(folder / name)) return handle;
     }
     return nullptr;
@@ -106,6 +102,17 @@ Library Library::open(const std::string& name, const std::vector<std::string>& w
   if (handle == nullptr) handle = load(name);
   if (handle == nullptr) fail<DeviceError>("{}", reason);
   return Library(handle);
+}
+
+Library Library::open_first(const std::vector<std::string>& names) {
+  for (std::size_t i = 0; i + 1 < names.size(); ++i) {
+    try {
+      return open(names[i]);
+    } catch (const DeviceError& error) {
+      log(LogLevel::debug, "skipping a library: {}", error.what());
+    }
+  }
+  return open(names.back());
 }
 
 Library::Library(void* handle) : handle_(handle) {

@@ -14,6 +14,8 @@ class Library {
   /// the process already holds, library_folders(wheel_folders), and the system's loader. Throws
   /// DeviceError with the loader's reason. A `name` with a slash is loaded as it is.
   static Library open(const std::string& name, const std::vector<std::string>& wheel_folders = {});
+  /// The first of `names` that loads. Throws the last one's DeviceError.
+  static Library open_first(const std::vector<std::string>& names);
 
   /// Throws DeviceError if the library has no such symbol.
   template <class Function>

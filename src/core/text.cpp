@@ -4,9 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstring>
-#include <optional>
 
 #include "core/error.h"
 #include "core/file.h"
@@ -82,8 +80,7 @@ std::string code_escape(char32_t code) {
 /// The byte, if `text` starts with an escape that escape_file_name() may have written.
 std::optional<char> escaped_byte(std::string_view text) {
   if (text.size() < 4 || !text.starts_with("\\x")) return std::nullopt;
-  unsigned char value = 0;
-  std::from_chars(text.data() + 2, text.data() + 4, value, 16);
+  const unsigned char value = leading_number<unsigned char>(text.substr(2, 2), 16).value_or(0);
   const auto byte = static_cast<char>(value);
   const bool is_ours = (value >= 0x80 || byte == '\\') && text.starts_with(byte_escape(byte));
   return is_ours ? std::optional(byte) : std::nullopt;
@@ -160,6 +157,21 @@ std::string printable(std::string_view bytes) {
     }
   }
   return text;
+}
+
+std::string shell_quoted(const std::string& text) {
+  if (printable(text) != text) {
+    std::string word = "$'";
+    for (const unsigned char byte : text) {
+      const bool is_plain = byte >= ' ' && byte <= '~' && byte != '\'' && byte != '\\';
+      word += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
+    }
+    return word + "'";
+  }
+  std::string word = "'";
+  for (const char letter : text)
+    word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return word + "'";
 }
 
 void append_json_string(std::string& json, std::string_view bytes) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <charconv>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,6 +39,17 @@ std::vector<Line> lines_of(std::string_view text);
 std::string_view trim(std::string_view text);
 
 std::string ascii_lower(std::string_view text);
+
+/// The integer that `text` starts with.
+template <class T>
+std::optional<T> leading_number(std::string_view text, int base = 10) {
+  T value{};
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
+}
+
+/// One word for a shell, in quotes and with any control characters spelled out.
+std::string shell_quoted(const std::string& text);
 
 /// Appends a quoted JSON string. A byte that is not UTF-8 becomes the four characters \xNN.
 void append_json_string(std::string& json, std::string_view bytes);

@@ -6,6 +6,7 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "core/log.h"
 #include "engine/notices.h"
 #include "engine/rows.h"
@@ -169,8 +170,7 @@ ModelFile Model::contents() const {
 }
 
 void Model::save(const std::filesystem::path& path) const {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(path, file_.path, ignored)) {
+  if (is_same_file(path, file_.path)) {
     fail("{}: the engine file would replace the ONNX model that it is built from", path.string());
   }
   check_replaceable(path, "an engine file", is_engine_file);

@@ -99,8 +99,7 @@ std::optional<std::string> TuningCache::find(const std::string& key) {
     if (const auto found = entries_.find(key); found != entries_.end()) return found->second;
   }
   const fs::path path = path_of(key);
-  std::error_code ignored;
-  if (folder_.empty() || !fs::is_regular_file(path, ignored)) return std::nullopt;
+  if (folder_.empty() || !is_file(path)) return std::nullopt;
   std::string value;
   try {
     const std::string bytes = read_file(path, kEntryBytes);
@@ -110,6 +109,7 @@ std::optional<std::string> TuningCache::find(const std::string& key) {
     log(LogLevel::debug, "rebuilding a cache entry: {}", error.what());
     return std::nullopt;
   }
+  std::error_code ignored;
   fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
   const std::scoped_lock lock(mutex_);
   return entries_[key] = std::move(value);

@@ -1,7 +1,6 @@
 #include "formats/box_table.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <map>
 #include <tuple>
@@ -10,6 +9,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "formats/csv.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {
@@ -202,10 +202,7 @@ std::optional<double> number_in(std::string cell) {
   if (cell.starts_with(kMinusSign)) cell.replace(0, kMinusSign.size(), "-");
   if (cell.starts_with('+')) cell.erase(0, 1);
   std::ranges::replace(cell, ',', '.');
-  double value = 0;
-  const char* end = cell.data() + cell.size();
-  const auto parsed = std::from_chars(cell.data(), end, value);
-  return parsed.ec == std::errc{} && parsed.ptr == end ? std::optional(value) : std::nullopt;
+  return to_number<double>(cell);
 }
 
 BoxTable parse_box_table(std::string_view text) {

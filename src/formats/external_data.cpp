@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <charconv>
 #include <map>
 #include <optional>
 #include <vector>
@@ -15,6 +14,7 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {
@@ -63,10 +63,8 @@ std::optional<std::string> entry_of(const onnx::TensorProto& tensor, std::string
 std::optional<std::size_t> size_entry(const onnx::TensorProto& tensor, std::string_view key) {
   const std::optional<std::string> text = entry_of(tensor, key);
   if (!text) return std::nullopt;
-  std::size_t size = 0;
-  const char* last = text->data() + text->size();
-  const auto [end, error] = std::from_chars(text->data(), last, size);
-  if (error != std::errc() || end != last) fail("its {} \"{}\" is not a size", key, *text);
+  const std::optional<std::size_t> size = to_number<std::size_t>(*text);
+  if (!size) fail("its {} \"{}\" is not a size", key, *text);
   return size;
 }
 

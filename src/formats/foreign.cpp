@@ -8,7 +8,9 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.h"
+#include "core/file.h"
 #include "core/limits.h"
+#include "core/text.h"
 #include "formats/json.h"
 
 namespace foveal {
@@ -69,10 +71,7 @@ std::string shell_word(const std::string& text) {
   const auto plain = [](unsigned char c) {
     return std::isalnum(c) != 0 || "_-./+"sv.find(static_cast<char>(c)) != std::string_view::npos;
   };
-  if (std::ranges::all_of(text, plain)) return text;
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? "'\\''" : std::string(1, c);
-  return word + "'";
+  return std::ranges::all_of(text, plain) ? text : shell_quoted(text);
 }
 
 std::string rebuild_command(const Json& header, std::filesystem::path path) {
@@ -97,8 +96,7 @@ std::string rebuild_command(const Json& header, std::filesystem::path path) {
 }  // namespace
 
 std::string read_start(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return {};
+  if (!is_file(path)) return {};
   // A file that cannot be read gives nothing here, and its error when it is read in full.
   const auto read = [&](std::size_t count) {
     std::string bytes(count, '\0');

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -15,6 +14,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "formats/yaml.h"
+#include "foveal/unstable/syntax.h"
 
 namespace foveal {
 namespace {
@@ -26,10 +26,8 @@ constexpr std::array<std::string_view, 3> kNameKeys{"id2label", "names", "catego
 
 std::optional<double> whole_number_in(std::string_view text) {
   if (text.empty() || text[0] < '0' || text[0] > '9') return std::nullopt;
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  const bool parsed = error == std::errc() && end == text.data() + text.size();
-  return parsed && value == std::floor(value) ? std::optional(value) : std::nullopt;
+  const std::optional<double> value = to_number<double>(text);
+  return value && *value == std::floor(*value) ? value : std::nullopt;
 }
 
 std::string name_in(const Json& value, std::string_view id) {

@@ -68,8 +68,7 @@ class ConfigFinder {
   std::optional<fs::path> find(const fs::path& relative) const {
     if (is_on_hub()) return fetch_beside(name_, model_, relative);
     const fs::path path = (folder() / relative).lexically_normal();
-    std::error_code ignored;
-    return fs::is_regular_file(path, ignored) ? std::optional(path) : std::nullopt;
+    return is_file(path) ? std::optional(path) : std::nullopt;
   }
 
   void add_config(const fs::path& from, Json& configs) const {

@@ -3,6 +3,8 @@
 #include <filesystem>
 #include <optional>
 
+#include "core/file.h"
+
 namespace foveal::media {
 namespace {
 
@@ -11,12 +13,10 @@ namespace fs = std::filesystem;
 /// The file in `folder` whose name, without any hash, is `name` or a longer version of it.
 std::optional<fs::path> find_copy(const fs::path& folder, const std::string& name) {
   const std::size_t dot = name.find('.');
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::string plain = entry->path().filename();
+  for (const fs::path& path : list_folder(folder)) {
+    std::string plain = path.filename();
     if (plain.starts_with(name.substr(0, dot) + '-')) plain.erase(dot, plain.find('.') - dot);
-    if (plain == name || plain.starts_with(name + '.')) return entry->path();
+    if (plain == name || plain.starts_with(name + '.')) return path;
   }
   return std::nullopt;
 }

@@ -67,8 +67,9 @@ Image upright(const Image& stored, int orientation);
 [[noreturn]] void fail_cut_short(std::string_view format, std::string_view bytes);
 
 /// An unsigned integer of `size` bytes that the caller knows to lie inside `bytes`.
-constexpr std::uint32_t big_endian(std::string_view bytes, std::size_t at, std::size_t size) {
-  std::uint32_t value = 0;
+template <class T = std::uint32_t>
+constexpr T big_endian(std::string_view bytes, std::size_t at, std::size_t size) {
+  T value = 0;
   for (const char byte : bytes.substr(at, size)) value = value << 8 | std::uint8_t(byte);
   return value;
 }

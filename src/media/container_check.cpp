@@ -28,12 +28,6 @@ constexpr std::size_t kTransportPacketBytes = 188;
 constexpr std::uint64_t kDifSequenceBytes = 12000;
 constexpr std::string_view kY4mFrame = "FRAME\n";
 
-std::uint64_t long_big_endian(std::string_view bytes) {
-  std::uint64_t value = 0;
-  for (const char byte : bytes) value = value << 8 | std::uint8_t(byte);
-  return value;
-}
-
 /// The length of an EBML number, from its first byte. 9 is invalid.
 std::size_t ebml_length(char first) { return std::countl_zero(std::uint8_t(first)) + 1; }
 
@@ -115,7 +109,7 @@ void ContainerCheck::parse_matroska() {
   const std::string_view header = header_;
   const std::size_t id_bytes = ebml_length(header[0]);
   if (header.size() <= id_bytes) return;
-  const std::uint64_t id = long_big_endian(header.substr(0, id_bytes));
+  const auto id = big_endian<std::uint64_t>(header, 0, id_bytes);
   const std::size_t size_bytes = ebml_length(header[id_bytes]);
   if (size_bytes > 8 || std::ranges::find(kMatroskaIds, id) == kMatroskaIds.end()) {
     const std::uint64_t start = position_ - header.size();
@@ -126,7 +120,7 @@ void ContainerCheck::parse_matroska() {
   if (header.size() < id_bytes + size_bytes) return;
   // A live stream writes all ones for a size that it does not know yet.
   const std::uint64_t ones = (std::uint64_t{1} << 7 * size_bytes) - 1;
-  const std::uint64_t size = long_big_endian(header.substr(id_bytes)) & ones;
+  const std::uint64_t size = big_endian<std::uint64_t>(header, id_bytes, size_bytes) & ones;
   const bool has_children = id == kSegment || id == kCluster;
   const bool is_open = has_children && size == ones;
   if (!is_open) promised_ = std::max(promised_, position_ + size);
@@ -139,7 +133,7 @@ void ContainerCheck::parse_mp4() {
   std::uint64_t size = big_endian(header_, 0, 4);
   if (size == 1) {
     if (header_.size() < 16) return;
-    size = long_big_endian(header_.substr(8));
+    size = big_endian<std::uint64_t>(header_, 8, 8);
   }
   // A size of 0 reaches to the end of the file.
   done_ = size < header_.size();

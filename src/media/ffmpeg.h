@@ -1,6 +1,5 @@
 #pragma once
 
-#include <charconv>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -46,13 +45,6 @@ struct Packet {
 
 /// Nothing for a line of the header.
 std::optional<Packet> parse_packet(std::string_view line);
-
-template <class T>
-std::optional<T> leading_number(std::string_view text, int base = 10) {
-  T value{};
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  return result.ec == std::errc() ? std::optional(value) : std::nullopt;
-}
 
 /// "30000/1001" as a number, and 0 for "0/0" or anything else.
 double parse_ratio(std::string_view text);

@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <string>
 
+#include "core/text.h"
 #include "media/codecs.h"
 
 namespace foveal::media {
@@ -38,9 +39,7 @@ bool is_rarer_video(std::string_view start) {
 bool has_extension(std::string_view name, std::span<const std::string_view> extensions) {
   const std::size_t dot = name.rfind('.');
   if (dot == std::string_view::npos) return false;
-  std::string extension(name.substr(dot + 1));
-  for (char& letter : extension) letter = static_cast<char>(std::tolower(std::uint8_t(letter)));
-  return std::ranges::find(extensions, extension) != extensions.end();
+  return std::ranges::count(extensions, ascii_lower(name.substr(dot + 1))) > 0;
 }
 
 bool is_text(std::string_view bytes) {

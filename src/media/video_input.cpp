@@ -31,11 +31,7 @@ Descriptor spool(const EncodedVideo& source, const std::stop_token& stop) {
   if (!file) fail_io(folder, "hold a copy of the piped video");
   ::unlink(name.c_str());
   for (std::string piece = source.start; !piece.empty(); piece = source.rest(stop)) {
-    for (std::string_view left = piece; !left.empty();) {
-      const ssize_t count = ::write(file.get(), left.data(), left.size());
-      if (count < 0 && errno != EINTR) fail_io(folder, "hold a copy of the piped video");
-      if (count > 0) left.remove_prefix(count);
-    }
+    if (!write_all(file.get(), piece)) fail_io(folder, "hold a copy of the piped video");
   }
   return file;
 }
@@ -74,8 +70,7 @@ VideoInput::VideoInput(const EncodedVideo& source, const std::stop_token& stop)
 std::int64_t foveal::unstable::estimate_frames(const std::filesystem::path& video) {
   using namespace media;
   // A pipe cannot be read twice.
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(video, ignored)) return 0;
+  if (!is_file(video)) return 0;
   try {
     Arguments words = confinement();
     words.insert(words.begin(),

@@ -231,13 +231,11 @@ Graph with_nms(const Model& model, const AddNmsOptions& settings) {
 
 void add_nms(const std::string& model, const std::filesystem::path& output,
              const AddNmsOptions& options) {
-  std::error_code ignored;
-  if (std::filesystem::equivalent(output, model, ignored)) {
+  if (is_same_file(output, model)) {
     fail("{}: the output would replace the model that it is made from", output.string());
   }
   check_replaceable(output, "a model that add-nms wrote", [](const std::filesystem::path& path) {
-    std::error_code error;
-    return std::filesystem::file_size(path, error) <= limits::kModelBytes &&
+    return size_of_file(path) <= limits::kModelBytes &&
            was_exported_by_foveal(read_file(path, limits::kModelBytes));
   });
   const auto is_fraction = [](std::optional<float> value) {

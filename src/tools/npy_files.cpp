@@ -8,7 +8,6 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/file.h"
-#include "core/file_moves.h"
 #include "core/log.h"
 #include "engine/signature.h"
 #include "formats/npy.h"
@@ -32,21 +31,16 @@ constexpr std::string_view kNumpyEnd = "), }";
 constexpr std::string_view kOwnEnd = ")}  ";
 
 bool is_own_output(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return false;
+  if (!is_file(path)) return false;
   std::string header(1024, '\0');
   std::ifstream(path, std::ios::binary).read(header.data(), std::ssize(header));
   return header.starts_with("\x93NUMPY") && header.find(kOwnEnd) == header.find('}', 10) - 1;
 }
 
 void put_aside(const fs::path& path) {
-  fs::path aside = path.string() + ".earlier";
-  for (int number = 2; is_taken(aside); ++number) {
-    aside = fmt::format("{}.earlier-{}", path.string(), number);
-  }
+  const std::string aside = earlier_name("", path);
   move_file(path, aside);
-  log(LogLevel::warning, "{} was not written by this command, and is now {}", path.string(),
-      aside.string());
+  log(LogLevel::warning, "{} was not written by this command, and is now {}", path.string(), aside);
 }
 
 }  // namespace
@@ -94,8 +88,7 @@ std::vector<fs::path> output_paths(const Engine& engine, const fs::path& folder,
     const fs::path& path = paths.emplace_back(folder / (stem + ".npy"));
     if (fs::is_directory(path, error)) fail("{}: this is a folder", path.string());
     for (const std::string& input : arguments) {
-      if (fs::equivalent(path, input, error) ||
-          fs::equivalent(path, input.substr(input.find('=') + 1), error)) {
+      if (is_same_file(path, input) || is_same_file(path, input.substr(input.find('=') + 1))) {
         fail("{}: output \"{}\" would replace this input", path.string(), output.name);
       }
     }

@@ -44,22 +44,6 @@ Tensor random_input(const TensorInfo& input, const Shape& shape, std::mt19937& g
   return convert(tensor, input.dtype);
 }
 
-/// One word for a shell, with any control characters spelled out.
-std::string shell_word(const std::string& text) {
-  if (printable(text) != text) {
-    std::string word = "$'";
-    for (const unsigned char byte : text) {
-      const bool is_plain = byte >= ' ' && byte <= '~' && byte != '\'' && byte != '\\';
-      word += is_plain ? std::string(1, static_cast<char>(byte)) : fmt::format("\\x{:02x}", byte);
-    }
-    return word + "'";
-  }
-  std::string word = "'";
-  for (const char letter : text)
-    word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
-  return word + "'";
-}
-
 bool is_array(const std::string& file) { return file.ends_with(".npy"); }
 
 /// One call of verify().
@@ -108,7 +92,7 @@ class VerifyJob {
     } else if (!engine.device().is_cuda() && precision == Precision::fp16) {
       if (const auto overflow = verifier.first_overflow(first->inputs)) {
         say(fmt::format("{}; on a GPU it may need --keep-fp32 {}", overflow->text,
-                        shell_word(overflow->layer)));
+                        shell_quoted(overflow->layer)));
       }
     }
     return result_;
@@ -230,7 +214,7 @@ class VerifyJob {
     std::vector<std::string>& kept = options.keep_fp32 =
         model_of(verifier.engine())->options().keep_fp32;
     const auto option = [&] {
-      return "--keep-fp32 " + shell_word(fmt::to_string(fmt::join(kept, ",")));
+      return "--keep-fp32 " + shell_quoted(fmt::to_string(fmt::join(kept, ",")));
     };
     for (int tried = 0; tried < kMostLayersTried && finding && !finding->layer.empty(); ++tried) {
       std::vector<std::string> suspects = finding->sources;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -16,14 +17,19 @@
 /// The spellings of options. Each parser throws InvalidInput, saying what it expected.
 namespace foveal {
 
+/// Nothing unless all of `text` is a number that fits the type.
+template <class T>
+std::optional<T> to_number(std::string_view text) {
+  T value{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  const bool is_whole = error == std::errc() && end == text.data() + text.size();
+  return is_whole ? std::optional(value) : std::nullopt;
+}
+
 template <class T>
 T parse_number(std::string_view text) {
-  T value{};
-  const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (parsed.ec == std::errc{} && parsed.ptr == end && std::isfinite(static_cast<double>(value))) {
-    return value;
-  }
+  const std::optional<T> value = to_number<T>(text);
+  if (value && std::isfinite(static_cast<double>(*value))) return *value;
   const char* kind = std::is_integral_v<T> ? "whole number" : "number";
   throw InvalidInput("\"" + std::string(text) + "\" is not a " + kind + " in range");
 }

@@ -1,15 +1,17 @@
 #include "backends/cpu/runtime.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 #include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
+#include "core/file.h"
 #include "core/library.h"
 #include "core/log.h"
 #include "core/scope_exit.h"
+#include "core/text.h"
 #include "graph/onnx_io.h"
 
 namespace foveal::cpu {
@@ -20,45 +22,27 @@ namespace fs = std::filesystem;
 constexpr int kApiVersion = 20;
 constexpr std::string_view kLibraryName = "libonnxruntime.so.1";
 
-/// The 20 of "1.20.1".
-int minor_version(std::string_view version) {
-  int minor = 0;
-  if (version.starts_with("1."))
-    std::from_chars(version.data() + 2, version.data() + version.size(), minor);
-  return minor;
-}
-
-/// The files named libonnxruntime.so.1.<minor>.<patch> that are new enough, newest first.
-std::vector<std::string> versioned_libraries() {
+/// The files named libonnxruntime.so.1.<minor>.<patch> that are new enough, by falling <minor>.
+std::multimap<int, fs::path, std::greater<>> versioned_libraries() {
   const std::string prefix = fmt::format("{}.", kLibraryName);
-  std::vector<std::pair<int, std::string>> found;
+  std::multimap<int, fs::path, std::greater<>> found;
   for (const fs::path& folder : library_folders({"onnxruntime/capi"})) {
-    std::error_code error;
-    for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-         entry.increment(error)) {
-      const std::string name = entry->path().filename();
+    for (const fs::path& path : list_folder(folder)) {
+      const std::string name = path.filename();
       if (!name.starts_with(prefix)) continue;
-      const int minor = minor_version(std::string_view(name).substr(kLibraryName.size() - 1));
-      if (minor >= kApiVersion) found.emplace_back(minor, entry->path());
+      const int minor = leading_number<int>(name.substr(prefix.size())).value_or(0);
+      if (minor >= kApiVersion) found.emplace(minor, path);
     }
   }
-  std::ranges::stable_sort(found, [](const auto& a, const auto& b) { return a.first > b.first; });
-  std::vector<std::string> paths;
-  paths.reserve(found.size());
-  for (auto& [minor, path] : found) paths.push_back(std::move(path));
-  return paths;
+  return found;
 }
 
 Library open_library() {
-  for (const std::string& path : versioned_libraries()) {
-    try {
-      return Library::open(path);
-    } catch (const DeviceError& error) {
-      log(LogLevel::debug, "skipping an ONNX Runtime: {}", error.what());
-    }
-  }
+  std::vector<std::string> names;
+  for (const auto& [minor, path] : versioned_libraries()) names.push_back(path);
+  names.emplace_back(kLibraryName);
   try {
-    return Library::open(std::string(kLibraryName));
+    return Library::open_first(names);
   } catch (const DeviceError& error) {
     fail<DeviceError>("cannot load ONNX Runtime ({}); `pip install onnxruntime` brings it",
                       error.what());

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <chrono>
 #include <exception>
 #include <memory>
@@ -36,16 +35,13 @@ constexpr int kRetries = 5;
 constexpr long kLongestPause = 600;
 
 Library open_curl() {
-  for (const char* name : {"libcurl.so.4", "libcurl-gnutls.so.4"}) {
-    try {
-      return Library::open(name);
-    } catch (const DeviceError&) {
-      continue;
-    }
+  try {
+    return Library::open_first({"libcurl.so.4", "libcurl-gnutls.so.4"});
+  } catch (const DeviceError&) {
+    fail<IoError>(
+        "downloading needs libcurl: install it (libcurl4 on Debian and Ubuntu), or pass a "
+        "file that you downloaded");
   }
-  fail<IoError>(
-      "downloading needs libcurl: install it (libcurl4 on Debian and Ubuntu), or pass a "
-      "file that you downloaded");
 }
 
 struct Curl {
@@ -101,12 +97,8 @@ std::optional<long> asked_pause(const HttpResponse& response) {
   std::erase(limit, ' ');
   constexpr std::string_view kNoneLeft = ";r=0;t=";
   const std::size_t at = limit.find(kNoneLeft);
-  const std::string text = at == std::string::npos ? response.header("retry-after")
-                                                   : limit.substr(at + kNoneLeft.size());
-  long seconds = 0;
-  if (std::from_chars(text.data(), text.data() + text.size(), seconds).ec != std::errc())
-    return std::nullopt;
-  return seconds;
+  return leading_number<long>(at == std::string::npos ? response.header("retry-after")
+                                                      : limit.substr(at + kNoneLeft.size()));
 }
 
 }  // namespace

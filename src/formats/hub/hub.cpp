@@ -32,17 +32,6 @@ std::string first_word(const fs::path& path) {
   return word;
 }
 
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
-
-void create_parent(const fs::path& path) {
-  std::error_code error;
-  fs::create_directories(path.parent_path(), error);
-  if (error) fail<IoError>("{}: cannot create: {}", path.parent_path().string(), error.message());
-}
-
 /// One repository, cached in the layout that the hub's own client uses: a file's bytes lie in
 /// blobs/ETAG, snapshots/COMMIT/FILE is a link to them, and refs/REVISION holds a commit.
 class Repository {
@@ -138,12 +127,12 @@ class Repository {
     const fs::path blob = folder_ / "blobs" / remote.etag;
     const auto download_to = [&](const fs::path& path) {
       log(LogLevel::info, "downloading {}/{}", id_, file);
-      create_parent(path);
+      create_folder(path.parent_path());
       with_context(file, [&] { download(settings_, remote, path); });
     };
     if (!settings_.symlinks || remote.etag.empty()) return download_to(link);
     if (!is_file(blob)) download_to(blob);
-    create_parent(link);
+    create_folder(link.parent_path());
     std::error_code error;
     if (!is_file(link)) fs::remove(link, error);  // A link whose blob has gone.
     fs::create_symlink(blob.lexically_relative(link.parent_path()), link, error);
@@ -156,7 +145,7 @@ class Repository {
   /// A cache that cannot be written to still serves what it holds.
   static void remember(const fs::path& path, const std::string& text) {
     try {
-      create_parent(path);
+      create_folder(path.parent_path());
       write_file(path, text);
     } catch (const IoError& error) {
       log(LogLevel::warning, "{}", error.what());

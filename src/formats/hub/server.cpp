@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 
 #include "core/error.h"
 #include "core/file.h"
+#include "core/text.h"
 #include "formats/hub/http.h"
 #include "formats/hub/sha.h"
 
@@ -68,13 +68,6 @@ std::string plain_etag(std::string etag) {
   return etag.size() < 200 && std::ranges::all_of(etag, is_plain) ? etag : "";
 }
 
-std::optional<std::size_t> size_in(const std::string& text) {
-  std::size_t size = 0;
-  const bool parsed =
-      std::from_chars(text.data(), text.data() + text.size(), size).ec == std::errc();
-  return parsed ? std::optional(size) : std::nullopt;
-}
-
 /// A large file's ETag is its SHA-256, and a small one's is its id in Git. A mirror may have
 /// others.
 std::optional<Sha> checksum_for(const RemoteFile& file) {
@@ -103,8 +96,9 @@ RemoteFile ask_hub(const HubSettings& settings, const std::string& path, bool pa
     is_linked = is_linked || response.headers.contains("x-linked-etag");
     const std::string etag = response.header(is_linked ? "x-linked-etag" : "etag");
     if (!etag.empty()) file.etag = plain_etag(etag);
-    file.size = size_in(response.header("x-linked-size"));
-    if (!file.size && !redirected) file.size = size_in(response.header("content-length"));
+    file.size = leading_number<std::size_t>(response.header("x-linked-size"));
+    if (!file.size && !redirected)
+      file.size = leading_number<std::size_t>(response.header("content-length"));
     if (redirected) file.url = response.location;
     if (redirected && !(is_linked && file.size) && is_on_hub(settings, file.url)) continue;
     if (!is_commit(file.commit))

@@ -10,19 +10,14 @@ namespace foveal {
 namespace {
 
 const Library& libcrypto() {
-  static const Library library = [] {
-    for (const char* name : {"libcrypto.so.3", "libcrypto.so.1.1"}) {
-      try {
-        return Library::open(name);
-      } catch (const DeviceError&) {
-        continue;
-      }
-    }
+  try {
+    static const Library library = Library::open_first({"libcrypto.so.3", "libcrypto.so.1.1"});
+    return library;
+  } catch (const DeviceError&) {
     fail<IoError>(
         "checking a download needs OpenSSL's libcrypto: install it (libssl3 on Debian and Ubuntu), "
         "or pass a file that you downloaded");
-  }();
-  return library;
+  }
 }
 
 /// Calls one of the EVP functions that return 1 for success. Their structs are opaque.

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "core/file.h"
-#include "core/file_moves.h"
 #include "core/hash.h"
 
 namespace foveal::results {

@@ -9,7 +9,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/file_moves.h"
 
 namespace foveal::results {
 
@@ -42,12 +41,9 @@ void FolderLock::release() {
 }
 
 void remove_temporaries(const fs::path& folder) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    std::error_code ignored;
-    if (name.starts_with(".foveal-") && name.ends_with(".tmp")) fs::remove(entry->path(), ignored);
+  for (const fs::path& path : list_folder(folder)) {
+    const std::string name = path.filename();
+    if (name.starts_with(".foveal-") && name.ends_with(".tmp")) ::unlink(path.c_str());
   }
 }
 

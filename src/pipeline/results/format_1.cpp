@@ -8,7 +8,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/file_moves.h"
 #include "core/hash.h"
 #include "core/limits.h"
 #include "core/text.h"
@@ -22,8 +21,7 @@ namespace fs = std::filesystem;
 constexpr std::string_view kWorkingFolder = "working folder ";
 
 std::optional<std::string> content_of(const std::string& name) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(name, ignored)) return std::nullopt;
+  if (!is_file(name)) return std::nullopt;
   return read_file(name, limits::kTensorBytes);
 }
 
@@ -87,8 +85,7 @@ std::optional<std::string> Format1Run::difference(const RunSettings& settings,
 
 bool Format1Run::is_comparable(const RunSettings& settings) const {
   // Its sources are relative to that folder. If it is gone, the project has moved here.
-  std::error_code ignored;
-  if (is_taken(working_folder_) && !fs::equivalent(working_folder_, ".", ignored)) return false;
+  if (is_taken(working_folder_) && !is_same_file(working_folder_, ".")) return false;
   return std::ranges::all_of(settings, [](const Setting& setting) {
     if (setting.name == "--keep-fp32" || setting.name == "--disable") return setting.given.empty();
     if (setting.name == "--boxes") return setting.given != "-";

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/file_moves.h"
 #include "core/hash.h"
 #include "core/limits.h"
 
@@ -32,16 +31,13 @@ std::string Journal::index_header() const {
   return std::string(kIndexHeader) + encode_settings(settings_) + '\0';
 }
 
-bool Journal::is_interrupted() const {
-  std::error_code missing;
-  return fs::file_size(files_.partial, missing) > 0 && !missing;
-}
+bool Journal::is_interrupted() const { return size_of_file(files_.partial) > 0; }
 
 void Journal::resume(const std::optional<Format1Run>& format_1, Locator& locator,
                      const std::function<bool(std::string_view)>& accept) {
   const bool interrupted = is_interrupted();
   const fs::path& lines = interrupted ? files_.partial : files_.complete;
-  if (std::error_code ignored; !fs::is_regular_file(lines, ignored)) return;
+  if (!is_file(lines)) return;
   const auto refuse = [&](const std::optional<std::string>& difference) {
     if (!difference) return;
     fail("{}: cannot resume: {}; to start again, {}", lines.string(), *difference,

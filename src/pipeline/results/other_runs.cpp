@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <utility>
+#include "core/file.h"
 
 namespace foveal::results {
 namespace {
@@ -27,9 +28,7 @@ OtherRuns::OtherRuns(std::vector<std::string> arguments, const fs::path& own_fol
 const OtherRuns::Folder* OtherRuns::folder_at(const std::string& real_path) {
   if (const auto known = folders_.find(real_path); known != folders_.end()) return &known->second;
   const fs::path record = fs::path(real_path) / kRecordName;
-  std::error_code ignored;
-  if (real_path == own_folder_ || !fs::is_regular_file(record, ignored) ||
-      ::access(record.c_str(), R_OK) != 0) {
+  if (real_path == own_folder_ || !is_file(record) || ::access(record.c_str(), R_OK) != 0) {
     return nullptr;
   }
   const bool asked_for = std::ranges::any_of(arguments_, [&](const std::string& argument) {

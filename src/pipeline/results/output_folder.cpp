@@ -5,7 +5,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/file_moves.h"
 #include "core/hash.h"
 #include "pipeline/results/folder_lock.h"
 
@@ -231,10 +230,7 @@ std::string OutputFolder::adopt(Claim& claim, const FileName& name, const fs::pa
 }
 
 void OutputFolder::put_aside(const fs::path& file, const std::string& name) {
-  std::string aside = name + ".earlier";
-  for (int number = 2; is_taken(path_ / aside); ++number) {
-    aside = fmt::format("{}.earlier-{}", name, number);
-  }
+  std::string aside = earlier_name(path_, name);
   enter(aside, {.kind = Kind::aside, .content = digest_of_finished(file)});
   move_file(file, path_ / aside);
   ++moved_aside_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/file_moves.h"
+#include "core/file.h"
 #include "core/hash.h"
 #include "pipeline/results/output_folder.h"
 

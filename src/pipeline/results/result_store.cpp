@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/error.h"
-#include "core/file_moves.h"
 #include "core/hash.h"
 
 namespace foveal::results {
@@ -25,8 +24,7 @@ std::uint64_t stem_digest(const std::string& name) {
 }
 
 bool starts_like_ours(const fs::path& lines) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(lines, ignored)) return false;
+  if (!is_file(lines)) return false;
   std::ifstream file(lines);
   std::string line;
   const std::optional<LineHead> head = std::getline(file, line) ? head_of(line) : std::nullopt;

@@ -4,7 +4,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "core/file_moves.h"
 #include "core/hash.h"
 #include "core/log.h"
 #include "pipeline/results/result_store.h"
@@ -17,7 +16,7 @@ namespace fs = std::filesystem;
 /// Calls `visit` with the source of each line that has a result.
 template <class Visit>
 void for_each_result(const fs::path& lines, const Visit& visit) {
-  if (std::error_code ignored; !fs::is_regular_file(lines, ignored)) return;
+  if (!is_file(lines)) return;
   std::ifstream file(lines, std::ios::binary);
   for (std::string line; std::getline(file, line);) {
     if (const auto head = head_of(line); head && !head->failed) visit(head->source);

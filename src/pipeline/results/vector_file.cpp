@@ -6,7 +6,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/file_moves.h"
 #include "formats/npy.h"
 
 namespace foveal::results {
@@ -39,12 +38,6 @@ std::string members_at(std::int64_t first, RowRange rows) {
                      fmt::join(rows.bad, ","));
 }
 
-std::size_t size_or_0(const fs::path& file) {
-  std::error_code missing;
-  const std::size_t size = fs::file_size(file, missing);
-  return missing ? 0 : size;
-}
-
 }  // namespace
 
 VectorFile::VectorFile(fs::path path, std::function<std::int64_t()> dimension)
@@ -64,7 +57,7 @@ void VectorFile::write_header(const fs::path& file, std::int64_t rows) const {
 bool VectorFile::resume(std::string_view line, bool complete) {
   if (earlier_.empty()) {
     earlier_ = complete ? path_ : growing();
-    earlier_size_ = size_or_0(earlier_);
+    earlier_size_ = size_of_file(earlier_);
   }
   const std::optional<RowRange> rows = rows_in(line);
   if (!rows) return true;
@@ -74,7 +67,7 @@ bool VectorFile::resume(std::string_view line, bool complete) {
 }
 
 bool VectorFile::copy_earlier(const fs::path& to) {
-  const std::size_t size = size_or_0(growing());
+  const std::size_t size = size_of_file(growing());
   if (size <= kHeaderBytes) return false;
   const auto rows =
       static_cast<std::int64_t>((size - kHeaderBytes) / (offset_of(1) - kHeaderBytes));

@@ -9,7 +9,6 @@
 
 #include "core/error.h"
 #include "core/file.h"
-#include "core/file_moves.h"
 #include "core/text.h"
 #include "formats/foreign.h"
 #include "formats/model_file.h"
