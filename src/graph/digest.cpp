@@ -19,6 +19,10 @@ std::string digest_text(const auto& plain) { return fmt::format("{}", plain); }
 
 }  // namespace
 
+std::string attribute_digest(const Attribute& attribute) {
+  return std::visit([](const auto& held) { return digest_text(held); }, attribute);
+}
+
 std::string digest_of(const Graph& graph) {
   std::string text =
       fmt::format("{} {} {} {}\n", graph.inputs, graph.outputs, graph.captures, graph.metadata);
@@ -31,9 +35,7 @@ std::string digest_of(const Graph& graph) {
     text += fmt::format("{:?} {:?} {} {:?} {} {} {}\n", node.domain, node.op, node.opset, node.name,
                         node.inputs, node.outputs, node.captures);
     for (const auto& [name, attribute] : node.attributes) {
-      text +=
-          fmt::format("{:?} {:?}\n", name,
-                      std::visit([](const auto& held) { return digest_text(held); }, attribute));
+      text += fmt::format("{:?} {:?}\n", name, attribute_digest(attribute));
     }
   }
   return content_hash(text);

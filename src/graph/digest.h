@@ -10,4 +10,7 @@ namespace foveal {
 /// were stored: in the ONNX file, beside it, or in an engine file.
 std::string digest_of(const Graph& graph);
 
+/// Text that two attributes share only if they are equal. A tensor or a graph stands as its hash.
+std::string attribute_digest(const Attribute& attribute);
+
 }  // namespace foveal

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/error.h"
-#include "core/shape.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal::interpolation {
 namespace {
@@ -29,7 +29,7 @@ struct Ratio {
 };
 
 /// One for each of `axes`, from the node's scales or else its sizes.
-std::vector<Ratio> read_ratios(const Resizing& resizing, const std::vector<int>& axes) {
+std::vector<Ratio> read_ratios(const Resizing& resizing, const Shape& axes) {
   const auto& [node, in, out, numbers_at] = resizing;
   std::vector<float> numbers =
       node.has("scales") ? node.get_floats("scales") : numbers_at(scales_input(node));
@@ -103,14 +103,7 @@ Mode mode_of(const Node& node) {
 
 std::vector<Mapping> read_mappings(const Resizing& resizing) {
   const auto& [node, in, out, numbers_at] = resizing;
-  std::vector<int> axes;
-  for (const std::int64_t axis : node.get_ints("axes")) {
-    axes.push_back(normalize_axis(axis, in.size()));
-  }
-  if (axes.empty()) {
-    axes.resize(in.size());
-    std::iota(axes.begin(), axes.end(), 0);
-  }
+  const Shape axes = named_axes(node, in.size());
   const std::vector<Ratio> ratios = read_ratios(resizing, axes);
 
   const std::string transform = transform_of(node);
@@ -123,7 +116,7 @@ std::vector<Mapping> read_mappings(const Resizing& resizing) {
 
   std::vector<Mapping> mappings(in.size());
   for (std::size_t index = 0; index < axes.size(); ++index) {
-    const int axis = axes[index];
+    const std::int64_t axis = axes[index];
     mappings[axis] =
         map_axis(transform, static_cast<float>(in[axis]), static_cast<float>(out[axis]),
                  ratios[index], region[index], region[index + axes.size()]);

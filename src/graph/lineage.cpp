@@ -5,6 +5,8 @@
 #include <string_view>
 #include <unordered_set>
 
+#include "graph/ops/shape_rules.h"
+
 namespace foveal {
 namespace {
 
@@ -44,11 +46,10 @@ std::vector<int> nodes_for(const Graph& graph, const std::string& name) {
 }
 
 bool has_layer(const Graph& graph, const std::string& name) {
-  const auto holds = [&](const auto& attribute) {
-    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-    return inner != nullptr && has_layer(**inner, name);
+  const auto holds = [&](const Graph* inner) { return has_layer(*inner, name); };
+  const auto nests = [&](const Node& node) {
+    return std::ranges::any_of(subgraphs_of(node), holds);
   };
-  const auto nests = [&](const Node& node) { return std::ranges::any_of(node.attributes, holds); };
   return !nodes_for(graph, name).empty() || std::ranges::any_of(graph.nodes, nests);
 }
 

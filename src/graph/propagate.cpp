@@ -232,9 +232,8 @@ std::vector<const Value*> operands_of(const Graph& graph, const Node& node) {
 bool is_random(const Node& node) {
   if (op_info(node).is_random) return true;
   if (node.is("Dropout")) return node.input(2) != kNoValue;
-  return std::ranges::any_of(node.attributes, [](const auto& attribute) {
-    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-    return inner != nullptr && std::ranges::any_of((*inner)->nodes, is_random);
+  return std::ranges::any_of(subgraphs_of(node), [](const Graph* inner) {
+    return std::ranges::any_of(inner->nodes, is_random);
   });
 }
 

@@ -3,6 +3,7 @@
 
 #include "backends/cpu/rewrites.h"
 #include "core/limits.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal::cpu {
 namespace {
@@ -15,10 +16,7 @@ void list_sizes(const Graph& graph, std::vector<std::size_t>& sizes) {
     if (value.constant) sizes.push_back(value.constant->bytes());
   }
   for (const Node& node : graph.nodes) {
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute))
-        list_sizes(**inner, sizes);
-    }
+    for (const Graph* inner : subgraphs_of(node)) list_sizes(*inner, sizes);
   }
 }
 

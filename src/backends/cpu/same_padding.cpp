@@ -75,10 +75,8 @@ ValueId pool_after_padding(Editor& editor, Node pool, DType dtype) {
       pool.inputs = {editor.add("Pad", {source}, {{"pads", pads}, {"value", fill}})};
     } else {
       // Naming the axes keeps ONNX Runtime from folding the padding back into the node.
-      Shape axes(pads.size() / 2);
-      std::iota(axes.begin(), axes.end(), 0);
       std::vector inputs{source, editor.ints(pads), number(fill)};
-      if (editor.opset() >= 18) inputs.push_back(editor.ints(axes));
+      if (editor.opset() >= 18) inputs.push_back(editor.ints(all_axes(pads.size() / 2)));
       pool.inputs = {editor.add("Pad", inputs)};
     }
     return editor.add_copy(pool)[0];

@@ -59,10 +59,6 @@ Tensor strided_copy(const Tensor& source, const Shape& shape, const Shape& strid
   return result;
 }
 
-std::int64_t count_before(const Shape& shape, int axis) {
-  return element_count(std::span(shape).first(axis));
-}
-
 /// The operators that need to know less than the values of all their inputs.
 std::optional<Tensor> from_types(const Node& node, Operands inputs) {
   const Value* first = operand(inputs, 0);
@@ -91,9 +87,7 @@ std::vector<Tensor> constant_of_shape(const Call& call) {
 }
 
 std::vector<Tensor> transpose(const Call& call) {
-  std::vector<std::int64_t> reversed(call.shape().size());
-  std::iota(reversed.rbegin(), reversed.rend(), 0);
-  return {transposed(call.input(0), call.node.get_ints("perm", reversed))};
+  return {transposed(call.input(0), perm_of(call.node, call.shape().size()))};
 }
 
 std::vector<Tensor> tile(const Call& call) {
@@ -214,8 +208,7 @@ const Tensor& Call::input(std::size_t index) const {
 
 Tensor broadcast_to(const Tensor& tensor, const Shape& shape) {
   if (tensor.size() == element_count(shape)) return tensor.reshaped(shape);
-  Shape from = tensor.shape();
-  from.insert(from.begin(), shape.size() - from.size(), 1);
+  const Shape from = padded_to_rank(tensor.shape(), shape.size());
   Shape strides = row_major_strides(from);
   for (std::size_t axis = 0; axis < from.size(); ++axis) {
     if (from[axis] == 1) strides[axis] = 0;

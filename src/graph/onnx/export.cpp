@@ -6,6 +6,7 @@
 #include "core/error.h"
 #include "graph/onnx/proto.h"
 #include "graph/onnx_io.h"
+#include "graph/ops/shape_rules.h"
 
 namespace foveal {
 namespace {
@@ -31,11 +32,7 @@ void collect_opsets(const Graph& graph, Opsets& opsets) {
   for (const Node& node : graph.nodes) {
     int& opset = opsets[domain_of(node)];
     opset = std::max({opset, node.opset, 1});
-    for (const auto& [name, attribute] : node.attributes) {
-      if (const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute)) {
-        collect_opsets(**inner, opsets);
-      }
-    }
+    for (const Graph* inner : subgraphs_of(node)) collect_opsets(*inner, opsets);
   }
 }
 
@@ -118,13 +115,13 @@ class Exporter {
     for (const ValueId id : node.captures) captures.push_back(name_of(id));
     for (const auto& [name, attribute] : node.attributes) {
       onnx::AttributeProto& written = *proto.add_attribute();
-      write_attribute(name, attribute, written);
+      written = make_attribute(name, attribute);
       if (const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute)) {
         Exporter(**inner, scope_, *written.mutable_g()).write_subgraph(name, captures);
       }
     }
     if (node.domain == kNativeDomain) {
-      write_attribute("plugin_version", std::string("1"), *proto.add_attribute());
+      *proto.add_attribute() = make_attribute("plugin_version", std::string("1"));
     }
   }
 

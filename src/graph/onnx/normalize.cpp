@@ -64,10 +64,9 @@ void normalize_efficient_nms(onnx::NodeProto& node) {
     if (!is_float && (value != std::floor(value) || std::abs(value) > 0x1p31)) {
       fail("attribute {} is {}; expected a 32-bit integer", name, value);
     }
-    write_attribute(
-        std::string(name),
-        is_float ? Attribute(static_cast<float>(value)) : static_cast<std::int64_t>(value),
-        *node.add_attribute());
+    *node.add_attribute() =
+        make_attribute(std::string(name), is_float ? Attribute(static_cast<float>(value))
+                                                   : static_cast<std::int64_t>(value));
   }
 }
 
@@ -123,7 +122,9 @@ class Normalizer {
       } catch (const Error&) {
         rethrow_with_context(label_of(node));
       }
-      for_each_subgraph(node, [&](onnx::GraphProto& inner) { run(inner, depth + 1); });
+      for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) run(*attribute.mutable_g(), depth + 1);
+      }
     }
   }
 

@@ -1,5 +1,7 @@
 #include "graph/onnx/proto.h"
 
+#include <onnx/defs/attr_proto_util.h>
+
 #include <algorithm>
 #include <cstring>
 #include <memory>
@@ -55,42 +57,6 @@ Tensor from_any_field(Proto& proto, DType dtype, const Shape& shape) {
       return from_field(proto.int32_data(), dtype, shape);
   }
 }
-
-struct AttributeWriter {
-  onnx::AttributeProto& proto;
-
-  void operator()(std::int64_t value) const {
-    proto.set_type(onnx::AttributeProto::INT);
-    proto.set_i(value);
-  }
-  void operator()(float value) const {
-    proto.set_type(onnx::AttributeProto::FLOAT);
-    proto.set_f(value);
-  }
-  void operator()(const std::string& value) const {
-    proto.set_type(onnx::AttributeProto::STRING);
-    proto.set_s(value);
-  }
-  void operator()(const Tensor& value) const {
-    proto.set_type(onnx::AttributeProto::TENSOR);
-    write_tensor(value, *proto.mutable_t());
-  }
-  void operator()(const std::shared_ptr<const Graph>& /*graph*/) const {
-    proto.set_type(onnx::AttributeProto::GRAPH);
-  }
-  void operator()(const std::vector<std::int64_t>& values) const {
-    proto.set_type(onnx::AttributeProto::INTS);
-    for (const std::int64_t value : values) proto.add_ints(value);
-  }
-  void operator()(const std::vector<float>& values) const {
-    proto.set_type(onnx::AttributeProto::FLOATS);
-    for (const float value : values) proto.add_floats(value);
-  }
-  void operator()(const std::vector<std::string>& values) const {
-    proto.set_type(onnx::AttributeProto::STRINGS);
-    for (const std::string& value : values) proto.add_strings(value);
-  }
-};
 
 }  // namespace
 
@@ -157,10 +123,19 @@ void read_type(const onnx::TypeProto& proto, Value& value) {
   }
 }
 
-void write_attribute(const std::string& name, const Attribute& attribute,
-                     onnx::AttributeProto& proto) {
-  proto.set_name(name);
-  std::visit(AttributeWriter{proto}, attribute);
+onnx::AttributeProto make_attribute(const std::string& name, const Attribute& attribute) {
+  const auto make = [&]<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, Tensor>) {
+      Proto tensor;
+      write_tensor(value, tensor);
+      return onnx::MakeAttribute(name, std::move(tensor));
+    } else if constexpr (std::is_same_v<T, std::shared_ptr<const Graph>>) {
+      return onnx::MakeAttribute(name, onnx::GraphProto());
+    } else {
+      return onnx::MakeAttribute(name, value);
+    }
+  };
+  return std::visit(make, attribute);
 }
 
 std::string label_of(const onnx::NodeProto& node) {

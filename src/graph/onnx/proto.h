@@ -26,9 +26,8 @@ void write_type(const Value& value, onnx::TypeProto& proto);
 /// Sets the value's type and shape, as far as `proto` gives them.
 void read_type(const onnx::TypeProto& proto, Value& value);
 
-/// Any attribute but a graph.
-void write_attribute(const std::string& name, const Attribute& attribute,
-                     onnx::AttributeProto& proto);
+/// A graph is left empty.
+onnx::AttributeProto make_attribute(const std::string& name, const Attribute& attribute);
 
 /// The model that was read from `path`, with its external data loaded and its functions inlined.
 onnx::ModelProto parse_model(std::string_view bytes, const std::filesystem::path& path);
@@ -38,14 +37,6 @@ std::string serialize(const onnx::ModelProto& model);
 /// Brings every node into the one spelling that the rest of foveal knows, checks it against its
 /// schema, and sets `opsets` to each domain's version.
 void normalize_nodes(onnx::ModelProto& model, std::map<std::string, int>& opsets);
-
-/// Calls `visit` on the graph of each of the node's attributes that has one.
-template <class Visit>
-void for_each_subgraph(onnx::NodeProto& node, Visit visit) {
-  for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-    if (attribute.has_g()) visit(*attribute.mutable_g());
-  }
-}
 
 /// Like Node::label().
 std::string label_of(const onnx::NodeProto& node);

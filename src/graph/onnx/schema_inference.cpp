@@ -27,7 +27,7 @@ class Context final : public onnx::InferenceContext {
     const auto found = node_.attributes.find(name);
     if (found == node_.attributes.end()) return nullptr;
     const auto [entry, is_new] = attributes_.try_emplace(name);
-    if (is_new) write_attribute(name, found->second, entry->second);
+    if (is_new) entry->second = make_attribute(name, found->second);
     return &entry->second;
   }
 

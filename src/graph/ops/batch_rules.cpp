@@ -84,9 +84,7 @@ Result cumulative_sum(const Query& q) {
 }
 
 Result transpose(const Query& q) {
-  std::vector<std::int64_t> reversed(q.rank);
-  std::iota(reversed.rbegin(), reversed.rend(), 0);
-  return q.along({static_cast<int>(q.node.get_ints("perm", reversed).at(q.axis))});
+  return q.along({static_cast<int>(perm_of(q.node, q.rank).at(q.axis))});
 }
 
 Result slice(const Query& q) {

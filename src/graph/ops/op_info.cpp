@@ -58,7 +58,7 @@ void define_broadcasting(Table& table) {
   binary({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"},
          {.shape = {rules::broadcast, DType::boolean}, .folder = folding::elementwise});
   binary({"Where"},
-         {.shape = {rules::broadcast, {}, rules::with_second_type}, .folder = folding::where});
+         {.shape = {.shape = rules::broadcast, .typed_like = 1}, .folder = folding::where});
 }
 
 void define_reductions(Table& table) {
@@ -167,7 +167,7 @@ void define_indexing(Table& table) {
   define(table, {"TopK"},
          {.shape = {rules::top_k, {}, rules::with_indices}, .batch = batch::off_last_axis});
   define(table, {"OneHot"},
-         {.shape = {rules::one_hot, {}, rules::with_third_type}, .batch = batch::none});
+         {.shape = {.shape = rules::one_hot, .typed_like = 2}, .batch = batch::none});
   define(table, {"Trilu"}, {.batch = batch::none, .settings = {"k"}});
   define(table, {"Compress"},
          {.shape = {rules::compress}, .batch = batch::none, .is_sized_by_data = true});

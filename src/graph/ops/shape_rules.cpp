@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <numeric>
+
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/limits.h"
@@ -43,11 +45,6 @@ void with_cast_type(const Node& node, Operands /*inputs*/, std::span<Value> outp
   outputs[0].dtype = dtype_from_onnx(node.get_int("to"));
 }
 
-void with_second_type(const Node& /*node*/, Operands inputs, std::span<Value> outputs) {
-  const Value* second = operand(inputs, 1);
-  outputs[0].dtype = second == nullptr ? std::nullopt : second->dtype;
-}
-
 bool is_known(const Shape& shape) {
   return std::ranges::all_of(shape, [](std::int64_t size) { return size >= 0; });
 }
@@ -84,6 +81,41 @@ void with_indices(const Node& /*node*/, Operands /*inputs*/, std::span<Value> ou
 
 namespace foveal {
 
+std::vector<const Graph*> subgraphs_of(const Node& node) {
+  std::vector<const Graph*> graphs;
+  for (const auto& [name, attribute] : node.attributes) {
+    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute);
+    if (inner != nullptr) graphs.push_back(inner->get());
+  }
+  return graphs;
+}
+
+Shape all_axes(std::size_t rank) {
+  Shape axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+std::int64_t count_before(const Shape& shape, int axis) {
+  return element_count(std::span(shape).first(axis));
+}
+
+Shape padded_to_rank(Shape shape, std::size_t rank) {
+  shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+Shape perm_of(const Node& transpose, std::size_t rank) {
+  const Shape axes = all_axes(rank);
+  return transpose.get_ints("perm", {axes.rbegin(), axes.rend()});
+}
+
+Shape named_axes(const Node& node, std::size_t rank) {
+  Shape axes = node.get_ints("axes");
+  for (std::int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  return axes.empty() ? all_axes(rank) : axes;
+}
+
 std::optional<std::vector<std::int64_t>> constant_ints(Operands inputs, std::size_t index) {
   const Value* input = operand(inputs, index);
   if (input == nullptr || !input->constant) return std::nullopt;
@@ -118,7 +150,8 @@ bool infer_by_rule(const Node& node, Operands inputs, std::span<Value> outputs) 
   if (rule.shape == nullptr) return false;
   if (operand(inputs, 0) == nullptr) fail("its first input is missing");
   outputs[0].shape = rule.shape(node, inputs);
-  outputs[0].dtype = rule.dtype ? rule.dtype : inputs[0]->dtype;
+  const Value* like = operand(inputs, rule.typed_like);
+  outputs[0].dtype = rule.dtype || like == nullptr ? rule.dtype : like->dtype;
   if (rule.finish != nullptr) rule.finish(node, inputs, outputs);
   return true;
 }

@@ -26,11 +26,19 @@ inline const Value* operand(Operands inputs, std::size_t index) {
   return index < inputs.size() ? inputs[index] : nullptr;
 }
 
-inline bool has_subgraphs(const Node& node) {
-  return std::ranges::any_of(node.attributes, [](const auto& attribute) {
-    return std::holds_alternative<std::shared_ptr<const Graph>>(attribute.second);
-  });
-}
+std::vector<const Graph*> subgraphs_of(const Node& node);
+inline bool has_subgraphs(const Node& node) { return !subgraphs_of(node).empty(); }
+
+/// 0 to rank - 1.
+Shape all_axes(std::size_t rank);
+/// The product of the sizes in front of `axis`.
+std::int64_t count_before(const Shape& shape, int axis);
+/// `shape` with 1s in front, as broadcasting sees it.
+Shape padded_to_rank(Shape shape, std::size_t rank);
+/// A Transpose's `perm`, with its default.
+Shape perm_of(const Node& transpose, std::size_t rank);
+/// The node's `axes` attribute, counted from 0. All of them if it names none.
+Shape named_axes(const Node& node, std::size_t rank);
 
 /// Stands for an unknown size in the target shape of Reshape, Expand, ConstantOfShape and Resize.
 constexpr std::int64_t kUnknownSize = std::numeric_limits<std::int64_t>::min() + 1;

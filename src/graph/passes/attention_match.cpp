@@ -67,10 +67,9 @@ class WeightsMatcher {
         break;
       }
       if (node.is("Transpose")) {
-        walk.perm = permuted(perm_of(editor_, node), walk.perm);
+        walk.perm = permuted(perm_of(node, walk.perm.size()), walk.perm);
       } else if (only_reshapes(editor_, node) && std::ranges::is_sorted(walk.perm)) {
-        walk.perm.resize(sizes_of(editor_, node.inputs[0]).size());
-        std::iota(walk.perm.begin(), walk.perm.end(), 0);
+        walk.perm = all_axes(sizes_of(editor_, node.inputs[0]).size());
         if (walk.perm.empty()) break;
       } else if (!node.is("Cast")) {
         return &node;

@@ -3,6 +3,7 @@
 
 #include "core/shape.h"
 #include "graph/editor.h"
+#include "graph/ops/shape_rules.h"
 #include "graph/pass.h"
 #include "graph/passes/affine.h"
 #include "graph/passes/quantization.h"
@@ -16,8 +17,7 @@ std::optional<std::vector<double>> per_channel(const Tensor* tensor, std::size_t
   if (tensor == nullptr || tensor->shape().size() > rank) return std::nullopt;
   std::vector<double> values = to_vector<double>(*tensor);
   if (values.size() == 1) return std::vector(channels, values[0]);
-  Shape shape = tensor->shape();
-  shape.insert(shape.begin(), rank - shape.size(), 1);
+  const Shape shape = padded_to_rank(tensor->shape(), rank);
   if (shape[1] != channels || values.size() != channels) return std::nullopt;
   return values;
 }

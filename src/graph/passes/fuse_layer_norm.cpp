@@ -107,8 +107,7 @@ void replace_with_norm(Editor& editor, Node& node, Norm norm) {
   const auto rank = static_cast<int>(graph[norm.x].shape.value().size());
   // Both operators work on the last axes. Channels that come first go there and back.
   const bool moves = norm.axes.end < rank;
-  Shape there(rank);
-  std::iota(there.begin(), there.end(), 0);
+  Shape there = all_axes(rank);
   Shape back = there;
   std::rotate(there.begin() + norm.axes.first, there.begin() + norm.axes.end, there.end());
   for (int axis = 0; axis < rank; ++axis) back[there[axis]] = axis;

@@ -1,4 +1,5 @@
 #include "core/error.h"
+#include "graph/digest.h"
 #include "graph/passes/canonicalize.h"
 #include "graph/propagate.h"
 
@@ -7,22 +8,6 @@ namespace {
 
 /// Exporters repeat small constants for every node. Larger ones are equal only to themselves.
 constexpr std::size_t kLargestComparedBytes = 256;
-
-std::string tensor_key(const Tensor& tensor) {
-  return fmt::format("{}{}{}", name_of(tensor.dtype()), tensor.shape(),
-                     std::string_view(static_cast<const char*>(tensor.data()), tensor.bytes()));
-}
-
-struct AttributeKey {
-  std::string operator()(const Tensor& tensor) const { return tensor_key(tensor); }
-  std::string operator()(const std::shared_ptr<const Graph>& graph) const {
-    return fmt::format("{}", fmt::ptr(graph.get()));
-  }
-  template <class T>
-  std::string operator()(const T& value) const {
-    return fmt::format("{}", value);
-  }
-};
 
 std::string key_of(const Graph& graph, const Node& node) {
   std::string key = fmt::format("{} {} {} {}", node.domain, node.op, node.opset, node.captures);
@@ -33,11 +18,11 @@ std::string key_of(const Graph& graph, const Node& node) {
   for (const ValueId id : node.inputs) {
     const Tensor* tensor = graph.constant(id);
     const bool is_small = tensor != nullptr && tensor->bytes() <= kLargestComparedBytes;
-    append(is_small ? tensor_key(*tensor) : std::to_string(id));
+    append(is_small ? attribute_digest(*tensor) : std::to_string(id));
   }
   for (const auto& [name, attribute] : node.attributes) {
     append(name);
-    append(std::visit(AttributeKey(), attribute));
+    append(attribute_digest(attribute));
   }
   return key;
 }

@@ -22,10 +22,6 @@ struct Placement {
   std::int64_t blocks = 1;
 };
 
-std::int64_t count_before(const Shape& shape, int axis) {
-  return element_count(std::span(shape).first(axis));
-}
-
 /// The factor of `axis` that lies in front of the batch, or 0 if the batch cannot be in that axis.
 std::int64_t factor_in_front(const Shape& shape, int axis, std::int64_t blocks) {
   const std::int64_t before = count_before(shape, axis);

@@ -30,11 +30,6 @@ bool is_sized(const Editor& editor, ValueId id) {
 
 Shape sizes_of(const Editor& editor, ValueId id) { return editor.graph()[id].shape.value(); }
 
-Shape padded_to_rank(Shape shape, std::size_t rank) {
-  shape.insert(shape.begin(), rank - shape.size(), 1);
-  return shape;
-}
-
 ValueId add_or_fold(Editor& editor, Node node) {
   node.outputs.resize(1);
   if (auto results = evaluate_quickly(node, operands_of(editor.graph(), node))) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/editor.h"
+#include "graph/ops/shape_rules.h"
 
 // For passes on a specialized graph, in which each new value needs its type and shape.
 namespace foveal {
@@ -16,9 +17,6 @@ bool is_sized(const Editor& editor, ValueId id);
 
 /// A copy, since adding a value moves the others.
 Shape sizes_of(const Editor& editor, ValueId id);
-
-/// `shape` with 1s in front, as broadcasting sees it.
-Shape padded_to_rank(Shape shape, std::size_t rank);
 
 /// Element i is `values[perm[i]]`, as Transpose orders a shape.
 template <class Sequence>

@@ -14,12 +14,9 @@ namespace {
 constexpr std::int64_t kLongestList = 64;
 
 bool has_work(const TypedPass& pass, const Graph& graph) {
-  const auto in_subgraph = [&](const auto& attribute) {
-    const auto* inner = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-    return inner != nullptr && has_work(pass, **inner);
-  };
+  const auto in_subgraph = [&](const Graph* inner) { return has_work(pass, *inner); };
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    return pass.concerns(node) || std::ranges::any_of(node.attributes, in_subgraph);
+    return pass.concerns(node) || std::ranges::any_of(subgraphs_of(node), in_subgraph);
   });
 }
 

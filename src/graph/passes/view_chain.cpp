@@ -36,8 +36,7 @@ Shape factor_sizes(const ViewChain::Factors& factors) {
 
 /// The perm that puts the factors in the source's order.
 Shape source_order(const ViewChain::Factors& factors) {
-  Shape order(factors.size());
-  std::iota(order.begin(), order.end(), 0);
+  Shape order = all_axes(factors.size());
   std::ranges::sort(order, std::greater(), [&](std::int64_t i) { return factors[i].stride; });
   return order;
 }
@@ -62,9 +61,7 @@ bool only_rearranges(const Editor& editor, const Node& node) {
 }
 
 Shape perm_of(const Editor& editor, const Node& transpose) {
-  Shape reversed(sizes_of(editor, transpose.inputs[0]).size());
-  std::iota(reversed.rbegin(), reversed.rend(), 0);
-  return transpose.get_ints("perm", reversed);
+  return perm_of(transpose, sizes_of(editor, transpose.inputs[0]).size());
 }
 
 std::vector<SliceAxis> cuts_of(const Editor& editor, const Node& node, ValueId id) {
@@ -109,7 +106,8 @@ ViewChain ViewChain::ending_in(const Editor& editor, const Node& last) {
   ViewChain chain = editor.is_read_once(input) ? of(editor, input) : empty_chain(editor, input);
   if (last.is("Transpose")) {
     if (!chain.factors_by_axis()) chain = empty_chain(editor, input);
-    chain.factors = joined(permuted(chain.factors_by_axis().value(), perm_of(editor, last)));
+    chain.factors =
+        joined(permuted(chain.factors_by_axis().value(), perm_of(last, chain.to.size())));
   }
   chain.nodes.push_back(last);
   chain.to = sizes_of(editor, last.outputs[0]);

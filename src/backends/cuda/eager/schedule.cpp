@@ -116,10 +116,8 @@ void describe(const EagerSegment& eager_segment, PlanReport& report) {
     }
     report.steps.push_back(std::move(entry));
     if (!branches) continue;
-    for (const auto& attribute : node.attributes) {
-      const auto* subgraph = std::get_if<std::shared_ptr<const Graph>>(&attribute.second);
-      if (subgraph != nullptr) describe(whole_of(**subgraph, eager_segment.options), report);
-    }
+    for (const Graph* inner : subgraphs_of(node))
+      describe(whole_of(*inner, eager_segment.options), report);
   }
 }
 

@@ -122,11 +122,9 @@ std::optional<Shape> gemm(const Node& node, Operands inputs) {
 std::optional<Shape> resize(const Node& node, Operands inputs) {
   if (!inputs[0]->shape) return std::nullopt;
   Shape shape = *inputs[0]->shape;
-  Ints axes(shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  axes = node.get_ints("axes", axes);
+  const Ints axes = named_axes(node, shape.size());
   Shape from;
-  for (std::int64_t& axis : axes) from.push_back(shape[axis = normalize_axis(axis, shape.size())]);
+  for (const std::int64_t axis : axes) from.push_back(shape[axis]);
 
   Ints sizes(axes.size(), -1);
   const Value* scales = operand(inputs, interpolation::scales_input(node));

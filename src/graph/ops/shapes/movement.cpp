@@ -156,8 +156,7 @@ std::optional<Shape> concat(const Node& node, Operands inputs) {
 std::optional<Shape> pad(const Node& node, Operands inputs) {
   std::optional<Shape> shape = inputs[0]->shape;
   if (!shape) return shape;
-  Ints all(shape->size());
-  std::iota(all.begin(), all.end(), 0);
+  const Ints all = all_axes(shape->size());
   const std::optional<Ints> pads = setting_ints(node, inputs, "pads");
   const std::optional<Ints> axes = operand(inputs, 3) == nullptr ? all : constant_ints(inputs, 3);
   if (!pads || !axes) return Shape(shape->size(), -1);

@@ -16,14 +16,15 @@ using Finish = void(const Node& node, Operands inputs, std::span<Value> outputs)
 
 struct Rule {
   ShapeOf* shape = nullptr;
-  /// Default: the first input's.
   std::optional<DType> dtype;
   Finish* finish = nullptr;
+  /// The input whose type the result has, without a `dtype`.
+  std::size_t typed_like = 0;
 };
 
 // shape_rules.cpp
 ShapeOf broadcast, list_of_sizes, reduce, same_shape;
-Finish with_cast_type, with_indices, with_second_type;
+Finish with_cast_type, with_indices;
 // layers.cpp
 ShapeOf conv, gemm, pool, resize, softmax, spectrogram;
 Finish with_statistics;
@@ -34,7 +35,6 @@ Finish into_parts, with_value_type;
 // selection.cpp
 ShapeOf compress, gather, gather_nd, non_zero, one_hot, scatter_elements, selected_boxes, slice,
     top_k;
-Finish with_third_type;
 
 bool is_known(const Shape& shape);
 /// Both are known, and not equal.

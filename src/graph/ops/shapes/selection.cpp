@@ -79,11 +79,6 @@ std::optional<Shape> one_hot(const Node& node, Operands inputs) {
   return shape;
 }
 
-void with_third_type(const Node& /*node*/, Operands inputs, std::span<Value> outputs) {
-  const Value* third = operand(inputs, 2);
-  outputs[0].dtype = third == nullptr ? std::nullopt : third->dtype;
-}
-
 std::optional<Shape> top_k(const Node& node, Operands inputs) {
   std::optional<Shape> shape = inputs[0]->shape;
   if (!shape) return shape;
@@ -122,8 +117,7 @@ std::vector<SliceAxis> slice_axes(const Node& node, Operands inputs, const Shape
   auto axes = node.has("axes") ? node.get_ints("axes") : constant_ints(inputs, 3);
   if (const auto listed = starts ? starts : rules::listed_sizes(inputs, 1);
       !axes && listed && operand(inputs, 3) == nullptr) {
-    axes.emplace(listed->size());
-    std::iota(axes->begin(), axes->end(), 0);
+    axes = all_axes(listed->size());
   }
   std::vector<SliceAxis> result(shape.size());
   if (!axes) return result;
