@@ -20,16 +20,8 @@ namespace foveal::python {
 using namespace nb::literals;
 
 /// A constant of this type adds its file's classes and functions to the `foveal` package.
-class Binding {
- public:
-  using Function = void (*)(nb::module_&);
-  explicit Binding(Function function) noexcept;
-
-  static void apply_all(nb::module_& module);
-
- private:
-  Function function_;
-  const Binding* next_;
+struct Binding {
+  explicit Binding(void (*function)(nb::module_&)) noexcept;
 };
 
 /// Reads the keywords that every model class takes. An unknown one is a TypeError.

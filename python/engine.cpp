@@ -13,14 +13,27 @@ namespace {
 struct LockedContext {
   explicit LockedContext(const Engine& source) : engine(source), context(source.create_context()) {}
 
+  TensorMap run(const TensorMap& inputs, const RunOptions& options) {
+    const std::scoped_lock lock(mutex);
+    return context.run(inputs, options);
+  }
+
+  void synchronize() {
+    const std::scoped_lock lock(mutex);
+    context.synchronize();
+  }
+
   Engine engine;
   Context context;
   std::mutex mutex;
 };
 
-template <class Run>
-nb::dict run_on(const Engine& engine, nb::handle feeds, nb::handle stream, nb::handle output_device,
-                const Run& run) {
+const Engine& engine_of(const Engine& engine) { return engine; }
+const Engine& engine_of(const LockedContext& context) { return context.engine; }
+
+template <class Self>
+nb::dict run_on(Self& self, nb::handle feeds, nb::handle stream, nb::handle output_device) {
+  const Engine& engine = engine_of(self);
   if (!nb::isinstance<nb::dict>(feeds) && !nb::hasattr(feeds, "keys")) {
     std::vector<std::string> names;
     for (const TensorInfo& input : engine.inputs()) names.push_back(input.name);
@@ -37,7 +50,7 @@ nb::dict run_on(const Engine& engine, nb::handle feeds, nb::handle stream, nb::h
 
   std::optional<Event> done;
   TensorMap outputs = without_gil([&] {
-    TensorMap results = run(inputs, options);
+    TensorMap results = self.run(inputs, options);
     if (options.stream) done.emplace(engine.device(), *options.stream);
     return results;
   });
@@ -78,35 +91,25 @@ void bind_records(nb::module_& module) {
       });
 }
 
-void bind_context(nb::module_& module) {
-  nb::class_<LockedContext>(module, "Context", "The memory for one run at a time.")
-      .def(
-          "run",
-          [](LockedContext& self, nb::handle feeds, nb::handle stream, nb::handle output_device) {
-            return run_on(self.engine, feeds, stream, output_device,
-                          [&](const TensorMap& inputs, const RunOptions& options) {
-                            const std::scoped_lock lock(self.mutex);
-                            return self.context.run(inputs, options);
-                          });
-          },
-          "inputs"_a, nb::kw_only(), "stream"_a = nb::none(), "output_device"_a = nb::none(),
-          kRunDoc)
+/// Engine or Context, with the methods that they share.
+template <class Self>
+nb::class_<Self> bind_runnable(nb::module_& module, const char* name, const char* doc) {
+  return nb::class_<Self>(module, name, doc)
+      .def("run", &run_on<Self>, "inputs"_a, nb::kw_only(), "stream"_a = nb::none(),
+           "output_device"_a = nb::none(), kRunDoc)
       .def(
           "synchronize",
-          [](LockedContext& self) {
-            without_gil([&] {
-              const std::scoped_lock lock(self.mutex);
-              self.context.synchronize();
-            });
+          [](Self& self) {
+            without_gil([&] { self.synchronize(); });
             release_held_memory();
           },
-          "Waits for queued runs, and raises what they found.");
+          "Waits for the runs that run() has queued on streams, and raises what they found.");
 }
 
 void bind_engine(nb::module_& module) {
   bind_records(module);
-  bind_context(module);
-  nb::class_<Engine>(module, "Engine", "A model built for a device. Threads may share it.")
+  bind_runnable<LockedContext>(module, "Context", "The memory for one run at a time.");
+  bind_runnable<Engine>(module, "Engine", "A model built for a device. Threads may share it.")
       .def(
           "__init__",
           [](Engine* self, const std::filesystem::path& model, const nb::kwargs& keywords) {
@@ -125,23 +128,6 @@ void bind_engine(nb::module_& module) {
                      }
                      return result;
                    })
-      .def(
-          "run",
-          [](const Engine& self, nb::handle feeds, nb::handle stream, nb::handle output_device) {
-            return run_on(self, feeds, stream, output_device,
-                          [&](const TensorMap& inputs, const RunOptions& options) {
-                            return self.run(inputs, options);
-                          });
-          },
-          "inputs"_a, nb::kw_only(), "stream"_a = nb::none(), "output_device"_a = nb::none(),
-          kRunDoc)
-      .def(
-          "synchronize",
-          [](const Engine& self) {
-            without_gil([&] { self.synchronize(); });
-            release_held_memory();
-          },
-          "Waits for the runs that run() has queued on streams, and raises what they found.")
       .def("create_context",
            [](const Engine& self) { return without_gil([&] { return new LockedContext(self); }); })
       .def(

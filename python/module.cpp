@@ -8,7 +8,10 @@
 namespace foveal::python {
 namespace {
 
-constinit const Binding* first_binding = nullptr;
+std::vector<void (*)(nb::module_&)>& bindings() {
+  static std::vector<void (*)(nb::module_&)> all;
+  return all;
+}
 
 template <class Kind>
 nb::object bind_error(nb::module_& module, const char* name, nb::handle bases, const char* doc) {
@@ -47,14 +50,7 @@ void bind_errors(nb::module_& module) {
 
 }  // namespace
 
-Binding::Binding(Function function) noexcept
-    : function_(function), next_(std::exchange(first_binding, this)) {}
-
-void Binding::apply_all(nb::module_& module) {
-  for (const Binding* binding = first_binding; binding != nullptr; binding = binding->next_) {
-    binding->function_(module);
-  }
-}
+Binding::Binding(void (*function)(nb::module_&)) noexcept { bindings().push_back(function); }
 
 nb::str to_str(std::string_view text) {
   PyObject* decoded =
@@ -76,6 +72,6 @@ NB_MODULE(_native, module) {
 
   module.attr("__version__") = foveal::version();
   foveal::python::bind_errors(module);
-  foveal::python::Binding::apply_all(module);
+  for (const auto bind : foveal::python::bindings()) bind(module);
   module.attr("__name__") = name;
 }

@@ -26,6 +26,13 @@ class TuningStore {
   virtual std::shared_ptr<void> take_turn_to_time() { return nullptr; }
 };
 
+inline std::vector<Shape> shapes_of(std::span<const Tensor> tensors) {
+  std::vector<Shape> shapes;
+  shapes.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) shapes.push_back(tensor.shape());
+  return shapes;
+}
+
 struct RunRequest {
   /// In the graph's order and types, each on the host or the back end's device.
   std::span<const Tensor> inputs;

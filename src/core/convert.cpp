@@ -1,9 +1,11 @@
 #include "core/convert.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <variant>
 
 #include "core/error.h"
 
@@ -72,37 +74,14 @@ To cast(From value) {
   }
 }
 
-template <class Body>
-void with_type(DType dtype, Body body) {
-  switch (dtype) {
-    case DType::f32:
-      return body(float{});
-    case DType::f16:
-      return body(Half{});
-    case DType::bf16:
-      return body(BFloat{});
-    case DType::f64:
-      return body(double{});
-    case DType::i8:
-      return body(std::int8_t{});
-    case DType::i16:
-      return body(std::int16_t{});
-    case DType::i32:
-      return body(std::int32_t{});
-    case DType::i64:
-      return body(std::int64_t{});
-    case DType::u8:
-      return body(std::uint8_t{});
-    case DType::u16:
-      return body(std::uint16_t{});
-    case DType::u32:
-      return body(std::uint32_t{});
-    case DType::u64:
-      return body(std::uint64_t{});
-    case DType::boolean:
-      return body(bool{});
-  }
-}
+using Element =
+    std::variant<float, Half, BFloat, double, std::int8_t, std::int16_t, std::int32_t, std::int64_t,
+                 std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t, bool>;
+
+/// An element of each type, in the order of DType.
+constexpr auto kElements = []<class... T>(std::variant<T...> /*types*/) {
+  return std::array{Element(std::in_place_type<T>)...};
+}(Element());
 
 }  // namespace
 
@@ -110,14 +89,14 @@ Tensor convert(const Tensor& tensor, DType dtype) {
   if (tensor.device().is_cuda()) fail("cannot convert a tensor on {}", tensor.device().str());
   if (tensor.dtype() == dtype) return tensor;
   Tensor result(dtype, tensor.shape());
-  with_type(tensor.dtype(), [&]<class From>(From) {
-    with_type(dtype, [&]<class To>(To) {
-      const auto* from = static_cast<const From*>(tensor.data());
-      auto* to = static_cast<To*>(result.data());
-      const std::size_t count = tensor.size();
-      for (std::size_t i = 0; i < count; ++i) to[i] = cast<To>(from[i]);
-    });
-  });
+  const auto convert_all = [&]<class From, class To>(From, To) {
+    const auto* from = static_cast<const From*>(tensor.data());
+    auto* to = static_cast<To*>(result.data());
+    const std::size_t count = tensor.size();
+    for (std::size_t i = 0; i < count; ++i) to[i] = cast<To>(from[i]);
+  };
+  std::visit(convert_all, kElements[static_cast<int>(tensor.dtype())],
+             kElements[static_cast<int>(dtype)]);
   return result;
 }
 

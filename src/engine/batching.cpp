@@ -160,11 +160,4 @@ std::vector<Tensor> run_route(Executor& executor, const Route& route, const RunR
   return results;
 }
 
-std::vector<Shape> shapes_of(std::span<const Tensor> tensors) {
-  std::vector<Shape> shapes;
-  shapes.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) shapes.push_back(tensor.shape());
-  return shapes;
-}
-
 }  // namespace foveal

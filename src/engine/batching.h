@@ -40,6 +40,4 @@ std::vector<std::int64_t> plan_passes(std::int64_t rows, std::span<const std::in
 /// the outputs' rows.
 std::vector<Tensor> run_route(Executor& executor, const Route& route, const RunRequest& request);
 
-std::vector<Shape> shapes_of(std::span<const Tensor> tensors);
-
 }  // namespace foveal

@@ -15,6 +15,9 @@
 #include "foveal/version.h"
 
 namespace foveal {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ShapeRange, min, opt, max)
+
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
@@ -73,11 +76,7 @@ Options parse_options(const Json& json) {
         [&]<NamedEnum T>(std::optional<T>& choice) {
           choice = parse_enum<T>(value.get<std::string>(), option.name);
         },
-        [&](ShapeRanges& ranges) {
-          for (const auto& [name, range] : value.items()) {
-            ranges[name] = {range.at("min"), range.at("opt"), range.at("max")};
-          }
-        });
+        [&](ShapeRanges& ranges) { value.get_to(ranges); });
   }
   return options;
 }
@@ -124,26 +123,9 @@ Json options_json(const Options& options) {
         [&]<NamedEnum T>(const std::optional<T>& choice) {
           if (choice) json[key] = name_of(*choice);
         },
-        [&](const ShapeRanges& ranges) {
-          json[key] = Json::object();
-          for (const auto& [name, range] : ranges) {
-            json[key][name] = {{"min", range.min}, {"opt", range.opt}, {"max", range.max}};
-          }
-        });
+        [&](const ShapeRanges& ranges) { json[key] = ranges; });
   }
   return json;
-}
-
-Json parse_json_object(std::string_view text) {
-  if (text.size() > limits::kMetadataBytes) return {};
-  // Copying and printing recurse, so what lies deeper is dropped.
-  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= 32; };
-  Json json = Json::parse(text, shallow, false);
-  return json.is_object() ? json : Json();
-}
-
-std::string json_text(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
 ModelFile parse_engine_file(std::string_view bytes) {

@@ -39,4 +39,16 @@ std::optional<std::string> scalar_text(const Json& value) {
   return std::nullopt;
 }
 
+Json parse_json_object(std::string_view text) {
+  if (text.size() > limits::kMetadataBytes) return {};
+  // Copying and printing recurse, so what lies deeper is dropped.
+  const auto shallow = [](int depth, Json::parse_event_t, Json&) { return depth <= kDeepestValue; };
+  Json json = Json::parse(text, shallow, false);
+  return json.is_object() ? json : Json();
+}
+
+std::string json_text(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 }  // namespace foveal

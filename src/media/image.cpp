@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <new>
 
@@ -20,34 +21,17 @@ namespace {
 using namespace std::string_view_literals;
 
 const Codec& codec_for(std::string_view bytes) {
-  switch (file_type(bytes)) {
-    case FileType::jpeg:
-      return kJpeg;
-    case FileType::png:
-      return kPng;
-    case FileType::webp:
-      return kWebp;
-    case FileType::bmp:
-      return kBmp;
-    case FileType::tiff:
-      return kTiff;
-    case FileType::heic:
-      return kHeif;
-    case FileType::avif:
-      return kAvif;
-    case FileType::gif:
-      return kGif;
-    case FileType::jpeg2000:
-      return kJpeg2000;
-    case FileType::other_image:
-      fail<Unsupported>("{} pictures are not supported; convert it to JPEG or PNG",
-                        other_image_format(bytes));
-    case FileType::video:
-      fail("this is a video, not an image");
-    case FileType::text:
-    case FileType::unknown:
-      break;
+  static const std::map<FileType, const Codec*> codecs{
+      {FileType::jpeg, &kJpeg}, {FileType::png, &kPng},   {FileType::webp, &kWebp},
+      {FileType::bmp, &kBmp},   {FileType::tiff, &kTiff}, {FileType::heic, &kHeif},
+      {FileType::avif, &kAvif}, {FileType::gif, &kGif},   {FileType::jpeg2000, &kJpeg2000}};
+  const FileType type = file_type(bytes);
+  if (const auto found = codecs.find(type); found != codecs.end()) return *found->second;
+  if (type == FileType::other_image) {
+    fail<Unsupported>("{} pictures are not supported; convert it to JPEG or PNG",
+                      other_image_format(bytes));
   }
+  if (type == FileType::video) fail("this is a video, not an image");
   refuse_placeholder(bytes);
   fail("not a JPEG, PNG, WebP, BMP or TIFF image");
 }

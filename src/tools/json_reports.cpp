@@ -13,6 +13,14 @@
 #include "foveal/verify.h"
 
 namespace foveal {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(Timing, samples, min, median, mean, p90, p95, p99,
+                                                  max)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(SampleCheck, name, agrees, errors, detections,
+                                                  only_ties)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_ONLY_SERIALIZE(StepReport, name, ops, implementation, segment,
+                                                  precision, reason, bytes, flops)
+
 namespace {
 
 /// In ASCII, since JSON need not escape the terminal controls past it.
@@ -23,14 +31,7 @@ std::string ascii_text(const Json& json) {
 Json steps_json(const PlanReport& plan, bool timed) {
   Json steps = Json::array();
   for (const StepReport& step : plan.steps) {
-    steps.push_back({{"name", step.name},
-                     {"ops", step.ops},
-                     {"implementation", step.implementation},
-                     {"segment", step.segment},
-                     {"precision", step.precision},
-                     {"reason", step.reason},
-                     {"bytes", step.bytes},
-                     {"flops", step.flops}});
+    steps.push_back(step);
     if (timed) steps.back()["milliseconds"] = step.milliseconds;
   }
   return steps;
@@ -42,12 +43,6 @@ Json tensors_json(const std::vector<TensorInfo>& tensors) {
     list.push_back({{"name", info.name}, {"dtype", name_of(info.dtype)}, {"shape", info.shape}});
   }
   return list;
-}
-
-Json timing_json(const Timing& timing) {
-  return {{"samples", timing.samples}, {"min", timing.min}, {"median", timing.median},
-          {"mean", timing.mean},       {"p90", timing.p90}, {"p95", timing.p95},
-          {"p99", timing.p99},         {"max", timing.max}};
 }
 
 /// A metric that is NaN becomes null.
@@ -106,16 +101,16 @@ std::string to_json(const Benchmark& benchmark) {
                {"build_seconds", benchmark.build_seconds},
                {"runs_per_second", benchmark.runs_per_second},
                {"rows_per_second", benchmark.rows_per_second},
-               {"without_copies", timing_json(benchmark.without_copies)},
-               {"with_copies", timing_json(benchmark.with_copies)},
+               {"without_copies", benchmark.without_copies},
+               {"with_copies", benchmark.with_copies},
                {"cpu_fallbacks", benchmark.plan.cpu_fallbacks}};
   json["memory"] = {{"weight_bytes", benchmark.plan.weight_bytes},
                     {"activation_bytes", benchmark.plan.activation_bytes},
                     {"used_bytes", benchmark.memory.used_bytes},
                     {"peak_bytes", benchmark.memory.peak_bytes},
                     {"reserved_bytes", benchmark.memory.reserved_bytes}};
-  if (benchmark.back_to_back) json["back_to_back"] = timing_json(*benchmark.back_to_back);
-  if (benchmark.enqueue) json["enqueue"] = timing_json(*benchmark.enqueue);
+  if (benchmark.back_to_back) json["back_to_back"] = *benchmark.back_to_back;
+  if (benchmark.enqueue) json["enqueue"] = *benchmark.enqueue;
   if (benchmark.steady_allocations) json["steady_allocations"] = *benchmark.steady_allocations;
   if (benchmark.profiled) json["steps"] = steps_json(benchmark.plan, true);
   return ascii_text(json);
@@ -129,13 +124,7 @@ std::string to_json(const Verification& verification) {
                {"keep_fp32", verification.keep_fp32},
                {"precision", precision ? Json(name_of(*precision)) : Json()},
                {"report", verification.report}};
-  for (const SampleCheck& sample : verification.samples) {
-    json["samples"].push_back({{"name", sample.name},
-                               {"agrees", sample.agrees},
-                               {"errors", sample.errors},
-                               {"detections", sample.detections},
-                               {"only_ties", sample.only_ties}});
-  }
+  json["samples"] = verification.samples;
   return ascii_text(json);
 }
 

@@ -10,7 +10,6 @@
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/shape.h"
-#include "engine/batching.h"
 #include "engine/state.h"
 #include "graph/builder.h"
 #include "graph/inference.h"

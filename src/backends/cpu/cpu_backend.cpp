@@ -138,9 +138,7 @@ class CpuProgram final : public Program, public std::enable_shared_from_this<Cpu
         live[partition.outputs()[i]] = std::move(outputs[i]);
       }
     } catch (const InvalidInput&) {
-      std::vector<Shape> shapes;
-      for (const Tensor& input : request.inputs) shapes.push_back(input.shape());
-      explain_failure(shapes);
+      explain_failure(shapes_of(request.inputs));
       throw;
     }
   }

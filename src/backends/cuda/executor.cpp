@@ -141,9 +141,7 @@ class CudaExecutor final : public Executor {
   /// replays can then overlap the engine's other runs, and outlive the engine.
   RunTensors record(const RunRequest& request) {
     release_destroyed_graphs();
-    std::vector<Shape> shapes;
-    for (const Tensor& input : request.inputs) shapes.push_back(input.shape());
-    const std::shared_ptr<const Plan> plan = program_->plan_for(shapes);
+    const std::shared_ptr<const Plan> plan = program_->plan_for(shapes_of(request.inputs));
     if (!plan->cpu_fallbacks.empty()) refuse_capture("the CPU runs " + plan->cpu_fallbacks[0]);
     if (plan->eager_segment) {
       refuse_capture(fmt::format("{} depends on the data for its sizes or its control flow",
@@ -193,8 +191,7 @@ class CudaExecutor final : public Executor {
   }
 
   void add_instance(std::span<const Tensor> inputs) {
-    Instance instance;
-    for (const Tensor& input : inputs) instance.shapes.push_back(input.shape());
+    Instance instance{.shapes = shapes_of(inputs)};
     instance.plan = program_->plan_for(instance.shapes);
     instance.table =
         queue_.allocate((inputs.size() + instance.plan->outputs.size()) * sizeof(CUdeviceptr));
