@@ -29,6 +29,10 @@ ValueId GraphBuilder::ints(const std::vector<std::int64_t>& values) {
   return constant(make_tensor(values));
 }
 
+ValueId GraphBuilder::number(double value, DType dtype) {
+  return constant(convert(make_tensor(std::vector{value}, {}), dtype));
+}
+
 ValueId GraphBuilder::add(std::string op, std::vector<ValueId> inputs, Attributes attributes) {
   return add_copy({.op = std::move(op),
                    .opset = opset_,

@@ -35,6 +35,8 @@ class GraphBuilder {
 
   ValueId constant(Tensor tensor);
   ValueId ints(const std::vector<std::int64_t>& values);
+  /// A constant of rank 0.
+  ValueId number(double value, DType dtype = DType::f32);
 
   /// Adds one of ONNX's operators, and returns its output.
   ValueId add(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});

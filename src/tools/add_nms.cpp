@@ -35,7 +35,6 @@ class Builder : public GraphBuilder {
  public:
   using GraphBuilder::GraphBuilder;
 
-  ValueId number(float value) { return constant(make_tensor<float>({value}, {})); }
   ValueId cast(ValueId id, DType dtype) { return add("Cast", {id}, {{"to", onnx_type(dtype)}}); }
   ValueId reshape(ValueId id, const Ints& shape) { return add("Reshape", {id, ints(shape)}); }
   ValueId swap_last_axes(ValueId id) { return add("Transpose", {id}, {{"perm", Ints{0, 2, 1}}}); }

@@ -61,11 +61,11 @@ Checkup doctor(Options options) {
   return {components, runtime.found, gpu};
 }
 
-std::vector<GpuOperator> gpu_operators() {
-  std::vector<GpuOperator> operators;
+std::map<std::string, std::string> gpu_operators() {
+  std::map<std::string, std::string> operators;
   for (const cuda::Operator* entry : cuda::all_operators()) {
     const bool is_native = entry->name.starts_with(fmt::format("{}.", kNativeDomain));
-    if (!is_native) operators.push_back({std::string(entry->name), std::string(entry->limits)});
+    if (!is_native) operators.emplace(entry->name, entry->limits);
   }
   return operators;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,14 +30,8 @@ struct Checkup {
 /// Never throws for what is missing.
 Checkup doctor(Options options);
 
-struct GpuOperator {
-  std::string name;
-  /// The cases that are left to the CPU.
-  std::string limits;
-};
-
-/// The ONNX operators and plugins that run on a GPU.
-std::vector<GpuOperator> gpu_operators();
+/// The ONNX operators and plugins that run on a GPU, each with the cases that are left to the CPU.
+std::map<std::string, std::string> gpu_operators();
 
 }  // namespace foveal
 

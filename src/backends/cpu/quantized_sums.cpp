@@ -42,16 +42,15 @@ void become_sum(Editor& editor, const std::array<std::optional<Quantized>, 3>& p
   const float ratio_a = a->scale / result->scale;
   const float ratio_b = b->scale / result->scale;
   const auto multiply_add = [&](ValueId integers, double ratio, ValueId addend) {
-    const ValueId product = editor.add("Mul", {cast(editor, integers, DType::f64),
-                                               editor.constant(make_tensor<double>({ratio}, {}))});
+    const ValueId product =
+        editor.add("Mul", {cast(editor, integers, DType::f64), editor.number(ratio, DType::f64)});
     return cast(editor, editor.add("Add", {product, cast(editor, addend, DType::f64)}), DType::f32);
   };
-  const auto number = [&](float value) { return editor.constant(make_tensor<float>({value}, {})); };
   const ValueId offset =
-      number(result->zero_point - std::fma(ratio_a, a->zero_point, ratio_b * b->zero_point));
+      editor.number(result->zero_point - std::fma(ratio_a, a->zero_point, ratio_b * b->zero_point));
   const ValueId sum =
       multiply_add(a->integers, ratio_a, multiply_add(b->integers, ratio_b, offset));
-  editor.become("QuantizeLinear", {sum, number(1), editor.constant(zeros(*dtype, {}))});
+  editor.become("QuantizeLinear", {sum, editor.number(1), editor.number(0, *dtype)});
 }
 
 void rewrite_sum(Editor& editor, Node& node, Operands inputs) {

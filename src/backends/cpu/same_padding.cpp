@@ -66,16 +66,13 @@ ValueId pool_after_padding(Editor& editor, Node pool, DType dtype) {
   pads.insert(pads.end(), 2, 0);
   pads.insert(pads.end(), middle, spatial.end());
   const DType wide = dtype == DType::f64 ? dtype : DType::f32;
-  const auto number = [&](float value) {
-    return editor.constant(convert(make_tensor<float>({value}, {}), wide));
-  };
   const auto pooled = [&](ValueId source) {
     const float fill = pool.is("MaxPool") ? -INFINITY : 0;
     if (editor.opset() < 11) {
       pool.inputs = {editor.add("Pad", {source}, {{"pads", pads}, {"value", fill}})};
     } else {
       // Naming the axes keeps ONNX Runtime from folding the padding back into the node.
-      std::vector inputs{source, editor.ints(pads), number(fill)};
+      std::vector inputs{source, editor.ints(pads), editor.number(fill, wide)};
       if (editor.opset() >= 18) inputs.push_back(editor.ints(all_axes(pads.size() / 2)));
       pool.inputs = {editor.add("Pad", inputs)};
     }
@@ -84,8 +81,9 @@ ValueId pool_after_padding(Editor& editor, Node pool, DType dtype) {
   const ValueId x = cast(editor, pool.inputs[0], wide);
   ValueId y = pooled(x);
   if (pool.is("AveragePool") && pool.get_int("count_include_pad", 0) == 0) {
-    const ValueId share = pooled(editor.add("Expand", {number(1), editor.add("Shape", {x})}));
-    y = editor.add("Div", {y, editor.add("Max", {share, number(FLT_MIN)})});
+    const ValueId share =
+        pooled(editor.add("Expand", {editor.number(1, wide), editor.add("Shape", {x})}));
+    y = editor.add("Div", {y, editor.add("Max", {share, editor.number(FLT_MIN, wide)})});
   }
   return cast(editor, y, dtype);
 }

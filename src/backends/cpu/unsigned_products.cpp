@@ -48,7 +48,7 @@ bool is_signed(Operands inputs, Factor factor) {
 }
 
 ValueId moved(Editor& editor, ValueId id, std::int32_t offset, DType dtype) {
-  const ValueId amount = editor.constant(make_tensor<std::int32_t>({offset}, {}));
+  const ValueId amount = editor.number(offset, DType::i32);
   return cast(editor, editor.add("Add", {cast(editor, id, DType::i32), amount}), dtype);
 }
 
@@ -101,8 +101,7 @@ void rewrite_product(Editor& editor, Node& node, Operands inputs) {
     node.inputs[factor.zero_point] = unsigned_zero_point(editor, node.inputs[factor.zero_point]);
   }
   if (node.is("ConvInteger") && node.input(3) != kNoValue && node.inputs[2] == kNoValue) {
-    node.inputs[2] =
-        editor.constant(zeros(DType::u8, {}));  // ONNX Runtime 1.20 crashes on the gap.
+    node.inputs[2] = editor.number(0, DType::u8);  // ONNX Runtime 1.20 crashes on the gap.
   }
   if (!result || !holds_int8(inputs, *result)) return;
   node.inputs[*result] = unsigned_twin(editor, node.inputs[*result]);

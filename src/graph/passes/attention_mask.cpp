@@ -147,22 +147,20 @@ ValueId align_with_scores(Editor& editor, const ScoreOperand& operand, const Sha
 
 ValueId add_attention_mask(Editor& editor, std::span<const MaskTerm> terms, const Shape& scores,
                            bool is_guarded) {
-  const auto number = [&](double value) {
-    return editor.constant(make_tensor(std::vector{static_cast<float>(value)}, {}));
-  };
   const std::vector<ValueId> aligned = align_all(editor, terms, scores, true);
   ValueId mask = kNoValue;
   for (std::size_t i = 0; i < terms.size(); ++i) {
     const MaskTerm& term = terms[i];
     if (term.fill) {
-      std::vector inputs{aligned[i], number(std::min(*term.fill * term.factor, kAbsorbingFill)),
-                         mask == kNoValue ? number(0) : mask};
+      std::vector inputs{aligned[i],
+                         editor.number(std::min(*term.fill * term.factor, kAbsorbingFill)),
+                         mask == kNoValue ? editor.number(0) : mask};
       if (term.inverted) std::swap(inputs[1], inputs[2]);
       mask = add_or_fold(editor, "Where", inputs);
       continue;
     }
     ValueId added = add_cast(editor, aligned[i], DType::f32);
-    if (term.factor != 1) added = add_or_fold(editor, "Mul", {added, number(term.factor)});
+    if (term.factor != 1) added = add_or_fold(editor, "Mul", {added, editor.number(term.factor)});
     mask = mask == kNoValue ? added : add_or_fold(editor, "Add", {mask, added});
   }
   if (editor.graph().constant(mask) != nullptr) mask = without_repeats(editor, mask);
@@ -170,7 +168,7 @@ ValueId add_attention_mask(Editor& editor, std::span<const MaskTerm> terms, cons
 
   if (std::set<ValueId> seen; !is_guarded && may_be_infinite(editor, mask, seen)) {
     const ValueId peak = add_or_fold(editor, "ReduceMax", {mask}, {{"axes", Shape{3}}});
-    mask = add_or_fold(editor, "Add", {mask, add_or_fold(editor, "Mul", {peak, number(0)})});
+    mask = add_or_fold(editor, "Add", {mask, add_or_fold(editor, "Mul", {peak, editor.number(0)})});
   }
   // A mask's last axis does not broadcast: a short one hides the remaining keys.
   Shape shape = sizes_of(editor, mask);

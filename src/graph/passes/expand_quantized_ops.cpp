@@ -110,8 +110,7 @@ class Expansion {
   void finish(ValueId result, std::size_t scale_index) {
     ValueId zero_point = node_.input(scale_index + 1);
     if (zero_point == kNoValue) {
-      const DType dtype = editor_.graph()[required(0)].dtype.value_or(DType::u8);
-      zero_point = editor_.constant(zeros(dtype, {}));
+      zero_point = editor_.number(0, editor_.graph()[required(0)].dtype.value_or(DType::u8));
     }
     editor_.graph()[node_.outputs[0]].dtype = editor_.graph()[zero_point].dtype;
     editor_.become("QuantizeLinear", {result, scale(scale_index), zero_point});

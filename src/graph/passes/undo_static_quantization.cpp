@@ -67,14 +67,11 @@ class StaticQuantization {
     const double high = (least + levels - 1 - grid->zero_points[0]) * grid->scales[0];
     const auto known = ranges_.find(floats);
     if (known == ranges_.end() || known->second.first < low || known->second.second > high) {
-      const auto bound = [&](double value) {
-        return editor.constant(convert(make_tensor<double>({value}, {}), dtype));
-      };
       floats =
           editor.opset() < 11
               ? editor.add("Clip", {floats},
                            {{"min", static_cast<float>(low)}, {"max", static_cast<float>(high)}})
-              : editor.add("Clip", {floats, bound(low), bound(high)});
+              : editor.add("Clip", {floats, editor.number(low, dtype), editor.number(high, dtype)});
       ranges_[floats] = {low, high};
     }
     if (!graph[floats].quantization) editor.graph()[floats].quantization = grid;
