@@ -2,7 +2,6 @@
 
 #include <iterator>
 
-#include "foveal/unstable/fail.h"
 #include "pickling.h"
 #include "result.h"
 #include "result_stream.h"

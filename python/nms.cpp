@@ -1,7 +1,6 @@
 #include "foveal/nms.h"
 
 #include "arrays.h"
-#include "foveal/unstable/fail.h"
 
 namespace foveal::python {
 namespace {

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "foveal/engine.h"
-#include "foveal/unstable/fail.h"
 #include "pickling.h"
 
 namespace foveal::python {

@@ -2,7 +2,6 @@
 
 #include <sys/types.h>
 
-#include <cstddef>
 #include <optional>
 #include <span>
 #include <stop_token>

@@ -12,7 +12,6 @@
 
 #include "core/descriptor.h"
 #include "core/error.h"
-#include "core/file.h"
 #include "core/limits.h"
 #include "foveal/unstable/syntax.h"
 

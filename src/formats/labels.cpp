@@ -11,7 +11,6 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/limits.h"
-#include "core/log.h"
 #include "core/text.h"
 #include "formats/yaml.h"
 #include "foveal/unstable/syntax.h"

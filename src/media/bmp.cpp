@@ -2,7 +2,6 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
-#include <cstring>
 
 #include "core/error.h"
 #include "core/shape.h"

@@ -8,7 +8,6 @@
 #include <bit>
 
 #include "core/error.h"
-#include "core/file.h"
 #include "media/codecs.h"
 
 namespace foveal::media {

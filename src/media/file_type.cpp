@@ -2,9 +2,7 @@
 
 #include <algorithm>
 #include <bitset>
-#include <cctype>
 #include <initializer_list>
-#include <string>
 
 #include "core/text.h"
 #include "media/codecs.h"

@@ -1,6 +1,5 @@
 #include "foveal/add_nms.h"
 
-#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>

@@ -2,13 +2,10 @@
 
 #include <unistd.h>
 
-#include <functional>
-
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/cuda_backend.h"
 #include "backends/cuda/lowering.h"
 #include "core/error.h"
-#include "core/file.h"
 #include "core/library.h"
 #include "engine/tuning_cache.h"
 #include "formats/hub/http.h"

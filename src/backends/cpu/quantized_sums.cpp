@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "backends/cpu/rewrites.h"
-#include "core/convert.h"
 #include "graph/passes/quantization.h"
 #include "graph/passes/typed_pass.h"
 

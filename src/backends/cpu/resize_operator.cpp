@@ -8,7 +8,6 @@
 #include "backends/cpu/rewrites.h"
 #include "backends/cpu/runtime.h"
 #include "core/convert.h"
-#include "core/error.h"
 #include "graph/interpolation.h"
 #include "graph/passes/quantization.h"
 #include "graph/passes/typed_pass.h"

@@ -9,7 +9,6 @@
 #include "core/error.h"
 #include "core/file.h"
 #include "core/library.h"
-#include "core/log.h"
 #include "core/scope_exit.h"
 #include "core/text.h"
 #include "graph/onnx_io.h"

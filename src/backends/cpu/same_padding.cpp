@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <numeric>
 
 #include "backends/cpu/rewrites.h"
 #include "core/convert.h"

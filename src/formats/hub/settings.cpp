@@ -10,7 +10,6 @@
 #include <sstream>
 
 #include "core/environment.h"
-#include "core/error.h"
 #include "core/text.h"
 #include "foveal/unstable/syntax.h"
 

@@ -1,6 +1,4 @@
-#include <algorithm>
 #include <cmath>
-#include <type_traits>
 #include <unordered_map>
 
 #include "core/convert.h"

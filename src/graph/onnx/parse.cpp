@@ -3,7 +3,6 @@
 #include <array>
 #include <map>
 #include <optional>
-#include <set>
 
 #include "core/error.h"
 #include "core/limits.h"

@@ -1,7 +1,6 @@
 #include "graph/ops/batch_rules.h"
 
 #include <algorithm>
-#include <numeric>
 #include <sstream>
 
 #include "core/convert.h"

@@ -1,6 +1,5 @@
 #include "graph/passes/batched_product.h"
 
-#include <algorithm>
 #include <set>
 
 #include "graph/passes/sized.h"

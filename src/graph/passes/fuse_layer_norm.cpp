@@ -1,11 +1,9 @@
 // LayerNormalization and RMSNormalization, from the arithmetic that spells them.
 
 #include <algorithm>
-#include <numeric>
 
 #include "core/convert.h"
 #include "core/shape.h"
-#include "graph/ops/op_info.h"
 #include "graph/pass.h"
 #include "graph/passes/numbers.h"
 #include "graph/passes/sized.h"

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "core/convert.h"
-#include "core/shape.h"
 #include "graph/ops/op_info.h"
 #include "graph/pass.h"
 #include "graph/passes/epilogues.h"

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "core/convert.h"
 #include "core/log.h"
 #include "core/shape.h"
 #include "graph/editor.h"

@@ -5,7 +5,6 @@
 #include "backends/cpu/cpu_backend.h"
 #include "backends/cuda/eager/sized.h"
 #include "backends/cuda/fusion.h"
-#include "core/convert.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"

@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "backends/backend.h"
 #include "backends/cuda/precision.h"
 #include "backends/cuda/runtime/queue.h"
 

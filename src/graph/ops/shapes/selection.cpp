@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <numeric>
 
 #include "core/error.h"
 #include "core/shape.h"
