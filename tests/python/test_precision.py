@@ -122,7 +122,7 @@ def test_keeping_one_layer_leaves_the_others_fusions_alone(tmp_path, cli):
     assert any(step["ops"].startswith("Pointwise") for step in plain)
 
     def before_it(steps):
-        return steps[: [step["name"] for step in steps].index("/far")]
+        return steps[: [step["name"] for step in steps].index("/near")]
 
     assert before_it(kept) == before_it(plain)
 
