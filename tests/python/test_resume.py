@@ -225,7 +225,7 @@ def test_external_weights_go_by_content(detect, tmp_path):
         (
             "r.toml",
             ["--recipe", "r.toml"],
-            [f'base = "yolov8"\n[input]\nscale = {n}' for n in (1, 2)],
+            [f'base = "yolov8"\n[input]\nscale = {n}' for n in (0.001, 0.002)],
         ),
         ("l.txt", ["--recipe", "yolov8", "--labels", "l.txt"], ["a\nb\nc", "a\nc\nb"]),
         (
