@@ -37,5 +37,34 @@ TEST(Rewrites, FusedOperatorsComputeWhatTheyReplace) {
   expect_close(run(graph, inputs), run(original, inputs));
 }
 
+/// Two pools and two upsampled levels, then deformable attention on two maps.
+constexpr const char* kPoolsAndSamples = R"(
+    (float[2,8,4,6] a, float[2,8,2,3] b, float[2,5,3,2] here, float[2,5,1,2] there,
+     float[2,1,5,4] logits, float[4,16,1,1] w1) => (float[] y, float[] z)
+    <int64[4] sizes = {2, 8, 8, 12}, int64[1] last = {3}> {
+      near = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(a)
+      far = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(near)
+      first = Resize<mode = "linear">(far, , , sizes)
+      second = Resize<mode = "linear">(b, , , sizes)
+      both = Concat<axis = 1>(first, second)
+      y = Conv(both, w1)
+      fine = GridSample(near, here)
+      coarse = GridSample(b, there)
+      samples = Concat<axis = 3>(fine, coarse)
+      odds = Softmax(logits)
+      weighted = Mul(samples, odds)
+      z = ReduceSum(weighted, last)
+    })";
+
+TEST(Rewrites, SoDoThoseForPoolsUpsamplingAndSampling) {
+  const Graph original = parse_graph(kPoolsAndSamples, 16);
+  Graph graph = specialize(original, input_shapes(original), cpu::evaluate);
+  cuda::rewrite_for_shapes(graph, {}, {.specialized = true});
+  for (const char* op : {"PoolPyramid", "UpsampledSum", "DeformableAttention"})
+    EXPECT_EQ(std::ranges::count(graph.nodes, op, &Node::op), 1) << ops_of(graph);
+  const std::vector<Tensor> inputs = random_inputs(graph, input_shapes(graph));
+  expect_close(run(graph, inputs), run(original, inputs));
+}
+
 }  // namespace
 }  // namespace foveal::test

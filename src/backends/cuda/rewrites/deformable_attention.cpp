@@ -80,10 +80,6 @@ void lower_deformable(Lowering& op) {
 std::vector<ValueId> expand_deformable(GraphBuilder& make, const Node& node) {
   constexpr int kGridSampleOpset = 16;
   make.use_opset(kGridSampleOpset);
-  const auto shape = [&](ValueId id) {
-    const Tensor* tensor = make.graph().constant(id);
-    return tensor != nullptr ? tensor->shape() : shape_of(make.graph()[id]);
-  };
   const auto reshape = [&](ValueId id, const Shape& sizes) {
     return make.add("Reshape", {id, make.ints(sizes)});
   };
@@ -93,7 +89,7 @@ std::vector<ValueId> expand_deformable(GraphBuilder& make, const Node& node) {
   const auto take = [&](ValueId id, std::int64_t start, std::int64_t count) {
     return make.add("Slice", {id, make.ints({start}), make.ints({start + count}), make.ints({3})});
   };
-  const Shape sizes = shape(node.inputs[2]);
+  const Shape sizes = shape_of(make.graph()[node.inputs[2]]);
   const std::int64_t maps = sizes[0] * sizes[2];
   const std::int64_t queries = sizes[1];
   const ValueId value = transpose(node.inputs[0], {0, 2, 3, 1});
