@@ -71,7 +71,12 @@ std::vector<Tensor> Payloads::run(const ImageNetwork& network, const Head& head,
       rows[i].payload_bytes = static_cast<unsigned>(buffers[i].bytes());
       needed[i] = std::min(std::max({needed[i] + needed[i] / 4, size.least, kLeastCopy}), room);
     }
-    network.run(executor, table_over(rows), canvas, true);
+    // The table outlives the run's output. Otherwise the two small blocks would swap addresses at
+    // every call, and the plan's pointers would have to be uploaded again.
+    const Tensor on_host = table_over(rows);
+    const Tensor table = executor.allocate(on_host.dtype(), on_host.shape());
+    executor.copy(on_host, table);
+    network.run(executor, table, canvas, true);
     payloads.assign(rows.size(), Tensor());
     fetch_payloads(executor, buffers, needed, payloads);
     had_room = true;
