@@ -1,8 +1,10 @@
 #include "foveal/inspect.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "engine_flags.h"
+#include "foveal/unstable/fail.h"
 #include "foveal/unstable/option_table.h"
 #include "foveal/unstable/text.h"
 #include "report.h"
@@ -45,11 +47,19 @@ std::string build_text(const Inspection& found) {
     std::ranges::replace(rows.back().front(), '_', ' ');
   }
   if (!found.labels.empty()) rows.push_back({"labels", std::to_string(found.labels.size())});
-  if (!found.recipe.empty()) rows.push_back({"recipe", "carried; --json prints it"});
   for (const auto& [fingerprint, entries] : found.tuned_for) {
     rows.push_back({"tuned for", fmt::format("{} ({} entries)", fingerprint, entries)});
   }
   return section("Profile", profile) + section("Build", rows);
+}
+
+std::string recipe_text(const Inspection& found) {
+  if (found.recipe.empty()) return section("No recipe", {{found.recipe_error}});
+  std::string text = "\nRecipe\n";
+  std::istringstream lines(found.recipe);
+  for (std::string line; std::getline(lines, line);)
+    text += line.empty() ? "\n" : "  " + printable(line) + '\n';
+  return text;
 }
 
 std::string plan_text(const Inspection& found) {
@@ -75,7 +85,7 @@ std::string inspection_text(const Inspection& found) {
       found.format == "onnx" ? "an ONNX model" : "an engine file from foveal " + found.version;
   return printable(found.model + ": " + kind) + "\n" + tensors_text("Inputs", found.inputs) +
          tensors_text("Outputs", found.outputs) + build_text(found) +
-         metadata_text(found.metadata) + plan_text(found);
+         metadata_text(found.metadata) + recipe_text(found) + plan_text(found);
 }
 
 class Inspect : public Command {
@@ -83,22 +93,30 @@ class Inspect : public Command {
   void declare(Flags& flags) override {
     flags.positional("MODEL", engine_.model, "An ONNX file, an engine file or a TensorRT plan");
     flags.toggle("--json", as_json_, "Print JSON");
+    flags.toggle("--toml", as_toml_, "Print only the recipe, to save and correct");
+    flags.option("--recipe", "NAME|FILE", recipe_, "Show this recipe, completed from the model");
     engine_.declare_shapes(flags);
     flags.engine_options(engine_.options);
   }
 
   int run() override {
-    const Inspection found = inspect(engine_.model, engine_.sizes, engine_.options);
-    print(as_json_ ? to_json(found) + "\n" : inspection_text(found));
+    if (as_json_ && as_toml_) fail("both --json and --toml are given; expected one");
+    const Inspection found = inspect(engine_.model, {engine_.sizes, recipe_, !as_toml_}, engine_.options);
+    if (as_toml_ && found.recipe.empty()) {
+      fail("{}: {}", found.model, found.recipe_error.empty() ? "it has no recipe" : found.recipe_error);
+    }
+    print(as_json_ ? to_json(found) + "\n" : as_toml_ ? found.recipe : inspection_text(found));
     return kAllDone;
   }
 
  private:
   EngineFlags engine_;
+  std::string recipe_;
   bool as_json_ = false;
+  bool as_toml_ = false;
 };
 
-const RegisterCommand<Inspect> kInspect("inspect", "Show a model's inputs, outputs and GPU plan");
+const RegisterCommand<Inspect> kInspect("inspect", "Show a model's inputs, outputs, recipe and GPU plan");
 
 }  // namespace
 }  // namespace foveal::cli

@@ -22,6 +22,13 @@ struct InputSizes {
   std::optional<std::int64_t> batch{};
 };
 
+struct InspectOptions {
+  InputSizes sizes{};
+  /// A built-in recipe's name or a TOML file, to be completed from the model.
+  std::string recipe{};
+  bool with_plan = true;
+};
+
 struct Inspection {
   std::string model;
   /// "onnx", "foveal" or "tensorrt".
@@ -36,8 +43,11 @@ struct Inspection {
   std::vector<TensorInfo> outputs;
   /// The caller's options over the engine file's.
   Options options;
-  /// What an engine file carries: the recipe as TOML, and the class names.
+  /// The recipe that a Predictor would use, as TOML that marks what is known and what is assumed.
   std::string recipe;
+  /// Why there is none.
+  std::string recipe_error;
+  /// The class names that an engine file carries.
   std::vector<std::string> labels;
   /// The number of tuning entries for each GPU and set of libraries.
   std::map<std::string, std::size_t> tuned_for;
@@ -52,7 +62,7 @@ struct Inspection {
 
 /// Reads an ONNX file, an engine file or a TensorRT plan, and builds nothing. A size that nothing
 /// settles is taken as 640.
-Inspection inspect(const std::string& model, const InputSizes& sizes = {},
+Inspection inspect(const std::string& model, const InspectOptions& inspect_options = {},
                    const Options& options = {});
 
 /// What `foveal inspect --json` prints.

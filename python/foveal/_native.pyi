@@ -103,6 +103,7 @@ def inspect(
     *,
     input_shapes: Mapping[str, _Shape] = ...,
     batch: int | None = None,
+    recipe: _Path | None = None,
     **options: Unpack[_Options],
 ) -> dict[str, Any]: ...
 def bench(

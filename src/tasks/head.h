@@ -57,9 +57,6 @@ struct Head {
   bool one_image_only = false;
 };
 
-/// Names of built-in recipes.
-using RecipeNames = std::vector<std::string_view>;
-
 /// A task: its keys in a recipe, and the head that serves it.
 struct HeadType {
   /// A recipe's `task`.
@@ -71,8 +68,6 @@ struct HeadType {
   void (*read_keys)(Settings& settings, Recipe& recipe);
   /// What Recipe::to_toml() gives.
   std::string (*write_keys)(const Recipe& recipe);
-  /// The recipes that may describe a model. Null if the task must be asked for.
-  RecipeNames (*recognize)(const ModelOutputs& outputs);
   /// Throws InvalidInput if the model does not fit the recipe, in which it may settle values.
   std::unique_ptr<Head> (*bind)(const Model& model, Recipe& recipe);
 };

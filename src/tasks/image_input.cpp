@@ -12,6 +12,7 @@
 #include "graph/inference.h"
 #include "graph/onnx_io.h"
 #include "tasks/metadata.h"
+#include "tasks/side_inputs.h"
 
 namespace foveal {
 namespace {
@@ -48,13 +49,7 @@ std::optional<ImageInput> as_image_input(const Value& value) {
   return std::nullopt;
 }
 
-bool is_mask(const Value& value) {
-  return value.name.find("mask") != std::string::npos && value.shape && value.shape->size() == 3;
-}
-
-bool is_target_size(const Value& value) {
-  return value.name == "orig_target_sizes" && value.shape && value.shape->size() == 2;
-}
+bool is_mask(const Value& value) { return side_input_of(value) == SideInput::mask; }
 
 Size metadata_size(const Graph& graph) {
   const std::vector<double> sides = metadata_numbers(graph.metadata, "imgsz");
@@ -147,11 +142,11 @@ std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, Size 
     } else if (is_mask(value)) {
       shape = {1, declared[1] > 0 ? declared[1] : canvas.height,
                declared[2] > 0 ? declared[2] : canvas.width};
-    } else if (is_target_size(value)) {
+    } else if (side_input_of(value)) {
       shape = {1, 2};
     } else {
       fail<Unsupported>(
-          "input \"{}\" is not a picture, its mask or its size, so only Engine and "
+          "input \"{}\" is not a picture, its mask, its size or its scale, so only Engine and "
           "`foveal run` can run this model",
           value.name);
     }
@@ -187,8 +182,10 @@ void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preproc
       row = make.constant(convert(make_tensor<std::int64_t>({1}), dtype));
       size = shape_from(make, picture, {0, height, height + 1}, {batch, shape[1], shape[2]});
     } else {
-      row = make.add("Cast", {shape_from(make, picture, {height + 1, height}, {-1, -1})},
-                     {{"to", onnx_type(dtype)}});
+      const std::optional<SideInput> kind = side_input_of(declared);
+      const Shape axes = kind == SideInput::width_height ? Shape{height + 1, height} : Shape{height, height + 1};
+      const ValueId sides = kind == SideInput::scale ? make.ints({1, 1}) : shape_from(make, picture, axes, {-1, -1});
+      row = make.add("Cast", {sides}, {{"to", onnx_type(dtype)}});
       size = shape_from(make, picture, {0, 0}, {batch, 2});
     }
     make.insert({.op = "Expand", .opset = make.opset(), .inputs = {row, size}, .outputs = {id}});

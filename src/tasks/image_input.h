@@ -36,14 +36,14 @@ vision::Size usual_canvas(const Model& model, const ImageInput& input,
                           const Preprocessing& preprocessing);
 
 /// Every input's shape for one picture on `canvas`. Throws Unsupported if the model has an input
-/// that is not the picture, its mask or its size.
+/// that is not the picture or a SideInput.
 std::vector<Shape> row_shapes(const Graph& graph, const ImageInput& input, vision::Size canvas);
 
 /// specialize() for one picture on `canvas`, or for the batch that the model fixes.
 Graph specialize_for(const Graph& graph, const ImageInput& input, vision::Size canvas);
 
 /// Takes the graph's inputs away, and computes them from `table` and `canvas`: the picture with
-/// `op`, DETR's mask as all ones, and RT-DETR's target size as the canvas's.
+/// `op`, and the rest as SideInput says.
 void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preprocess& op,
                     ValueId table, ValueId canvas);
 

@@ -53,9 +53,15 @@ std::string task_of(const Graph& graph) {
   return found != graph.metadata.end() ? found->second : "";
 }
 
+Shape best_known_shape(const Value& inferred, const Value& declared) {
+  const Shape stated = declared.shape.value_or(Shape{});
+  Shape shape = inferred.shape.value_or(stated);
+  if (!shape.empty() && shape.size() == stated.size() && shape.back() < 0) shape.back() = stated.back();
+  return shape;
+}
+
 ModelOutputs::ModelOutputs(const Model& model, const Preprocessing& preprocessing)
     : graph(model.graph()),
-      uses(graph),
       input(require_image_input(graph)),
       canvas(usual_canvas(model, input, preprocessing)) {
   std::vector<Shape> shapes = row_shapes(graph, input, canvas);
@@ -74,6 +80,7 @@ ModelOutputs::ModelOutputs(const Model& model, const Preprocessing& preprocessin
   const Graph specialized = specialize(graph, shapes, cpu::evaluate);
   for (std::size_t index = 0; index < values.size(); ++index) {
     values[index] = specialized[specialized.outputs[index]];
+    values[index].shape = best_known_shape(values[index], graph[graph.outputs[index]]);
     values[index].name = graph[graph.outputs[index]].name;
   }
 }
@@ -91,27 +98,6 @@ std::string ModelOutputs::text() const {
     parts[output] = fmt::format("\"{}\" {}", values[output].name, shape_text(shape(output)));
   }
   return fmt::format("{}", fmt::join(parts, ", "));
-}
-
-bool ModelOutputs::has(std::initializer_list<std::string_view> ops) const {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) { return is_any(&node, ops); });
-}
-
-const Node* ModelOutputs::last_node(int output) const {
-  return source_of(graph, uses, graph.outputs[output]);
-}
-
-const Node* ModelOutputs::part_of(const Node* concat, std::size_t index) const {
-  return is_any(concat, {"Concat"}) ? source_of(graph, uses, concat->input(index)) : nullptr;
-}
-
-bool ModelOutputs::is_transformer() const {
-  const auto description = graph.metadata.find("description");
-  const auto mentions = [&](std::string_view word) {
-    return description != graph.metadata.end() &&
-           description->second.find(word) != std::string::npos;
-  };
-  return has({"GridSample"}) || mentions("DETR") || mentions("detr");
 }
 
 }  // namespace foveal

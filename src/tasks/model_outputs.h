@@ -10,7 +10,7 @@
 #include "engine/model.h"
 #include "tasks/image_input.h"
 
-/// What a graph shows of its outputs' meaning. Heads recognize and bind a model by this.
+/// What a graph shows of its outputs' meaning. Heads bind a model by this.
 namespace foveal {
 
 /// False for null.
@@ -25,12 +25,14 @@ std::size_t choose_output(const Graph& graph, const std::string& name);
 /// Ultralytics' `task`, or "".
 std::string task_of(const Graph& graph);
 
+/// An output's inferred shape, with the declared one's rank and columns where inference gave up.
+Shape best_known_shape(const Value& inferred, const Value& declared);
+
 /// A model's outputs for one picture.
 struct ModelOutputs {
   ModelOutputs(const Model& model, const Preprocessing& preprocessing);
 
   const Graph& graph;
-  Uses uses;
   ImageInput input;
   vision::Size canvas;
   /// Every shape is known but for what depends on the data, and a declared batch, which are -1.
@@ -43,15 +45,6 @@ struct ModelOutputs {
   int index_of(const std::string& name) const;
   /// `"boxes" [1,100,4], "scores" [1,100]`, for messages.
   std::string text() const;
-
-  /// Whether the graph has any of these operators.
-  bool has(std::initializer_list<std::string_view> ops) const;
-  /// What computes an output, past whatever only reshapes or quantizes it. May be null.
-  const Node* last_node(int output) const;
-  /// The same for one input of a Concat. Null for any other node.
-  const Node* part_of(const Node* concat, std::size_t index) const;
-  /// Whether the graph or its metadata show a transformer of the DETR family.
-  bool is_transformer() const;
 };
 
 }  // namespace foveal

@@ -53,8 +53,8 @@ struct HeadSpec {
   std::string boxes;
   std::string scores;
   std::string classes;
-  /// Only for `per_level`.
   std::string objectness;
+  /// Only for `per_level`.
   std::string points;
 };
 
@@ -125,6 +125,8 @@ struct Recipe {
   /// That of a HeadType.
   std::string task = "detect";
   std::string name;
+  /// The built-in recipe that this one is, or changes. Empty if there is none.
+  std::string family;
   Preprocessing input;
   /// The classes' names, or a name for each of a crop's attributes.
   std::vector<std::string> labels;
@@ -187,5 +189,10 @@ Recipe parse_recipe(std::string_view toml, std::string_view task = {}, std::stri
 /// The same for a built-in recipe's name or a file.
 Recipe load_recipe(const std::string& name_or_path, std::string_view task = {},
                    std::string_view usual = {});
+/// The same for a file that has been read. With `base`, it changes that recipe.
+Recipe recipe_in_file(const Settings& settings, const std::string& path, std::string_view task = {},
+                      std::string_view usual = {}, const Recipe* base = nullptr);
+/// The task that a recipe states or implies, else `wanted`.
+std::string_view task_of_recipe(Settings settings, std::string_view wanted);
 
 }  // namespace foveal

@@ -29,18 +29,29 @@ std::string_view task_in(Settings& settings, std::string_view otherwise) {
   return settings.has("crop") ? "embed" : settings.has("conf") ? "detect" : otherwise;
 }
 
-Recipe resolve(Settings settings, std::string_view wanted, std::string_view usual) {
-  const std::string_view task = task_in(settings, wanted);
-  if (!wanted.empty() && task != wanted) fail("the recipe's task is {}; expected {}", task, wanted);
+Recipe resolve(Settings settings, std::string_view wanted, std::string_view usual,
+               const Recipe* start = nullptr) {
+  const std::string_view task = task_of_recipe(settings, wanted);
+  task_in(settings, wanted);  // Notes the key as a known one.
   if (usual.empty() && !task.empty()) usual = head_types().at(task).usual_recipe;
   const std::optional<std::string> base = settings.text("base");
-  Recipe recipe = base || !usual.empty() ? builtin_recipe(base ? *base : usual, task) : Recipe();
+  Recipe recipe = start != nullptr         ? *start
+                  : base || !usual.empty() ? builtin_recipe(base ? *base : usual, task)
+                                           : Recipe();
   if (!task.empty()) recipe.task = task;
   recipe.read(settings);
+  for (const std::string& path : settings.paths()) recipe.origins.state(path);
+  if (settings.has_text("output")) recipe.origins.state("output.name");
   return recipe;
 }
 
 }  // namespace
+
+std::string_view task_of_recipe(Settings settings, std::string_view wanted) {
+  const std::string_view task = task_in(settings, wanted);
+  if (!wanted.empty() && task != wanted) fail("the recipe's task is {}; expected {}", task, wanted);
+  return task;
+}
 
 std::vector<std::string> builtin_recipe_names(std::string_view task) {
   std::vector<std::string> names;
@@ -64,7 +75,7 @@ Recipe builtin_recipe(std::string_view name, std::string_view task) {
   const std::optional<std::string> base = settings.text("base");
   Recipe recipe = base ? builtin_recipe(*base) : Recipe{.task = std::string(own)};
   recipe.read(settings);
-  recipe.name = name;
+  recipe.name = recipe.family = name;
   recipe.origins.clear();
   return recipe;
 }
@@ -85,19 +96,18 @@ Recipe load_recipe(const std::string& name_or_path, std::string_view task, std::
     recipe.given_as = name_or_path;
     return recipe;
   }
-  const Settings settings = Settings::read(name_or_path);
-  return with_context(name_or_path, [&] {
-    Recipe recipe = resolve(settings, task, usual);
-    recipe.given_as = name_or_path;
-    const bool has_base = settings.has("base") || !usual.empty() ||
-                          !head_types().at(recipe.task).usual_recipe.empty();
-    if (!has_base && !(settings.has("input") && settings.has("output"))) {
-      fail("a recipe needs a base, such as base = \"yolov8\", or both [input] and [output]");
-    }
+  return recipe_in_file(Settings::read(name_or_path), name_or_path, task, usual);
+}
+
+Recipe recipe_in_file(const Settings& settings, const std::string& path, std::string_view task,
+                      std::string_view usual, const Recipe* base) {
+  return with_context(path, [&] {
+    Recipe recipe = resolve(settings, task, usual, base);
+    recipe.given_as = path;
     if (settings.has("conf")) recipe.stated.conf = recipe.conf;
     if (settings.has("iou")) recipe.stated.iou = recipe.iou;
     if (settings.has("max_det")) recipe.stated.max_det = recipe.max_det;
-    if (!settings.has("name")) recipe.name = fs::path(name_or_path).stem();
+    if (!settings.has("name")) recipe.name = fs::path(path).stem();
     return recipe;
   });
 }

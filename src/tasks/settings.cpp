@@ -97,6 +97,17 @@ bool Settings::has(std::string_view key) const { return table_->contains(key); }
 
 bool Settings::has_text(std::string_view key) const { return (*table_)[key].is_string(); }
 
+std::vector<std::string> Settings::paths() const {
+  std::vector<std::string> all;
+  for (const auto& [key, value] : *table_) {
+    all.push_back(path_of(key.str()));
+    if (!value.is_table()) continue;
+    for (const auto& inner : *value.as_table())
+      all.push_back(fmt::format("{}.{}", path_of(key.str()), inner.first.str()));
+  }
+  return all;
+}
+
 const Settings::Table& Settings::ask(std::string_view key) {
   if (std::ranges::find(asked_, key) == asked_.end()) asked_.emplace_back(key);
   return *table_;

@@ -26,6 +26,8 @@ class Settings {
 
   bool has(std::string_view key) const;
   bool has_text(std::string_view key) const;
+  /// Every key, and those of the tables directly under it, such as "input" and "input.mean".
+  std::vector<std::string> paths() const;
 
   std::optional<bool> flag(std::string_view key);
   std::optional<int> integer(std::string_view key, int low, int high);

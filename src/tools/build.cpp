@@ -6,15 +6,23 @@
 #include "core/log.h"
 #include "engine/state.h"
 #include "foveal/predictor.h"
+#include "tasks/reading/reading.h"
 #include "tasks/recipe_choice.h"
 #include "tools/arguments.h"
 
 namespace foveal {
 namespace {
 
+/// Any network may pass for a classifier or a map, so for those it takes the word of the model's
+/// metadata or files, which the engine file must then carry.
 bool has_task_to_build(const Model& model) {
   const std::optional<Recipe> recipe = recognize_recipe(model);
-  return recipe && recipe->task != "embed";
+  if (!recipe || recipe->task == "embed") return false;
+  const auto is_stated = [&](std::string_view key) {
+    const std::string source = recipe->origins.source_of(key);
+    return !source.empty() && source != reading::kGraph;
+  };
+  return recipe->task == "detect" || is_stated("task") || is_stated("input.mean");
 }
 
 Engine tuned_engine(const std::string& model, const BuildOptions& wanted, Options options) {

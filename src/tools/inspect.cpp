@@ -6,6 +6,9 @@
 #include "engine/state.h"
 #include "formats/foreign.h"
 #include "graph/passes/passes.h"
+#include "tasks/head.h"
+#include "tasks/reading/to_recipe.h"
+#include "tasks/recipe_choice.h"
 #include "tools/arguments.h"
 
 namespace foveal {
@@ -43,9 +46,20 @@ void add_plan(const Engine& engine, const InputSizes& sizes, Inspection& found) 
   }
 }
 
+void add_recipe(const Model& model, const std::string& asked, Inspection& found) {
+  try {
+    Recipe recipe = asked.empty() ? own_recipe(model) : choose_recipe(model, asked);
+    bind_head(model, recipe);
+    found.recipe = reading::annotated_toml(recipe);
+  } catch (const Error& error) {
+    if (!asked.empty()) throw;
+    found.recipe_error = error.what();
+  }
+}
+
 }  // namespace
 
-Inspection inspect(const std::string& model, const InputSizes& sizes, const Options& options) {
+Inspection inspect(const std::string& model, const InspectOptions& inspect_options, const Options& options) {
   if (const auto plan = parse_tensorrt_plan(read_start(model), model)) {
     return {model, "tensorrt", plan->version, plan->metadata, plan->rebuild_command};
   }
@@ -58,12 +72,12 @@ Inspection inspect(const std::string& model, const InputSizes& sizes, const Opti
                    .inputs = engine.inputs(),
                    .outputs = engine.outputs(),
                    .options = file.options,
-                   .recipe = file.recipe,
                    .labels = file.labels};
   for (const auto& [fingerprint, tuning] : file.tunings) {
     found.tuned_for[fingerprint] = tuning.size();
   }
-  add_plan(engine, sizes, found);
+  add_recipe(*engine.state()->model, inspect_options.recipe, found);
+  if (inspect_options.with_plan) add_plan(engine, inspect_options.sizes, found);
   return found;
 }
 

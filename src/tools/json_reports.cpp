@@ -76,6 +76,7 @@ std::string to_json(const Inspection& inspection) {
                {"max_batch", nullptr},
                {"tuned_for", Json::array()},
                {"plan", nullptr}});
+  if (!inspection.recipe_error.empty()) json["recipe_error"] = inspection.recipe_error;
   json.update(options_json(inspection.options));
   json["profile"] = json["shapes"];
   json.erase("shapes");

@@ -14,9 +14,10 @@ enum class BoxCoding : unsigned char {
   grid_distances,  ///< From the cell's corner to the left, top, right and bottom, in strides.
                    ///< SCRFD.
   grid_tanh,       ///< Centre = (tanh(t) + cell) stride; size = sigmoid(t) canvas. FastestDet.
+  corner_size,     ///< x1, y1, width, height.
 };
 
-/// What `corners` and `centre` count in.
+/// What boxes that are not on a grid count in.
 enum class BoxUnits : unsigned char {
   pixels,  ///< Pixels of the canvas.
   canvas,  ///< Fractions of the canvas.
@@ -45,6 +46,8 @@ struct Grid {
 struct Decoding {
   BoxCoding coding = BoxCoding::corners;
   BoxUnits units = BoxUnits::pixels;
+  /// Each pair of the four numbers has y before x, as in TensorFlow.
+  bool y_first = false;
   Grid grid;
 
   Activation activation = Activation::none;
@@ -116,11 +119,12 @@ FOVEAL_SHARED Cell cell_of(Grid grid, Size canvas, int index) {
 }
 
 FOVEAL_SHARED Corners to_corners(BoxCoding coding, Corners t) {
+  if (coding == BoxCoding::corner_size) return {t.x1, t.y1, t.x1 + t.x2, t.y1 + t.y2};
   return coding == BoxCoding::centre ? from_centre(t.x1, t.y1, t.x2, t.y2) : t;
 }
 
 FOVEAL_SHARED bool is_on_grid(BoxCoding coding) {
-  return coding != BoxCoding::corners && coding != BoxCoding::centre;
+  return coding != BoxCoding::corners && coding != BoxCoding::centre && coding != BoxCoding::corner_size;
 }
 
 /// The box of row `index`, whose numbers are `t`, in the image's pixels and not yet clipped.
@@ -128,6 +132,7 @@ FOVEAL_SHARED Corners decode_box(const Decoding& rule, const ImageRow& image, Si
                                  int index, Corners t) {
   const auto width = static_cast<float>(canvas.width);
   const auto height = static_cast<float>(canvas.height);
+  if (rule.y_first) t = {t.y1, t.x1, t.y2, t.x2};
   Corners box = to_corners(rule.coding, t);
   if (is_on_grid(rule.coding)) {
     const Cell cell = cell_of(rule.grid, canvas, index);

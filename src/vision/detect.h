@@ -53,6 +53,7 @@ template <class Rule, class Visit>
 void for_each_member(Rule& rule, Visit visit) {
   visit("coding", rule.coding);
   visit("units", rule.units);
+  visit("y_first", rule.y_first);
   visit("grid.first_stride", rule.grid.first_stride);
   visit("grid.levels", rule.grid.levels);
   visit("grid.anchors", rule.grid.anchors);

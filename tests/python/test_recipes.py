@@ -190,7 +190,7 @@ def test_segment_and_pose_heads_give_their_boxes(tmp_path, device, extra, protot
     ("shape", "metadata", "message"),
     [
         ((1, 1000), {}, r"\[1,1000\] are not those of any detector"),
-        ((1, 300, 6), {}, "several recipes.*end-to-end, rt-detr-end-to-end, rt-detr, yolov5"),
+        ((1, 300, 6), {}, "several recipes.*end-to-end, rt-detr-end-to-end, rt-detr$"),
         ((1, 9, 84), {"names": NAMES}, "metadata has 3 names, but the model has 5 classes"),
         ((1, 7, 84), {"names": "{0: 'ant"}, 'metadata "names": expected a closing quote'),
     ],
@@ -205,7 +205,7 @@ def test_extra_columns_without_metadata_are_refused(tmp_path):
     model = Builder()
     box, scores, angle = (model.gated(np.ones((1, n, 84), np.float32)) for n in (4, 3, 1))
     head = model.Concat(box, model.Sigmoid(scores), angle, axis=1)
-    with pytest.raises(foveal.InvalidInput, match="pose or obb head"):
+    with pytest.raises(foveal.InvalidInput, match="column 7 .* is not a box, a score"):
         detector(model.save(tmp_path / "m.onnx", {"output0": head}))
 
 

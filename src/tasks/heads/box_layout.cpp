@@ -9,8 +9,9 @@ vision::Field BoxLayout::field(Graph& graph, const OutputPlace& place) {
   std::vector<ValueId> levels;
   levels.reserve(place.outputs.size());
   for (const int output : place.outputs) levels.push_back(graph.outputs.at(output));
-  if (levels.size() < 2) return {levels.empty() ? kNoValue : levels[0], place.column};
   GraphBuilder make(graph, "foveal");
+  if (place.is_transposed) return {make.add("Transpose", levels, {{"perm", Shape{0, 2, 1}}})};
+  if (levels.size() < 2) return {levels.empty() ? kNoValue : levels[0], place.column};
   make.use_opset(13);
   return {make.add("Concat", levels, {{"axis", std::int64_t{-2}}})};
 }

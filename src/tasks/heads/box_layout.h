@@ -8,17 +8,16 @@
 #include "vision/detect.h"
 
 /// The three ways in which a detector's outputs hold its boxes. Each has a file, with a function
-/// that recognizes such a model and one that binds a recipe to it.
+/// that binds a recipe to such a model.
 namespace foveal {
-
-/// The rows of RT-DETR's outputs.
-constexpr std::int64_t kRtDetrQueries = 300;
 
 /// Where the outputs keep one thing.
 struct OutputPlace {
   /// Indices: none, one, or one for each level of the grid, by rising stride.
   std::vector<int> outputs;
   int column = 0;
+  /// It is [images, columns, rows], in a layout whose rows come first.
+  bool is_transposed = false;
 
   bool exists() const { return !outputs.empty(); }
 };
@@ -35,7 +34,7 @@ struct BoxLayout {
   /// Rows of different images could not be told apart.
   bool one_image_only = false;
 
-  /// One thing's tensor, with its levels joined by a new node.
+  /// One thing's tensor, with its levels joined or its axes swapped by a new node.
   static vision::Field field(Graph& graph, const OutputPlace& place);
   /// The operator that decodes the graph's outputs, after any nodes that this adds.
   vision::Detect to_op(Graph& graph) const;
@@ -45,16 +44,14 @@ struct BoxLayout {
 BoxLayout bind_boxes(const ModelOutputs& outputs, const Recipe& recipe);
 
 /// One output has everything, side by side: YOLO.
-RecipeNames recognize_packed(const ModelOutputs& outputs);
 BoxLayout bind_packed(const ModelOutputs& outputs, const Recipe& recipe);
+/// The YOLO grid that has so many rows, at `anchors` a cell, if one of the usual ones does.
+std::optional<vision::Grid> usual_grid(std::int64_t rows, int anchors, vision::Size canvas);
 
-/// Boxes, scores and any classes are outputs of their own: DETR, Faster R-CNN. Recognition gives
-/// nothing, as opposed to no recipe, if there are no such outputs.
-std::optional<RecipeNames> recognize_separate(const ModelOutputs& outputs);
+/// Boxes, scores and any classes are outputs of their own: DETR, Faster R-CNN.
 BoxLayout bind_separate(const ModelOutputs& outputs, const Recipe& recipe);
 
 /// Each level of the grid has outputs of its own: YuNet, SCRFD.
-RecipeNames recognize_levels(const ModelOutputs& outputs);
 BoxLayout bind_levels(const ModelOutputs& outputs, const Recipe& recipe);
 
 }  // namespace foveal

@@ -25,7 +25,7 @@ std::int64_t final_rows(const ModelOutputs& outputs, const BoxLayout& layout) {
   if (shape.size() < 3 || layout.boxes.outputs.size() > 1 ||
       (layout.rule.multi_label && layout.classes > 0))
     return 0;
-  return layout.columns_first ? (shape.size() == 3 ? shape[2] : 0) : shape[1];
+  return layout.columns_first || layout.boxes.is_transposed ? (shape.size() == 3 ? shape[2] : 0) : shape[1];
 }
 
 /// Puts the user's thresholds in the recipe, and warns of each that cannot take effect.
@@ -98,13 +98,6 @@ bool are_all_in_first_pixel(std::span<const float> boxes, const vision::ImageRow
   return has_extent;
 }
 
-RecipeNames recognize_detector(const ModelOutputs& outputs) {
-  if (outputs.size() == 0 || task_of(outputs.graph) == "classify") return {};
-  if (RecipeNames names = recognize_levels(outputs); !names.empty()) return names;
-  const std::optional<RecipeNames> separate = recognize_separate(outputs);
-  return separate ? *separate : recognize_packed(outputs);
-}
-
 std::unique_ptr<Head> bind_detector(const Model& model, Recipe& recipe) {
   return std::make_unique<DetectHead>(model, recipe);
 }
@@ -112,7 +105,6 @@ std::unique_ptr<Head> bind_detector(const Model& model, Recipe& recipe) {
 const RegisterHead kDetect({.task = "detect",
                             .read_keys = read_detect_keys,
                             .write_keys = write_detect_keys,
-                            .recognize = recognize_detector,
                             .bind = bind_detector});
 
 }  // namespace

@@ -19,8 +19,9 @@ constexpr std::array<std::string_view, 6> kColumns{"box",   "objectness", "score
                                                    "score", "class",      "skip"};
 constexpr std::array<std::string_view, 4> kLayouts{"auto", "rows_first", "columns_first",
                                                    "per_level"};
-constexpr std::array<std::string_view, 5> kCodings{"corners", "centre", "grid_exp",
-                                                   "grid_distances", "grid_tanh"};
+constexpr std::array<std::string_view, 6> kCodings{"corners", "centre", "grid_exp",
+                                                   "grid_distances", "grid_tanh", "corner_size"};
+constexpr std::array<std::string_view, 2> kOrders{"xy", "yx"};
 constexpr std::array<std::string_view, 3> kUnits{"pixels", "canvas", "image"};
 constexpr std::array<std::string_view, 4> kSuppressions{"none", "exact", "plus_one", "truncated"};
 
@@ -36,12 +37,11 @@ std::vector<Packed> to_columns(const std::vector<std::string>& names) {
   const auto count = [&](Packed column) { return std::ranges::count(columns, column); };
   const bool valid = count(Packed::box) == 1 && count(Packed::objectness) <= 1 &&
                      count(Packed::scores) + count(Packed::score) == 1 &&
-                     count(Packed::class_id) <= count(Packed::score) &&
-                     (count(Packed::scores) == 0 || columns.back() == Packed::scores);
+                     count(Packed::class_id) <= count(Packed::score);
   if (!columns.empty() && !valid) {
     fail(
-        "output.columns is {}; expected one box, and either scores at the end or one score with "
-        "at most one class",
+        "output.columns is {}; expected one box, and either scores or one score with at most one "
+        "class",
         names);
   }
   return columns;
@@ -67,13 +67,16 @@ void check_head(const HeadSpec& head, const Decoding& rule) {
   if (vision::is_on_grid(rule.coding) && rule.units != vision::BoxUnits::pixels) {
     fail("output.units must be \"pixels\" for boxes that are coded on a grid");
   }
+  if (std::ranges::count(head.columns, Packed::scores) > 0 && head.columns.back() != Packed::scores &&
+      head.class_count == 0) {
+    fail("output.columns needs its scores at the end, or else output.class_count");
+  }
   if (head.layout == HeadLayout::per_level) {
     if (head.columns.empty() && head.classes.empty()) return;
     fail("output.columns and classes must be empty for layout = \"per_level\"");
   }
-  if (!head.objectness.empty() || !head.points.empty() || rule.grid.levels == 0 ||
-      rule.grid.anchors == 0) {
-    fail("output.objectness, points, strides = [] and anchors = 0 need layout = \"per_level\"");
+  if (!head.points.empty() || rule.grid.levels == 0 || rule.grid.anchors == 0) {
+    fail("output.points, strides = [] and anchors = 0 need layout = \"per_level\"");
   }
 }
 
@@ -88,6 +91,7 @@ void read_head(Settings& settings, HeadSpec& head, Decoding& rule) {
   set_if(head.class_count, settings.integer("class_count", 0, kMostClasses));
   set_if(rule.coding, settings.choice<vision::BoxCoding>("coding", kCodings));
   set_if(rule.units, settings.choice<vision::BoxUnits>("units", kUnits));
+  set_if(rule.y_first, settings.choice<bool>("order", kOrders));
   read_strides(settings, rule.grid);
   set_if(rule.grid.anchors, settings.integer("anchors", 0, 64));
   set_if(rule.activation, settings.choice<vision::Activation>("activation", kActivations));
@@ -148,6 +152,7 @@ std::string write_detect_keys(const Recipe& recipe) {
   toml.put("class_count", head.class_count);
   toml.put_choice("coding", kCodings, rule.coding);
   toml.put_choice("units", kUnits, rule.units);
+  toml.put_choice("order", kOrders, rule.y_first);
   toml.put("strides", strides);
   toml.put("anchors", rule.grid.anchors);
   toml.put_choice("activation", kActivations, rule.activation);

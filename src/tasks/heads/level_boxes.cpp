@@ -67,27 +67,6 @@ BoxLayout levels_by_shape(const ModelOutputs& outputs, int levels) {
 
 }  // namespace
 
-RecipeNames recognize_levels(const ModelOutputs& outputs) {
-  if (outputs.size() < 6) return {};
-  for (const std::string_view name : {"yunet", "scrfd"}) {
-    try {
-      const BoxLayout layout = bind_levels(outputs, builtin_recipe(name));
-      std::int64_t rows = 0;
-      for (const int output : layout.scores.outputs)
-        rows += size_from_end(outputs.values[output], 2);
-      // Any anchor-free detector of one class could have a box a cell, and no points.
-      const bool is_telling = layout.points.exists() || layout.rule.grid.anchors > 1;
-      if (is_telling && rows == vision::rows_of(layout.rule.grid, outputs.canvas) &&
-          ends_in_probabilities(outputs.graph, layout.scores.outputs[0])) {
-        return {name};
-      }
-    } catch (const InvalidInput&) {
-      continue;  // The outputs are not this family's.
-    }
-  }
-  return {};
-}
-
 BoxLayout bind_levels(const ModelOutputs& outputs, const Recipe& recipe) {
   const HeadSpec& spec = recipe.head;
   const bool has_names = !(spec.boxes + spec.scores + spec.objectness + spec.points).empty();

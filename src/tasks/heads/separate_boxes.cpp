@@ -1,11 +1,11 @@
 // Detectors whose boxes, scores and any classes are outputs of their own.
 #include <algorithm>
+#include <utility>
 
 #include "core/convert.h"
 #include "core/error.h"
 #include "core/text.h"
 #include "tasks/heads/box_layout.h"
-#include "vision/efficient_nms.h"
 
 namespace foveal {
 namespace {
@@ -38,6 +38,13 @@ int best_output(const ModelOutputs& outputs, Merit merit) {
   return best;
 }
 
+/// The shape of the boxes' output as if its rows came first.
+Shape shape_of_boxes(const ModelOutputs& outputs, const HeadSpec& spec, int output) {
+  Shape shape = outputs.shape(output);
+  if (spec.layout == HeadLayout::columns_first && shape.size() == 3) std::swap(shape[1], shape[2]);
+  return shape;
+}
+
 /// [B,N] of boxes that are [B,N,4] or [B,N,1,4], and [N] of [N,4].
 Shape rows_of_boxes(const Shape& boxes) {
   return {boxes.begin(), boxes.begin() + (boxes.size() > 2 ? 2 : 1)};
@@ -53,25 +60,32 @@ std::int64_t columns_beside(const Shape& rows, const Shape& shape) {
   return shape.size() == rows.size() ? 1 : std::max<std::int64_t>(shape.back(), 0);
 }
 
+/// Whether a tensor has those rows only as its last axis, as the scores that ONNX's NMS takes do.
+bool has_rows_last(const Shape& rows, const Shape& shape) {
+  return shape.size() == 3 && columns_beside(rows, shape) == 0 &&
+         columns_beside(rows, {shape[0], shape[2], shape[1]}) > 0;
+}
+
 /// By the names in `spec`, and otherwise by shapes, types and what the outputs are called.
 SeparateOutputs find_separate_outputs(const ModelOutputs& outputs, const HeadSpec& spec) {
   SeparateOutputs found{outputs.index_of(spec.boxes), outputs.index_of(spec.scores),
                         outputs.index_of(spec.classes)};
   const auto is_free = [&](int index) {
-    return index != found.boxes && index != found.scores && index != found.classes;
+    return index != found.boxes && index != found.scores && index != found.classes &&
+ outputs.values[index].name != spec.objectness;
   };
   const auto is_real = [](const Value& value) {
     return is_float(value.dtype.value_or(DType::f32));
   };
   if (found.boxes < 0) {
     found.boxes = best_output(outputs, [&](int index, const Value& value) {
-      const Shape shape = outputs.shape(index);
+      const Shape shape = shape_of_boxes(outputs, spec, index);
       if (!is_free(index) || !is_real(value) || shape.size() < 2 || shape.back() != 4) return 0;
       return is_called(value, {"box"}) ? 3 : is_called(value, {"score", "logit", "conf"}) ? 1 : 2;
     });
   }
   if (found.boxes < 0 || outputs.shape(found.boxes).size() < 2) return found;
-  const Shape rows = rows_of_boxes(outputs.shape(found.boxes));
+  const Shape rows = rows_of_boxes(shape_of_boxes(outputs, spec, found.boxes));
   if (found.scores < 0) {
     found.scores = best_output(outputs, [&](int index, const Value& value) {
       if (!is_free(index) || !is_real(value) || columns_beside(rows, outputs.shape(index)) == 0)
@@ -81,7 +95,7 @@ SeparateOutputs find_separate_outputs(const ModelOutputs& outputs, const HeadSpe
                                                            : 2;
     });
   }
-  if (found.classes < 0 && found.scores >= 0 &&
+  if (found.classes < 0 && found.scores >= 0 && spec.class_count == 0 &&
       columns_beside(rows, outputs.shape(found.scores)) == 1) {
     found.classes = best_output(outputs, [&](int index, const Value& value) {
       if (!is_free(index) || columns_beside(rows, outputs.shape(index)) != 1) return 0;
@@ -94,91 +108,33 @@ SeparateOutputs find_separate_outputs(const ModelOutputs& outputs, const HeadSpe
   return found;
 }
 
-/// torchvision's models start by taking the mean from the picture, and resize it themselves.
-bool prepares_its_own_input(const ModelOutputs& outputs) {
-  std::vector<bool> reached(outputs.graph.values.size());
-  reached[outputs.graph.inputs[outputs.input.index]] = true;
-  for (const Node& node : outputs.graph.nodes) {
-    const auto is_reached = [&](ValueId id) { return id != kNoValue && reached[id]; };
-    if (node.is("Shape") || std::ranges::none_of(node.inputs, is_reached)) continue;
-    if (is_any(&node, {"Conv", "ConvInteger", "QLinearConv", "Add", "Mul", "Div"})) return false;
-    if (is_any(&node, {"Sub", "Resize"})) return true;
-    for (const ValueId id : node.outputs) {
-      if (id != kNoValue) reached[id] = true;
-    }
-  }
-  return false;
-}
-
-RecipeNames for_final_boxes(const ModelOutputs& outputs, const SeparateOutputs& found) {
-  if (outputs.shape(found.boxes).size() == 2) {
-    const bool batched = vision::has_batch_axis(outputs.input.layout);
-    if (prepares_its_own_input(outputs)) return {"torchvision"};
-    return batched ? RecipeNames{"faster-rcnn", "torchvision"} : RecipeNames{"faster-rcnn"};
-  }
-  if (outputs.graph.inputs.size() > 1 && !takes_mask(outputs.graph)) return {"rt-detr-deploy"};
-  const bool suppressed = outputs.has({vision::kEfficientNms, "NonMaxSuppression"});
-  if (outputs.size() == 4 && suppressed && vision::is_planar(outputs.input.layout))
-    return {"efficient-nms"};
-  return {"efficient-nms", "rt-detr-deploy", "torchvision"};
-}
-
-RecipeNames for_boxes_and_scores(const ModelOutputs& outputs, const SeparateOutputs& found) {
-  const Shape scores = outputs.shape(found.scores);
-  if (scores.size() < 2) return {};
-  const Node* last = outputs.last_node(found.scores);
-  if (is_any(last, {"Concat"})) last = outputs.part_of(last, 0);
-  const bool activated = is_any(last, {"Sigmoid", "Softmax"});
-  const bool named_logits = outputs.values[found.scores].name.find("logits") != std::string::npos;
-  if (named_logits && !activated) {
-    // Deformable and conditional DETR lie between the two: a mask, but no background column.
-    if (!outputs.is_transformer() && scores[1] != kRtDetrQueries) return {"detr"};
-    if (!takes_mask(outputs.graph) && scores.back() != 91 && scores.back() != 92)
-      return {"rt-detr-logits"};
-    return {"detr", "rt-detr-logits"};
-  }
-  if (outputs.size() > 2) return {};
-  if (is_any(last, {"Softmax"})) {
-    const auto cells = [&](int stride) { return vision::rows_of({stride, 1}, outputs.canvas); };
-    const bool its_priors = scores[1] == 3 * (cells(8) + cells(64)) + 2 * (cells(16) + cells(32));
-    return its_priors ? RecipeNames{"ultraface"} : RecipeNames{"boxes-scores", "ultraface"};
-  }
-  const bool fractions =
-      is_any(outputs.last_node(found.boxes), {"Sigmoid"}) || outputs.is_transformer();
-  return fractions ? RecipeNames{"detr", "rt-detr-logits", "boxes-scores"}
-                   : RecipeNames{"boxes-scores"};
-}
-
 }  // namespace
-
-std::optional<RecipeNames> recognize_separate(const ModelOutputs& outputs) {
-  const SeparateOutputs found = find_separate_outputs(outputs, {});
-  if (found.scores < 0) return std::nullopt;
-  return found.classes >= 0 ? for_final_boxes(outputs, found)
-                            : for_boxes_and_scores(outputs, found);
-}
 
 BoxLayout bind_separate(const ModelOutputs& outputs, const Recipe& recipe) {
   const int class_count = recipe.head.class_count;
   const SeparateOutputs found = find_separate_outputs(outputs, recipe.head);
   if (found.boxes < 0) fail("expected an output of boxes, whose last axis is 4");
   if (found.scores < 0) fail("expected an output of scores, with a row for each box");
-  const Shape boxes = outputs.shape(found.boxes);
+  const Shape boxes = shape_of_boxes(outputs, recipe.head, found.boxes);
   if (boxes.size() < 2 || (boxes.size() > 3 && boxes[2] != 1)) fail("expected one box a row");
+  const Shape rows = rows_of_boxes(boxes);
+  const auto place = [&](int output) -> OutputPlace {
+    if (output < 0) return {};
+    return {{output}, 0, has_rows_last(rows, outputs.shape(output))};
+  };
+  const Shape scores = outputs.shape(found.scores);
   const auto columns =
-      static_cast<int>(columns_beside(rows_of_boxes(boxes), outputs.shape(found.scores)));
+      static_cast<int>(has_rows_last(rows, scores) ? scores[1] : columns_beside(rows, scores));
   if (columns == 0 || class_count > columns)
     fail("the scores do not have a row for each box and a column for each class");
-  BoxLayout layout{.boxes = {{found.boxes}},
-                   .scores = {{found.scores}},
+  BoxLayout layout{.boxes = {{found.boxes}, 0, recipe.head.layout == HeadLayout::columns_first && boxes.size() == 3},
+                   .scores = place(found.scores),
+                   .objectness = place(outputs.index_of(recipe.head.objectness)),
+                   .class_ids = place(found.classes),
                    .score_columns = class_count,
                    .rule = recipe.rule,
                    .one_image_only = boxes.size() == 2};
-  if (found.classes >= 0) {
-    layout.class_ids = {{found.classes}};
-  } else {
-    layout.classes = class_count > 0 ? class_count : columns;
-  }
+  if (found.classes < 0) layout.classes = class_count > 0 ? class_count : columns;
   return layout;
 }
 
