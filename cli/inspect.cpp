@@ -101,9 +101,11 @@ class Inspect : public Command {
 
   int run() override {
     if (as_json_ && as_toml_) fail("both --json and --toml are given; expected one");
-    const Inspection found = inspect(engine_.model, {engine_.sizes, recipe_, !as_toml_}, engine_.options);
+    const Inspection found =
+        inspect(engine_.model, {engine_.sizes, recipe_, !as_toml_}, engine_.options);
     if (as_toml_ && found.recipe.empty()) {
-      fail("{}: {}", found.model, found.recipe_error.empty() ? "it has no recipe" : found.recipe_error);
+      fail("{}: {}", found.model,
+           found.recipe_error.empty() ? "it has no recipe" : found.recipe_error);
     }
     print(as_json_ ? to_json(found) + "\n" : as_toml_ ? found.recipe : inspection_text(found));
     return kAllDone;
@@ -116,7 +118,8 @@ class Inspect : public Command {
   bool as_toml_ = false;
 };
 
-const RegisterCommand<Inspect> kInspect("inspect", "Show a model's inputs, outputs, recipe and GPU plan");
+const RegisterCommand<Inspect> kInspect("inspect",
+                                        "Show a model's inputs, outputs, recipe and GPU plan");
 
 }  // namespace
 }  // namespace foveal::cli

@@ -59,9 +59,11 @@ void bind_tools(nb::module_& module) {
       "inspect",
       [](const Path& model, const Shapes& shapes, std::optional<std::int64_t> batch,
          const std::optional<Path>& recipe, const nb::kwargs& keywords) {
-        return report_of(inspect, model, InspectOptions{{shapes, batch}, recipe.value_or("").string()}, keywords);
+        return report_of(inspect, model,
+                         InspectOptions{{shapes, batch}, recipe.value_or("").string()}, keywords);
       },
-      "model"_a, nb::kw_only(), "input_shapes"_a = Shapes(), "batch"_a = nb::none(), "recipe"_a = nb::none(), "options"_a,
+      "model"_a, nb::kw_only(), "input_shapes"_a = Shapes(), "batch"_a = nb::none(),
+      "recipe"_a = nb::none(), "options"_a,
       "A model's inputs, outputs, recipe and GPU plan, as `foveal inspect --json` gives them.");
 
   const BenchOptions bench_defaults;

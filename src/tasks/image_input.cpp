@@ -183,8 +183,10 @@ void compute_inputs(Graph& graph, const ImageInput& input, const vision::Preproc
       size = shape_from(make, picture, {0, height, height + 1}, {batch, shape[1], shape[2]});
     } else {
       const std::optional<SideInput> kind = side_input_of(declared);
-      const Shape axes = kind == SideInput::width_height ? Shape{height + 1, height} : Shape{height, height + 1};
-      const ValueId sides = kind == SideInput::scale ? make.ints({1, 1}) : shape_from(make, picture, axes, {-1, -1});
+      const Shape axes =
+          kind == SideInput::width_height ? Shape{height + 1, height} : Shape{height, height + 1};
+      const ValueId sides =
+          kind == SideInput::scale ? make.ints({1, 1}) : shape_from(make, picture, axes, {-1, -1});
       row = make.add("Cast", {sides}, {{"to", onnx_type(dtype)}});
       size = shape_from(make, picture, {0, 0}, {batch, 2});
     }

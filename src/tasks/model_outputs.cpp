@@ -56,7 +56,8 @@ std::string task_of(const Graph& graph) {
 Shape best_known_shape(const Value& inferred, const Value& declared) {
   const Shape stated = declared.shape.value_or(Shape{});
   Shape shape = inferred.shape.value_or(stated);
-  if (!shape.empty() && shape.size() == stated.size() && shape.back() < 0) shape.back() = stated.back();
+  if (!shape.empty() && shape.size() == stated.size() && shape.back() < 0)
+    shape.back() = stated.back();
   return shape;
 }
 

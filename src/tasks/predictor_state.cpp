@@ -98,8 +98,8 @@ std::shared_ptr<Predictor::State> make_predictor_state(const Engine& engine, Rec
 Predictor open_predictor(const std::string& model, const PredictorOptions& given,
                          const Options& options, std::string_view task) {
   const Engine engine(model, options);
-  const std::shared_ptr<Predictor::State> state =
-      make_predictor_state(engine, choose_recipe(*model_of(engine), given.recipe, task, given.imgsz), given);
+  const std::shared_ptr<Predictor::State> state = make_predictor_state(
+      engine, choose_recipe(*model_of(engine), given.recipe, task, given.imgsz), given);
   state->given = given;
   state->given_options = options;
   return Predictor(state);

@@ -31,14 +31,15 @@ Reading try_to_read(const Model& model, const Request& request) {
 }
 
 /// Fills in what a whole recipe leaves out, and refuses what the graph disproves.
-void complete(const Model& model, Recipe& recipe, Request request, reading::OnConflict on_conflict) {
+void complete(const Model& model, Recipe& recipe, Request request) {
   if (recipe.task == "embed" || recipe.head.layout == HeadLayout::per_level) return;
   request.task = recipe.task;
   request.output = recipe.task == "detect" ? recipe.head.boxes : recipe.output;
   if (request.size.width == 0) request.size = recipe.input.size;
   request.may_probe = false;
   const Reading found = try_to_read(model, request);
-  with_context(model.name(), [&] { reading::complete_recipe(recipe, found, on_conflict); });
+  with_context(model.name(),
+               [&] { reading::complete_recipe(recipe, found, reading::OnConflict::refuse); });
 }
 
 /// What a recipe file says that bears on how the model is read. Its faults are reported later.
@@ -62,6 +63,16 @@ bool stands_alone(const std::vector<std::string>& keys, const Reading& found) {
          read.head.layout != HeadLayout::per_level;
 }
 
+/// Whoever meant such a file to change the model's own recipe would not expect this.
+void warn_of_plain_pixels(const Recipe& recipe, const Recipe& family) {
+  const auto is_stated = [&](const char* key) { return recipe.origins.is_stated(key); };
+  if (family.input.scale == 1 || is_stated("input.scale") || is_stated("input.std")) return;
+  log(LogLevel::warning,
+      "{}: with both tables and no base, input.scale is 1, though this family takes 1/255; state "
+      "it, or add base = {}",
+      recipe.given_as, toml_string(family.name));
+}
+
 /// A file with no base changes the recipe that is read from the model.
 Recipe over_reading(const Model& model, const Settings& settings, const std::string& path,
                     Request request) {
@@ -70,14 +81,16 @@ Recipe over_reading(const Model& model, const Settings& settings, const std::str
     add_hints(settings, request);
   });
   const std::vector<std::string> keys = settings.paths();
-  const bool has_usual = !request.task.empty() && !head_types().at(request.task).usual_recipe.empty();
+  const bool has_usual =
+      !request.task.empty() && !head_types().at(request.task).usual_recipe.empty();
   request.may_probe = !has_usual && !stands_alone(keys, {.recipe = "yolov8"});
   const Reading found = request.task == "embed" ? Reading() : try_to_read(model, request);
-  const bool is_read =
-      !found.recipe.empty() && (request.task.empty() || builtin_recipe(found.recipe).task == request.task);
+  const bool is_read = !found.recipe.empty() &&
+                       (request.task.empty() || builtin_recipe(found.recipe).task == request.task);
   if (has_usual ? !is_read : stands_alone(keys, found)) {
     Recipe recipe = recipe_in_file(settings, path, request.task);
-    complete(model, recipe, request, reading::OnConflict::correct);
+    reading::complete_recipe(recipe, found, reading::OnConflict::correct);
+    if (!has_usual && is_read) warn_of_plain_pixels(recipe, builtin_recipe(found.recipe));
     return recipe;
   }
   const Recipe base = with_context(model.name(), [&] {
@@ -107,7 +120,8 @@ Recipe own_recipe(const Model& model, std::string_view task, std::span<const int
     const Reading found = reading::read_model(model, request_for(task, imgsz));
     reading::require_settled(found, {});
     recipe = reading::to_recipe(found, {});
-    if (!task.empty() && recipe.task != task) fail("its task is {}; expected {}", recipe.task, task);
+    if (!task.empty() && recipe.task != task)
+      fail("its task is {}; expected {}", recipe.task, task);
     for (const std::string& output : found.unread)
       log(LogLevel::warning, "{}: the output \"{}\" is not read", model.name(), output);
   }
@@ -127,7 +141,7 @@ Recipe choose_recipe(const Model& model, const std::string& asked, std::string_v
     recipe = over_reading(model, settings, asked, request_for(task, imgsz));
   } else {
     recipe = is_file ? recipe_in_file(settings, asked, task) : load_recipe(asked, task);
-    complete(model, recipe, request_for(task, imgsz), reading::OnConflict::refuse);
+    complete(model, recipe, request_for(task, imgsz));
   }
   with_context(model.name(), [&] { read_preprocessing(model, recipe); });
   return recipe;

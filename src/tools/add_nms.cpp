@@ -90,8 +90,8 @@ Candidates read_head(Builder& make, const Graph& graph, const ModelOutputs& head
     fail("the model needs no NMS: recipe {} reads final boxes from it", recipe.name);
   }
   const bool is_yolo =
-      rule.units == vision::BoxUnits::pixels && rule.coding <= BoxCoding::grid_exp && !rule.y_first &&
- !bound.boxes.is_transposed && !bound.scores.is_transposed &&
+      rule.units == vision::BoxUnits::pixels && rule.coding <= BoxCoding::grid_exp &&
+      !rule.y_first && !bound.boxes.is_transposed && !bound.scores.is_transposed &&
       rule.activation == vision::Activation::none && rule.objectness_power == 0 &&
       rule.background < 0 && rule.class_offset == 0 && recipe.head.layout != HeadLayout::per_level;
   if (!is_yolo || head.shape(bound.boxes.outputs[0]).size() != 3) {

@@ -59,7 +59,8 @@ void add_recipe(const Model& model, const std::string& asked, Inspection& found)
 
 }  // namespace
 
-Inspection inspect(const std::string& model, const InspectOptions& inspect_options, const Options& options) {
+Inspection inspect(const std::string& model, const InspectOptions& inspect_options,
+                   const Options& options) {
   if (const auto plan = parse_tensorrt_plan(read_start(model), model)) {
     return {model, "tensorrt", plan->version, plan->metadata, plan->rebuild_command};
   }

@@ -124,7 +124,8 @@ FOVEAL_SHARED Corners to_corners(BoxCoding coding, Corners t) {
 }
 
 FOVEAL_SHARED bool is_on_grid(BoxCoding coding) {
-  return coding != BoxCoding::corners && coding != BoxCoding::centre && coding != BoxCoding::corner_size;
+  return coding != BoxCoding::corners && coding != BoxCoding::centre &&
+         coding != BoxCoding::corner_size;
 }
 
 /// The box of row `index`, whose numbers are `t`, in the image's pixels and not yet clipped.

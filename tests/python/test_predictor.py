@@ -103,7 +103,7 @@ def test_levels_of_logits_are_not_taken_for_scrfd(tmp_path):
         return graph.save(tmp_path / "m.onnx", outputs)
 
     assert predictor(save(lambda graph: graph.Sigmoid)).recipe == "scrfd"
-    with pytest.raises(foveal.InvalidInput, match="not those of any detector"):
+    with pytest.raises(foveal.InvalidInput, match="boxes of each level apart"):
         predictor(save(lambda graph: graph.Neg))
 
 

@@ -59,11 +59,9 @@ def small_config(name):
     if name in ("RTDetrV2", "DFine"):
         return kind(backbone_config=resnet(2, 3, 4), encoder_in_channels=[8] * 3, **SMALL)
     if name == "RfDetr":
-        config = kind(decoder_layers=1, num_queries=20, num_labels=4, group_detr=1)
-        config.backbone_config.hidden_size = 48
-        config.backbone_config.image_size = SIDE
-        config.backbone_config.patch_size = 16
-        return config
+        sizes = {"hidden_size": 48, "image_size": SIDE, "patch_size": 16, "num_windows": 1}
+        backbone = transformers.RfDetrDinov2Config(num_hidden_layers=2, out_indices=[1, 2], **sizes)
+        return kind(backbone_config=backbone, num_queries=20, num_labels=4, group_detr=1)
     stages = (2, 3, 4) if name == "DeformableDetr" else (4,)
     return kind(backbone_config=resnet(*stages), encoder_ffn_dim=8, decoder_ffn_dim=8, **SMALL)
 
@@ -124,7 +122,7 @@ def test_torchvision(tmp_path, cli, name):
     ("config", "options", "family", "keys"),
     [
         ("yolov5n", {"simplify": False, "dynamic": True}, "yolov8", {"class_count": 80}),
-        ("yolov10n", {"simplify": False}, "end-to-end", {"coding": "corners"}),
+        ("yolov10n", {"simplify": False, "nms": False}, "end-to-end", {"coding": "corners"}),
         ("yolo11n", {"nms": True, "batch": 2, "dynamic": True}, "end-to-end", {"nms": "none"}),
         ("yolov8n-rtdetr", {"simplify": False}, "rt-detr-end-to-end", {"coding": "centre"}),
     ],

@@ -143,9 +143,12 @@ def test_bad_recipes(tmp_path, model, text, message):
         detector(model, recipe=write_recipe(tmp_path, f"base = 'yolov8'\n{text}"))
 
 
-def test_an_empty_recipe_is_refused(tmp_path, model):
-    with pytest.raises(foveal.InvalidInput, match="needs a base"):
-        detector(model, recipe=write_recipe(tmp_path, ""))
+def test_a_recipe_with_no_base_changes_the_models_own(tmp_path, model):
+    assert len(detector(model, recipe=write_recipe(tmp_path, ""))(white())) == 3
+    recipe = write_recipe(tmp_path, "conf = 0.75")
+    assert len(detector(model, recipe=recipe)(white())) == 2
+    with pytest.raises(foveal.InvalidInput, match="m.onnx: .*not those of any detector"):
+        detector(head_model(model, np.ones((1, 9), "f")), recipe=recipe)
 
 
 @pytest.mark.parametrize("line", ["output = '{}'", "[output]\nname = '{}'"])

@@ -25,7 +25,8 @@ std::int64_t final_rows(const ModelOutputs& outputs, const BoxLayout& layout) {
   if (shape.size() < 3 || layout.boxes.outputs.size() > 1 ||
       (layout.rule.multi_label && layout.classes > 0))
     return 0;
-  return layout.columns_first || layout.boxes.is_transposed ? (shape.size() == 3 ? shape[2] : 0) : shape[1];
+  return layout.columns_first || layout.boxes.is_transposed ? (shape.size() == 3 ? shape[2] : 0)
+                                                            : shape[1];
 }
 
 /// Puts the user's thresholds in the recipe, and warns of each that cannot take effect.

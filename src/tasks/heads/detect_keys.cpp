@@ -19,7 +19,7 @@ constexpr std::array<std::string_view, 6> kColumns{"box",   "objectness", "score
                                                    "score", "class",      "skip"};
 constexpr std::array<std::string_view, 4> kLayouts{"auto", "rows_first", "columns_first",
                                                    "per_level"};
-constexpr std::array<std::string_view, 6> kCodings{"corners", "centre", "grid_exp",
+constexpr std::array<std::string_view, 6> kCodings{"corners",        "centre",    "grid_exp",
                                                    "grid_distances", "grid_tanh", "corner_size"};
 constexpr std::array<std::string_view, 2> kOrders{"xy", "yx"};
 constexpr std::array<std::string_view, 3> kUnits{"pixels", "canvas", "image"};
@@ -67,8 +67,8 @@ void check_head(const HeadSpec& head, const Decoding& rule) {
   if (vision::is_on_grid(rule.coding) && rule.units != vision::BoxUnits::pixels) {
     fail("output.units must be \"pixels\" for boxes that are coded on a grid");
   }
-  if (std::ranges::count(head.columns, Packed::scores) > 0 && head.columns.back() != Packed::scores &&
-      head.class_count == 0) {
+  if (std::ranges::count(head.columns, Packed::scores) > 0 &&
+      head.columns.back() != Packed::scores && head.class_count == 0) {
     fail("output.columns needs its scores at the end, or else output.class_count");
   }
   if (head.layout == HeadLayout::per_level) {

@@ -87,7 +87,9 @@ BoxLayout bind_packed(const ModelOutputs& outputs, const Recipe& recipe) {
   }
   if (!spec.classes.empty()) {
     if (layout.class_ids.exists() || layout.score_columns != 1) {
-      fail("output.classes names an output of class ids, so the columns need one score and no class");
+      fail(
+          "output.classes names an output of class ids, so the columns need one score and no "
+          "class");
     }
     layout.class_ids = {{outputs.index_of(spec.classes)}};
   }

@@ -72,7 +72,7 @@ SeparateOutputs find_separate_outputs(const ModelOutputs& outputs, const HeadSpe
                         outputs.index_of(spec.classes)};
   const auto is_free = [&](int index) {
     return index != found.boxes && index != found.scores && index != found.classes &&
- outputs.values[index].name != spec.objectness;
+           outputs.values[index].name != spec.objectness;
   };
   const auto is_real = [](const Value& value) {
     return is_float(value.dtype.value_or(DType::f32));
@@ -127,7 +127,9 @@ BoxLayout bind_separate(const ModelOutputs& outputs, const Recipe& recipe) {
       static_cast<int>(has_rows_last(rows, scores) ? scores[1] : columns_beside(rows, scores));
   if (columns == 0 || class_count > columns)
     fail("the scores do not have a row for each box and a column for each class");
-  BoxLayout layout{.boxes = {{found.boxes}, 0, recipe.head.layout == HeadLayout::columns_first && boxes.size() == 3},
+  BoxLayout layout{.boxes = {{found.boxes},
+                             0,
+                             recipe.head.layout == HeadLayout::columns_first && boxes.size() == 3},
                    .scores = place(found.scores),
                    .objectness = place(outputs.index_of(recipe.head.objectness)),
                    .class_ids = place(found.classes),

@@ -15,8 +15,8 @@ constexpr std::size_t kMarkColumn = 44;
 
 /// These are worth a line even at their defaults, since a model may well differ there.
 constexpr std::array<std::string_view, 10> kMainKeys{
-    "input.fit", "input.colours", "input.filter", "input.scale",  "input.mean",
-    "input.std", "output.coding", "output.units", "output.nms",   "output.activation"};
+    "input.fit", "input.colours", "input.filter", "input.scale", "input.mean",
+    "input.std", "output.coding", "output.units", "output.nms",  "output.activation"};
 
 struct TomlLine {
   /// Such as "input.mean". Empty for a table's title, or a blank line.
@@ -72,7 +72,8 @@ std::string annotated_toml(const Recipe& recipe) {
     } else if (line.path == "conf" || line.path == "iou" || line.path == "max_det") {
       // A threshold that a file states would also replace one inside the graph.
       toml += is_inherited ? fmt::format("# {}\n", line.text) : line.text + '\n';
-    } else if (!is_inherited || !is_in(defaults, line) || std::ranges::count(kMainKeys, line.path) > 0) {
+    } else if (!is_inherited || !is_in(defaults, line) ||
+               std::ranges::count(kMainKeys, line.path) > 0) {
       toml += marked(recipe, line.path, line.text);
     }
   }

@@ -64,7 +64,8 @@ void arrange_separate(const Evidence& evidence, Arrangement& found, Reading& rea
   });
   if (!scores) return;
   found.scores = Columns{*scores, 0, scores->width()};
-  if (scores->width() == 1) found.class_ids = class_ids_beside(evidence, found.boxes, scores->output());
+  if (scores->width() == 1)
+    found.class_ids = class_ids_beside(evidence, found.boxes, scores->output());
   const auto objectness = best_beside(evidence, boxes, [&](const Table& table) {
     const TracedColumn& column = table.column(0);
     const bool is_apart = table.output() != scores->output() && column.layer() != nullptr &&
@@ -82,7 +83,8 @@ void arrange_separate(const Evidence& evidence, Arrangement& found, Reading& rea
     reading.set_text("objectness", objectness->name(), kGraph);
   } else if (scores->width() > 1 &&
              starts_with_objectness(*found.scores, found.boxes, found.geometry.lineage) == true) {
-    reading.open["columns"] = fmt::format("\"{}\" starts with a column of objectness", scores->name());
+    reading.open["columns"] =
+        fmt::format("\"{}\" starts with a column of objectness", scores->name());
   }
 }
 

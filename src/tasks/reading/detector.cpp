@@ -48,8 +48,8 @@ std::vector<BoxCandidate> find_boxes(Evidence& evidence) {
         if (first > kLatestBox) first = table.width() - 4;
         const Columns boxes{table, first, 4};
         const Geometry geometry = trace_geometry(table, first, evidence.canvas());
-        const bool may_be_box = geometry.state == State::undecoded ? table.width() == 4
-                                                                   : is_hidden_box(table, first);
+        const bool may_be_box =
+            geometry.state == State::undecoded ? table.width() == 4 : is_hidden_box(table, first);
         if (geometry.state != State::decoded && !may_be_box) continue;
         found.push_back({boxes, geometry, merit_of(evidence, boxes, geometry)});
         if (geometry.state == State::decoded && !geometry.is_coding_assumed) break;
@@ -60,12 +60,13 @@ std::vector<BoxCandidate> find_boxes(Evidence& evidence) {
   return found;
 }
 
-/// Whether another output has the decoded boxes of other cells, which would go unreported.
+/// Whether another output has the boxes of other cells, which would go unreported.
 bool has_other_levels(const std::vector<BoxCandidate>& all, const BoxCandidate& chosen) {
   std::int64_t others = 0;
   for (const BoxCandidate& other : all) {
     const Table& table = other.boxes.table;
-    const bool is_level = other.geometry.state == State::decoded &&
+    const bool is_level = other.geometry.state == chosen.geometry.state &&
+                          table.width() == chosen.boxes.table.width() &&
                           other.geometry.lineage != Lineage::queries &&
                           table.rows() != chosen.boxes.table.rows();
     if (is_level) others += table.rows();
@@ -114,7 +115,7 @@ std::optional<Reading> read_detector(Evidence& evidence) {
                          "graph; export the model with its boxes decoded",
                          name)};
     }
-    if (has_other_levels(candidates, candidate)) {
+    if (!found->class_ids && has_other_levels(candidates, candidate)) {
       return Reading{.refusal = fmt::format(
                          "the outputs {} hold the boxes of each level apart; export the model with "
                          "them joined",

@@ -165,9 +165,10 @@ const Tensor* Evidence::probe(int output, std::string_view recipe) {
       const Graph& graph = model_.graph();
       std::vector<Tensor> inputs;
       for (const Shape& shape : batch_shapes(graph, input_, canvas_)) {
-        inputs.push_back(inputs.size() == input_.index
-                             ? probe_input(input_, shape, feeding.input)
-                             : side_input_values(graph[graph.inputs[inputs.size()]], shape, canvas_));
+        inputs.push_back(
+            inputs.size() == input_.index
+                ? probe_input(input_, shape, feeding.input)
+                : side_input_values(graph[graph.inputs[inputs.size()]], shape, canvas_));
       }
       // On the CPU, whatever the model's device: a GPU would have to build a second plan.
       const auto executor = cpu::make_backend({})->compile(graph, nullptr)->create_executor();

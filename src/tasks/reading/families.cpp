@@ -95,8 +95,8 @@ std::string_view family_of(const Evidence& evidence, const Arrangement& found, b
 
   const Lineage lineage = found.geometry.lineage;
   const bool is_planar = vision::is_planar(evidence.input().layout);
-  const bool has_its_names = has_output(evidence, "detection_boxes") &&
-                             has_output(evidence, "num_detections");
+  const bool has_its_names =
+      has_output(evidence, "detection_boxes") && has_output(evidence, "num_detections");
   if (found.geometry.is_y_first ? has_its_names || lineage == Lineage::priors
                                 : has_its_names && !is_planar && lineage == Lineage::unknown) {
     return "tensorflow";

@@ -19,6 +19,8 @@ using vision::BoxCoding;
 /// No offset from a cell, or logarithm of a size in strides, is larger.
 constexpr float kLargestOffset = 7.5F;
 
+constexpr std::int64_t kFewestQueries = 100;
+
 struct KnownLayout {
   std::string_view recipe;
   /// The rows for each cell of the grid. 0 for rows that the model has chosen.
@@ -93,9 +95,11 @@ bool has_its_rows(const Evidence& evidence, Trial& trial) {
   const std::int64_t rows = trial.table.rows();
   const vision::Size canvas = evidence.canvas();
   if (trial.layout.rank == 4) {
-    return trial.table.is_columns_first() && rows == vision::rows_of(trial.recipe.rule.grid, canvas);
+    return trial.table.is_columns_first() &&
+           rows == vision::rows_of(trial.recipe.rule.grid, canvas);
   }
   const bool is_on_a_grid = usual_grid(rows, 1, canvas) || usual_grid(rows, 3, canvas);
+  if (trial.layout.anchors == 0 && trial.is_by_class() && rows < kFewestQueries) return false;
   if (trial.layout.anchors == 0) return !is_on_a_grid || evidence.statements().is_end_to_end;
   trial.grid = usual_grid(rows, trial.layout.anchors, canvas);
   return trial.grid || (trial.has_stated_classes && !is_on_a_grid &&
@@ -154,16 +158,20 @@ void prefer(std::vector<Trial>& trials, Test test) {
 
 void prefer_what_is_stated(const Evidence& evidence, std::vector<Trial>& trials) {
   const Statements& stated = evidence.statements();
-  const auto is_detr = [](const Trial& trial) { return trial.layout.recipe.starts_with("rt-detr"); };
+  const auto is_detr = [](const Trial& trial) {
+    return trial.layout.recipe.starts_with("rt-detr");
+  };
   if (stated.is_end_to_end) {
-    prefer(trials, [](const Trial& trial) { return trial.layout.anchors == 0 && trial.class_id > 0; });
+    prefer(trials,
+           [](const Trial& trial) { return trial.layout.anchors == 0 && trial.class_id > 0; });
   }
   const bool has_queries = stated.model_type == "rt_detr" || evidence.has_operator("GridSample");
   if (has_queries || stated.is_end_to_end) {
     prefer(trials, [&](const Trial& trial) { return is_detr(trial) == has_queries; });
   }
   if (stated.classes > 0) {
-    prefer(trials, [](const Trial& trial) { return trial.has_stated_classes || !trial.is_by_class(); });
+    prefer(trials,
+           [](const Trial& trial) { return trial.has_stated_classes || !trial.is_by_class(); });
   }
 }
 
@@ -222,9 +230,8 @@ std::optional<Reading> read_known_layout(Evidence& evidence) {
   }
   // A transformer's tokens have the shape of chosen rows, and are not worth a run.
   const bool has_features = std::ranges::any_of(
-      first.table.column(0).formula.leaves(), [](const Term* leaf) {
-        return is_any(leaf->node, {"LayerNormalization", "ReduceMean"});
-      });
+      first.table.column(0).formula.leaves(),
+      [](const Term* leaf) { return is_any(leaf->node, {"LayerNormalization", "ReduceMean"}); });
   if (has_features && !first.grid) return std::nullopt;
 
   std::erase_if(trials, [&](const Trial& trial) { return !fits_the_probe(evidence, trial); });
@@ -239,8 +246,9 @@ std::optional<Reading> read_known_layout(Evidence& evidence) {
   for (const Trial& trial : trials) {
     if (std::ranges::count(names, trial.layout.recipe) == 0) names.push_back(trial.layout.recipe);
   }
-  return Reading{.refusal = fmt::format("the outputs {} fit several recipes; name one (--recipe): {}",
-                                        evidence.text(), fmt::join(names, ", "))};
+  return Reading{.refusal =
+                     fmt::format("the outputs {} fit several recipes; name one (--recipe): {}",
+                                 evidence.text(), fmt::join(names, ", "))};
 }
 
 std::optional<Reading> read_levels(Evidence& evidence) {

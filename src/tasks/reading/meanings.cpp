@@ -34,9 +34,9 @@ class Meanings {
     }
     reading_.recipe = family_of(evidence_, found_, has_softmax_);
     if (reading_.recipe.empty()) {
-      reading_.refusal =
-          fmt::format("the outputs {} fit several recipes; name one (--recipe): faster-rcnn, torchvision",
-                      evidence_.text());
+      reading_.refusal = fmt::format(
+          "the outputs {} fit several recipes; name one (--recipe): faster-rcnn, torchvision",
+          evidence_.text());
       return;
     }
     if (has_softmax_ || found_.class_ids) reading_.set("multi_label", "false", kGraph);
@@ -104,7 +104,8 @@ class Meanings {
       set_scores("sigmoid", "none", stated.classes_source);
     } else if (stated.classes == scores_.count - 1) {
       set_scores("softmax", "last", stated.classes_source);
-    } else if (found_.geometry.state == Geometry::State::decoded || type == "detr" || type == "yolos") {
+    } else if (found_.geometry.state == Geometry::State::decoded || type == "detr" ||
+               type == "yolos") {
       set_scores("softmax", "last", type.empty() ? kAssumed : kConfig);
     } else {
       return false;
@@ -131,7 +132,8 @@ class Meanings {
       const bool is_background = column && seen.rows() >= 50;
       set_scores("none", background_at(is_background ? column : std::nullopt),
                  seen.rows() > 0 ? kProbe : kAssumed);
-    } else if (seen.are_mostly_negative(first, count) || (seen.rows() > 0 && count == 1 && is_raw)) {
+    } else if (seen.are_mostly_negative(first, count) ||
+               (seen.rows() > 0 && count == 1 && is_raw)) {
       set_scores("sigmoid", "none", kProbe);
     } else if (const auto column = seen.dominant_column(first, count, true)) {
       set_scores("softmax", background_at(column), kProbe);
@@ -147,13 +149,18 @@ class Meanings {
 
   void set_units(bool are_fractions, const char* source) {
     const bool spans_image = builtin_recipe(reading_.recipe).rule.units == vision::BoxUnits::image;
-    reading_.set_text("units", !are_fractions ? "pixels" : spans_image ? "image" : "canvas", source);
+    reading_.set_text("units",
+                      !are_fractions ? "pixels"
+                      : spans_image  ? "image"
+                                     : "canvas",
+                      source);
   }
 
   void settle_traced_boxes() {
     const Geometry& geometry = found_.geometry;
     if (geometry.coding.empty()) {
-      reading_.open["coding"] = "the boxes are neither corners, nor a centre or a corner and a size";
+      reading_.open["coding"] =
+          "the boxes are neither corners, nor a centre or a corner and a size";
     } else {
       reading_.set_text("coding", geometry.coding, geometry.is_coding_assumed ? kAssumed : kGraph);
     }
@@ -170,13 +177,15 @@ class Meanings {
 
   void settle_observed_boxes() {
     const Columns& best = found_.objectness ? *found_.objectness : scores_;
-    const std::int64_t best_row = observe(best).best_row(
-        best.first + (background_ == "first" ? 1 : 0), best.count - (background_ == "none" ? 0 : 1));
+    const std::int64_t best_row =
+        observe(best).best_row(best.first + (background_ == "first" ? 1 : 0),
+                               best.count - (background_ == "none" ? 0 : 1));
     const ObservedBoxes seen(observe(found_.boxes), found_.boxes.first, best_row,
                              evidence_.canvas());
     if (!seen.are_fractions) {
       for (const char* key : {"coding", "units"})
-        reading_.open[key] = "the graph hides its boxes' arithmetic, and the probe picture gave none";
+        reading_.open[key] =
+            "the graph hides its boxes' arithmetic, and the probe picture gave none";
       return;
     }
     set_units(*seen.are_fractions, kProbe);
@@ -187,10 +196,9 @@ class Meanings {
     } else if (seen.allows(usual) || (!found_.class_ids && seen.allows("centre"))) {
       reading_.set_text("coding", seen.allows(usual) ? usual : "centre", kAssumed);
     } else {
-      reading_.open["coding"] = seen.codings.empty()
-                                    ? "the probe picture's boxes fit no coding"
-                                    : fmt::format("the boxes may be coded as {}",
-                                                  fmt::join(seen.codings, " or "));
+      reading_.open["coding"] = seen.codings.empty() ? "the probe picture's boxes fit no coding"
+                                                     : fmt::format("the boxes may be coded as {}",
+                                                                   fmt::join(seen.codings, " or "));
     }
     if (seen.is_y_first) {
       reading_.set_text("order", *seen.is_y_first ? "yx" : "xy", kProbe);

@@ -25,7 +25,10 @@ constexpr std::array<std::string_view, 3> kBoxCodings{"corners", "centre", "corn
 
 Corners as_corners(std::string_view coding, Corners t) {
   using enum vision::BoxCoding;
-  return vision::to_corners(coding == "corners" ? corners : coding == "centre" ? centre : corner_size, t);
+  return vision::to_corners(coding == "corners"  ? corners
+                            : coding == "centre" ? centre
+                                                 : corner_size,
+                            t);
 }
 
 Corners box_in(const Observation& seen, std::int64_t row, int first) {

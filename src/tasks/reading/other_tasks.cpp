@@ -51,7 +51,8 @@ class OutputReader {
     if (shape_.size() > 4) return {};
     const bool is_planar = vision::is_planar(evidence_.input().layout);
     for (const bool channels_first : {is_planar, !is_planar}) {
-      if (spans_picture(shape_.size() == 4 && channels_first ? 2 : 1)) return read_map(channels_first);
+      if (spans_picture(shape_.size() == 4 && channels_first ? 2 : 1))
+        return read_map(channels_first);
     }
     if (shape_.size() != 3) return {};
     const Table tokens(evidence_, output_, 2);
@@ -71,7 +72,8 @@ class OutputReader {
   }
 
   Reading classifier(std::string_view activation, const char* source) const {
-    Reading reading = task(activation == "none" && has_ultralytics_names() ? "yolo-classify" : "imagenet", source);
+    Reading reading = task(
+        activation == "none" && has_ultralytics_names() ? "yolo-classify" : "imagenet", source);
     reading.set_text("activation", activation, activation == "none" ? kGraph : kAssumed);
     return reading;
   }
@@ -171,7 +173,8 @@ class OutputReader {
       reading.set_text("holds", "classes", kGraph);
       return reading;
     }
-    if (channels == 1) return map(has_ultralytics_names() ? "yolo-depth" : "depth-anything", kGraph);
+    if (channels == 1)
+      return map(has_ultralytics_names() ? "yolo-depth" : "depth-anything", kGraph);
     if (stated.classes == channels) return map("segformer", stated.classes_source);
     if (column.formula.softmax_size() == channels) return map("segformer", kGraph);
 
@@ -182,7 +185,8 @@ class OutputReader {
       return embedder(kGraph);
     }
     // Three channels are as often a picture. Coarse ones may be heat maps, or a raw detector's.
-    const bool is_logits = column.role == Role::raw || has_leaf_from(column.formula, {"Resize", "Upsample"});
+    const bool is_logits =
+        column.role == Role::raw || has_leaf_from(column.formula, {"Resize", "Upsample"});
     if (evidence_.is_called(output_, {"logit"}) ||
         (is_logits && height == evidence_.canvas().height && channels != 3) ||
         (is_logits && !is_coarse && is_scene_count(channels))) {
@@ -213,11 +217,15 @@ Reading read_other_task(Evidence& evidence) {
   for (const int output : outputs) {
     OutputReader reader(evidence, output);
     if (!reader.is_called_features()) continue;
-    const auto is_alike = [&](int other) { return OutputReader(evidence, other).is_called_features(); };
+    const auto is_alike = [&](int other) {
+      return OutputReader(evidence, other).is_called_features();
+    };
     if (std::ranges::all_of(outputs, is_alike)) return reader.read();
   }
   // Auxiliary heads, as DeepLab's and Inception's, repeat the first output.
-  const auto is_repeat = [&](int other) { return evidence.shape(other) == evidence.shape(outputs[0]); };
+  const auto is_repeat = [&](int other) {
+    return evidence.shape(other) == evidence.shape(outputs[0]);
+  };
   if (std::ranges::all_of(outputs, is_repeat)) return OutputReader(evidence, outputs[0]).read();
   return {.refusal = fmt::format(
               "the outputs {} are not those of any detector that foveal can read, and any of them "

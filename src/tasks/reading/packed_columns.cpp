@@ -25,7 +25,8 @@ class PackedColumns {
     take(found_.boxes.first, 4, "box");
     take_coefficients();
     take_angle();
-    for (int column = 0; column < table_.width() && !has_keypoints_; ++column) take_keypoints(column);
+    for (int column = 0; column < table_.width() && !has_keypoints_; ++column)
+      take_keypoints(column);
     take_scores();
     if (!found_.scores) return;
     take_ids();
@@ -118,10 +119,10 @@ class PackedColumns {
       // The best score, or the objectness that the others have been multiplied by.
       const TracedColumn& front = scores.front();
       const TracedColumn& next = table_.column(scores.first + 1);
-      const bool is_repeat =
-          (front.formula.has("ReduceMax") && !next.formula.has("ReduceMax")) ||
-          (front.layer() != nullptr && front.formula.leaves().size() < next.formula.leaves().size() &&
-           next.formula.reads(*front.layer()));
+      const bool is_repeat = (front.formula.has("ReduceMax") && !next.formula.has("ReduceMax")) ||
+                             (front.layer() != nullptr &&
+                              front.formula.leaves().size() < next.formula.leaves().size() &&
+                              next.formula.reads(*front.layer()));
       if (is_repeat || has_objectness(scores)) {
         take(scores.first, 1, is_repeat ? "skip" : "objectness");
         if (!is_repeat) found_.objectness = Columns{table_, scores.first};
@@ -145,8 +146,8 @@ class PackedColumns {
       return *shown && !(scores.count == 2 && classes == 2);
     }
     if (classes != scores.count && classes != scores.count - 1) {
-      reading_.open["columns"] = fmt::format(
-          "column {} of \"{}\" may be the objectness or a class", scores.first, table_.name());
+      reading_.open["columns"] = fmt::format("column {} of \"{}\" may be the objectness or a class",
+                                             scores.first, table_.name());
     }
     source_ = evidence_.statements().classes_source;
     return classes == scores.count - 1;
@@ -218,7 +219,8 @@ std::optional<bool> starts_with_objectness(const Columns& scores, const Columns&
   const TracedColumn& last = scores.table.column(scores.first + scores.count - 1);
   if (front.layer() == nullptr || last.layer() == nullptr) return std::nullopt;
   if (front.formula.leaves().size() > 1) return false;
-  if (!front.has_same_layer(last)) return scores.table.column(scores.first + 1).has_same_layer(last);
+  if (!front.has_same_layer(last))
+    return scores.table.column(scores.first + 1).has_same_layer(last);
   if ((front.formula.softmax_size() > 0) != (last.formula.softmax_size() > 0)) return true;
   if (!front.has_same_layer(boxes.front()) || lineage == Lineage::distribution) return false;
   // One layer gives it all. From Darknet on, an anchor's fifth channel is its objectness.

@@ -19,16 +19,15 @@ constexpr Colour kPole{110, 110, 115};
 constexpr Colour kSky{135, 180, 230};
 constexpr Colour kGrass{85, 120, 60};
 
-constexpr std::array<std::string_view, 9> kLettering{
-    " ###  #####  ###  #### ",  //
-    "#   #   #   #   # #   #",  //
-    "#       #   #   # #   #",  //
-    "#       #   #   # #   #",  //
-    " ###    #   #   # #### ",  //
-    "    #   #   #   # #    ",  //
-    "    #   #   #   # #    ",  //
-    "#   #   #   #   # #    ",  //
-    " ###    #    ###  #    "};
+constexpr std::array<std::string_view, 9> kLettering{" ###  #####  ###  #### ",  //
+                                                     "#   #   #   #   # #   #",  //
+                                                     "#       #   #   # #   #",  //
+                                                     "#       #   #   # #   #",  //
+                                                     " ###    #   #   # #### ",  //
+                                                     "    #   #   #   # #    ",  //
+                                                     "    #   #   #   # #    ",  //
+                                                     "#   #   #   #   # #    ",  //
+                                                     " ###    #    ###  #    "};
 
 /// `x` and `y` run from -1 to 1 across the sign.
 Colour colour_at(float x, float y, bool is_ground) {

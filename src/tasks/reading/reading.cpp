@@ -58,9 +58,9 @@ Reading read_model(const Model& model, const Request& request) {
     log(LogLevel::debug, "{}: read {} in {:.4f} s", model.name(), how, time.count());
   };
   const Statements statements(model, request);
-  const std::string key = fmt::format(
-      "{} {} {} {:?} {:?} {}", version(), digest_of(model.graph(), kHashedBytes), statements.text(),
-      request.task, request.output, request.may_probe);
+  const std::string key =
+      fmt::format("{} {} {} {:?} {:?} {}", version(), digest_of(model.graph(), kHashedBytes),
+                  statements.text(), request.task, request.output, request.may_probe);
   TuningCache cache(model.options().cache_dir, "readings", {});
   if (const std::optional<std::string> saved = cache.find(key)) {
     try {

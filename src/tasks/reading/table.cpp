@@ -59,8 +59,9 @@ std::int64_t places_of(const Formula& formula) {
 bool is_linear(const Formula& formula) {
   return std::ranges::all_of(formula.terms(), [](const Term* term) {
     if (term->kind != Term::Kind::operation) return true;
-    return term->op == "Add" || term->op == "Sub" || term->op == "Mul" || term->op == "Div" ||
-           term->op == "ReduceMax" || term->op == kPick;
+    if (term->op == "Mul") return term->args[0]->freedom < 2 || term->args.back()->freedom < 2;
+    if (term->op == "Div") return term->args.back()->freedom < 2;
+    return term->op == "Add" || term->op == "Sub" || term->op == "ReduceMax" || term->op == kPick;
   });
 }
 
@@ -96,7 +97,8 @@ TracedColumn identify(Formula formula) {
   } else if (extent.low < extent.high && extent.low >= 0 && extent.high <= 1 + 1e-3) {
     role = Role::probability;
   } else if (is_only(Term::Kind::layer)) {
-    role = leaves.size() == 1 && is_linear(formula) ? Role::raw : Role::computed;
+    // D-FINE adds a second layer's estimate of a box's quality to its logits.
+    role = leaves.size() <= 2 && is_linear(formula) ? Role::raw : Role::computed;
   }
   return {std::move(formula), role, count};
 }

@@ -16,7 +16,7 @@ enum class Role : std::uint8_t {
   unknown,
   constant,
   probability,  ///< It lies from 0 to 1, whatever the layers give.
-  raw,          ///< A layer's result, at most scaled and shifted: a logit or an offset.
+  raw,          ///< One or two layers' results, scaled and added: a logit or an offset.
   computed,     ///< Any other function of layers, such as a box's side.
   class_id,
   row_id,    ///< The index of an image or a box.

@@ -12,10 +12,9 @@ namespace {
 
 /// Keys that say where things are among the columns. They are void if the user states those.
 constexpr std::array<std::string_view, 12> kPlaceKeys{
-    "class_count",    "mask_kind",        "masks",
-    "mask_threshold", "keypoint_shape",   "keypoints_column",
-    "rotated",        "angle_column",     "keypoint_activation",
-    "scores",         "classes",          "objectness"};
+    "class_count",         "mask_kind",        "masks",   "mask_threshold",
+    "keypoint_shape",      "keypoints_column", "rotated", "angle_column",
+    "keypoint_activation", "scores",           "classes", "objectness"};
 
 std::string_view choices_for(std::string_view key) {
   static const std::map<std::string_view, std::string_view> choices{
@@ -34,7 +33,8 @@ template <class Wanted>
 void apply_facts(const Reading& reading, Recipe& recipe, Wanted wanted) {
   TomlWriter toml{"[output]\n"};
   for (const auto& [key, fact] : reading.facts) {
-    if (wanted(key) && recipe.origins.learn("output." + key, fact.source)) toml.put(key, fact.value);
+    if (wanted(key) && recipe.origins.learn("output." + key, fact.source))
+      toml.put(key, fact.value);
   }
   Settings settings = Settings::parse(toml.text);
   recipe.read(settings);
@@ -86,16 +86,18 @@ void require_settled(const Reading& reading, std::span<const std::string> stated
     doubts.push_back(fmt::format("{}, so set output.{} to {}", why, key, choices_for(key)));
   }
   if (doubts.empty()) return;
-  fail("its outputs' meaning is not settled: {}. Put that in a TOML file, and give it as the recipe "
-       "(--recipe)",
-       fmt::join(doubts, "; "));
+  fail(
+      "its outputs' meaning is not settled: {}. Put that in a TOML file, and give it as the recipe "
+      "(--recipe)",
+      fmt::join(doubts, "; "));
 }
 
 Recipe to_recipe(const Reading& reading, std::span<const std::string> stated) {
   Recipe recipe = builtin_recipe(reading.recipe);
   recipe.origins.learn("task", reading.task_source);
   const bool has_columns = std::ranges::count(stated, "output.columns") > 0;
-  apply_facts(reading, recipe, [&](std::string_view key) { return !has_columns || key != "class_count"; });
+  apply_facts(reading, recipe,
+              [&](std::string_view key) { return !has_columns || key != "class_count"; });
   return recipe;
 }
 
@@ -107,13 +109,18 @@ void complete_recipe(Recipe& recipe, const Reading& reading, OnConflict on_confl
     return read.origins.source_of("output." + key) == kGraph;
   };
   if (recipe.task != "detect") return apply_facts(reading, recipe, is_proved);
-  if (recipe.head.columns.empty() != read.head.columns.empty()) return;
+  // A layout that merely fits is no better than the user's.
+  if (reading.task_source != kGraph || recipe.head.columns.empty() != read.head.columns.empty())
+    return;
 
   const bool are_alike = have_alike_columns(recipe.head, read.head);
   if (!are_alike && (recipe.origins.is_stated("output.columns") || !is_proved("columns"))) return;
-  std::vector<std::string> wrong = are_alike ? conflicts(recipe, read) : std::vector<std::string>{"columns"};
+  std::vector<std::string> wrong =
+      are_alike ? conflicts(recipe, read) : std::vector<std::string>{"columns"};
   std::erase_if(wrong, [&](const std::string& key) {
-    return !is_proved(key) || recipe.origins.is_stated("output." + key);
+    const bool beats_default =
+        on_conflict == OnConflict::correct && key != "activation" && reading.facts.contains(key);
+    return !(is_proved(key) || beats_default) || recipe.origins.is_stated("output." + key);
   });
   // A rotated box is a centre and a size, even where an upright one would be corners.
   const bool is_rotated = wrong == std::vector<std::string>{"coding"} && is_proved("rotated");

@@ -50,14 +50,19 @@ double element_of(const Tensor& tensor, const Index& index) {
 }
 
 bool is_mask(const Term& term) {
-  return is_any(term.node, {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "And",
-                            "Or", "Not"});
+  return is_any(term.node,
+                {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "And", "Or", "Not"});
 }
 
 /// Of two alternatives, the one that is not padding. Null if neither is.
 TermPtr real_one(const TermPtr& a, const TermPtr& b) {
   if (a->freedom != b->freedom) return a->freedom > b->freedom ? a : b;
-  if (a->freedom > 0) return a == b ? a : nullptr;
+  // Floor division and negative indices are spelled as a number, or that number corrected.
+  const auto corrects = [](const TermPtr& one, const TermPtr& other) {
+    return one == other || ((one->op == "Add" || one->op == "Sub") && one->args[0] == other &&
+                            Formula(other).has_leaf(Kind::position));
+  };
+  if (a->freedom > 0) return corrects(a, b) ? b : corrects(b, a) ? a : nullptr;
   // RT-DETR sets the anchors at the border to infinity, or to the largest float.
   const auto is_huge = [](const TermPtr& term) { return std::abs(term->value) > 6e4; };
   return is_huge(a) == is_huge(b) ? nullptr : is_huge(a) ? b : a;
@@ -136,7 +141,8 @@ TermPtr Tracer::broadcast(const Element& at, std::size_t input) {
   const Shape shape = at.input_shape(input, at.index.size());
   Index index(shape.size());
   for (std::size_t back = 1; back <= std::min(shape.size(), at.index.size()); ++back) {
-    if (shape[shape.size() - back] != 1) index[shape.size() - back] = at.index[at.index.size() - back];
+    if (shape[shape.size() - back] != 1)
+      index[shape.size() - back] = at.index[at.index.size() - back];
   }
   return input_at(at, input, std::move(index));
 }
@@ -228,6 +234,7 @@ TermPtr Tracer::follow_arithmetic(const Element& at) {
       if (is_mask(*args.at(side))) return args.at(1 - side)->freedom > 0 ? args[1 - side] : nullptr;
     }
   }
+  if (node.is("Sub") && args.at(0)->op == "Floor" && is_mask(*args.at(1))) return args[0];
   const TermPtr term = operation(node.op, std::move(args));
   return node.is("Div") && is_whole(node.outputs[0]) ? operation("Floor", {term}) : term;
 }
@@ -254,7 +261,8 @@ TermPtr Tracer::follow_reduction(const Element& at) {
 TermPtr Tracer::follow_layer(const Element& at) {
   const Shape weights = at.input_shape(1, 0);
   const Shape input = at.input_shape(0, 0);
-  const bool is_vector = !weights.empty() && std::ranges::count(weights, 1) + 1 == std::ssize(weights);
+  const bool is_vector =
+      !weights.empty() && std::ranges::count(weights, 1) + 1 == std::ssize(weights);
   if (is_vector && !input.empty() && is_any(&at.node, {"Conv", "MatMul", "Gemm"})) {
     Index index = at.index;
     index.resize(input.size());
