@@ -60,7 +60,7 @@ class Net(Builder):
         return names
 
     def suppress(self, boxes, scores):
-        """What ONNX's NMS keeps: the images [n,1], corners [n,4], scores [n,1] and classes [n,1]."""
+        """What ONNX's NMS keeps: images [n,1], corners [n,4], scores [n,1] and classes [n,1]."""
         corners, by_class = self.corners(boxes), self.Transpose(scores, perm=[0, 2, 1])
         kept = self.NonMaxSuppression(corners, by_class, ints(20), np.float32([0.5]))
         images, classes, rows = (self.Gather(kept, ints(i), axis=1) for i in range(3))
@@ -199,7 +199,9 @@ def yolov7_nms(net, boxes, scores):
 
 def mmdeploy(net, boxes, scores):
     _, box, score, classes = net.suppress(boxes, scores)
-    dets = net.Concat(net.Unsqueeze(net.join(box, score), ints(0)), np.zeros((1, 1, 5), "f"), axis=1)
+    dets = net.Concat(
+        net.Unsqueeze(net.join(box, score), ints(0)), np.zeros((1, 1, 5), "f"), axis=1
+    )
     labels = net.join(net.Reshape(net.cast(classes, np.int64), ints(1, -1)), np.int64([[0]]))
     order = net.Squeeze(net.top_k(net.Gather(dets, np.int64(4), axis=2), 2)[1], ints(0))
     return {"dets": net.Gather(dets, order, axis=1), "labels": net.Gather(labels, order, axis=1)}

@@ -68,7 +68,9 @@ def test_orders_and_codings_on_each_device(tmp_path, best_of, device, tail):
 
 
 @pytest.mark.parametrize("form", ["packed", "apart", "repeated"])
-@pytest.mark.parametrize("network", [exporters.yolov5, exporters.darknet, exporters.yolox], ids=named)
+@pytest.mark.parametrize(
+    "network", [exporters.yolov5, exporters.darknet, exporters.yolox], ids=named
+)
 def test_objectness_counts_once(tmp_path, best_of, network, form):
     def tail(net, boxes, scores):
         objectness, classes = net.parts
@@ -308,7 +310,9 @@ def test_a_spelled_softmax_is_not_taken_twice(tmp_path):
         if spelled:
             logits = net.Div(power := net.Exp(logits), net.ReduceSum(power, ints(1)))
         model = net.save(tmp_path / "m.onnx", {"y": logits})
-        results += [foveal.Predictor(model, recipe=r, device="cpu")(PICTURE) for r in (None, "imagenet")]
+        results += [
+            foveal.Predictor(model, recipe=r, device="cpu")(PICTURE) for r in (None, "imagenet")
+        ]
     for result in results[1:]:
         np.testing.assert_allclose(result.scores, results[0].scores, rtol=1e-4)
 
@@ -316,7 +320,9 @@ def test_a_spelled_softmax_is_not_taken_twice(tmp_path):
 def test_config_json_settles_a_vector(tmp_path):
     net = Net()
     model = net.save(tmp_path / "m.onnx", {"y": pooled(net, 256)})
-    (tmp_path / "config.json").write_text(json.dumps({"id2label": {i: f"c{i}" for i in range(256)}}))
+    (tmp_path / "config.json").write_text(
+        json.dumps({"id2label": {i: f"c{i}" for i in range(256)}})
+    )
     assert foveal.Predictor(model, device="cpu").task == "classify"
 
 

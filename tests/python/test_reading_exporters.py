@@ -83,7 +83,11 @@ def test_transformers(tmp_path, cli, name, family, activation):
     model = getattr(transformers, f"{name}ForObjectDetection")(small_config(name))
     base, output = read(cli, export(LogitsAndBoxes(model), tmp_path / "m.onnx", ["a", "b"]))
     assert (base, output["scores"], output["boxes"]) == (family, "a", "b")
-    assert (output["activation"], output["coding"], output["units"]) == (activation, "centre", "image")
+    assert (output["activation"], output["coding"], output["units"]) == (
+        activation,
+        "centre",
+        "image",
+    )
 
 
 def small_torchvision(name):
@@ -115,7 +119,9 @@ def test_torchvision(tmp_path, cli, name):
     scores, labels = (want[x] for x in ("cb" if "RCNN" in name else "bc"))
     found = foveal.Predictor(path, device="cpu", conf=0.001)(picture)
     np.testing.assert_allclose(found.scores[0], scores[0], atol=1e-4)
-    np.testing.assert_allclose([*found.boxes[0], found.classes[0]], [*want["a"][0], labels[0]], atol=0.1)
+    np.testing.assert_allclose(
+        [*found.boxes[0], found.classes[0]], [*want["a"][0], labels[0]], atol=0.1
+    )
 
 
 @pytest.mark.parametrize(
