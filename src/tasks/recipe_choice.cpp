@@ -42,7 +42,7 @@ void complete(const Model& model, Recipe& recipe, Request request) {
                [&] { reading::complete_recipe(recipe, found, reading::OnConflict::refuse); });
 }
 
-/// What a recipe file says that bears on how the model is read. Its faults are reported later.
+/// What a recipe file says that bears on how the model is read.
 void add_hints(Settings settings, Request& request) {
   const bool is_short = settings.has_text("output");
   Settings output = is_short ? Settings() : settings.table("output").value_or(Settings());

@@ -5,7 +5,9 @@ into a model's outputs. The input is not square, so that swapped axes show.
 """
 
 import numpy as np
+import onnx
 from detector_models import Builder
+from onnx import helper, numpy_helper
 
 HEIGHT, WIDTH, CLASSES = 64, 96, 3
 STRIDES = (8, 16)
@@ -159,6 +161,12 @@ def assigned_in_place(net, boxes, scores):
     return {"y": net.ScatterND(net.join(boxes, scores), places, net.corners(boxes))}
 
 
+def corners_by_matrix(net, boxes, scores):
+    """As YOLOv7 converts its boxes, but with y first."""
+    matrix = np.float32([[0, 1, 0, 1], [1, 0, 1, 0], [0, -0.5, 0, 0.5], [-0.5, 0, 0.5, 0]])
+    return {"y": net.join(net.MatMul(boxes, matrix), scores)}
+
+
 def deepstream(net, boxes, scores):
     return {"output": net.join(net.corners(boxes), *net.best(scores))}
 
@@ -173,7 +181,7 @@ def pytorch_yolov4(net, boxes, scores):
 
 def split_for_quantizing(net, boxes, scores):
     def rounded(value, step):
-        scale = np.float32(step), np.uint16(0).astype(np.uint8)
+        scale = np.float32(step), np.uint8(0)
         return net.DequantizeLinear(net.QuantizeLinear(value, *scale), *scale)
 
     parts = rounded(boxes, 0.5), scores
@@ -227,6 +235,29 @@ def tensorflow(net, boxes, scores):
     }
 
 
+def tensorflow_loop(net, boxes, scores):
+    """Its NMS is inside a Loop over the images, and its outputs have no telling names."""
+    body = Net()
+    # Names count on from the outer graph's.
+    body.nodes, body.constants = net.nodes.copy(), net.constants.copy()
+    _, box, score, classes = body.suppress(boxes, scores)
+    box = body.Gather(body.Div(box, SIDES), ints(1, 0, 3, 2), axis=1)
+    results = [body.Reshape(classes, ints(-1)), body.Reshape(score, ints(-1)), box]
+    declare, types = helper.make_tensor_value_info, onnx.TensorProto
+    go_on = declare(body.Identity("go_on"), types.BOOL, [])
+    graph = helper.make_graph(
+        body.nodes[len(net.nodes) :],
+        "body",
+        [declare("trip", types.INT64, []), declare("go_on", types.BOOL, [])],
+        [go_on, *(declare(name, types.FLOAT, None) for name in results)],
+        body.constants[len(net.constants) :],
+    )
+    net.constants.append(numpy_helper.from_array(np.int64(1), "trips"))
+    net.constants.append(numpy_helper.from_array(np.bool_(True), "true"))
+    net.Loop("trips", "true", outputs=list("xyz"), body=graph)
+    return dict(zip("abc", "xyz", strict=True))
+
+
 def rt_detr_deploy(net, boxes, scores):
     size = net.cast(net.input("orig_target_sizes", (1, 2), np.int64), np.float32)
     corners = net.Mul(net.Div(net.corners(boxes), SIDES), net.Tile(size, ints(1, 2)))
@@ -241,6 +272,7 @@ TAILS = [
     ultralytics,
     scores_first,
     assigned_in_place,
+    corners_by_matrix,
     deepstream,
     older_deepstream,
     pytorch_yolov4,
@@ -251,6 +283,7 @@ TAILS = [
     mmdeploy,
     paddle,
     tensorflow,
+    tensorflow_loop,
     rt_detr_deploy,
 ]
 

@@ -148,6 +148,10 @@ def in_cells(net, boxes, scores):
     return {"y": net.join(net.Div(boxes, np.float32(8)), scores)}
 
 
+def from_the_middle(net, boxes, scores):
+    return {"y": net.join(net.Sub(net.corners(boxes), SIDES / 2), scores)}
+
+
 def with_a_vector(net, boxes, scores):
     return {"y": net.join(boxes, scores, net.layer(5))}
 
@@ -167,6 +171,7 @@ def by_level(net, boxes, scores):
     [
         (no_rows, "the probe picture gave none, so set output.coding"),
         (in_cells, "run to 12 across an input of 64x96.*set output.units"),
+        (from_the_middle, "from its top left corner"),
         (with_a_vector, 'column 7 of "y" is not a box.*set output.class_count'),
         (undecoded, "offsets from anchors, which are not in the graph"),
         (by_level, "boxes of each level apart"),
@@ -213,15 +218,14 @@ def test_a_recipe_that_the_graph_disproves_is_refused(tmp_path, tail, recipe, sh
 
 
 @pytest.mark.parametrize(
-    ("keys", "message"),
-    [("units = 'pixels'", "within the input's first pixel"), ("scores = 'boxes'", None)],
+    ("tail", "keys", "message"),
+    [
+        (exporters.pytorch_yolov4, "units = 'pixels'", "within the input's first pixel"),
+        (exporters.deepstream, "columns = ['box', 'skip', 'score']", "2, which is no probability"),
+    ],
 )
-def test_a_stated_key_wins_but_an_impossible_result_is_an_error(tmp_path, keys, message):
-    if message is None:
-        model = export(tmp_path / "m.onnx", exporters.yolov8, exporters.deepstream)
-        keys, message = "columns = ['box', 'skip', 'score']", "score 2, which is no probability"
-    else:
-        model = export(tmp_path / "m.onnx", exporters.yolov8, exporters.pytorch_yolov4)
+def test_a_stated_key_wins_but_an_impossible_result_is_an_error(tmp_path, tail, keys, message):
+    model = export(tmp_path / "m.onnx", exporters.yolov8, tail)
     recipe = write_recipe(tmp_path, f"[output]\n{keys}")
     with pytest.raises(foveal.InvalidInput, match=message):
         detector(model, recipe=recipe)(PICTURE)
@@ -424,3 +428,24 @@ def test_the_corpus_without_its_metadata(tmp_path, corpus, cli, name, family, ke
     recipe = tomllib.loads(done.stdout)
     assert recipe["base"] == family and keys.items() <= recipe["output"].items()
     assert "read from the graph in" in done.stderr
+
+
+def test_outputs_that_are_declared_for_another_size(tmp_path):
+    """As in InsightFace's SCRFD: any input size, but the rows of 640 x 640."""
+    net, outputs = Builder((1, 3, "h", "w")), {}
+    for columns in (1, 4):
+        for stride in (8, 16, 32):
+            weights = np.full((2 * columns, 3, stride, stride), stride**-2 / 3, np.float32)
+            level = net.Transpose(
+                net.Conv("images", weights, strides=[stride] * 2), perm=[0, 2, 3, 1]
+            )
+            rows = net.Reshape(level, ints(-1, columns))
+            outputs[f"{columns}_{stride}"] = net.Sigmoid(rows) if columns == 1 else rows
+    model = onnx.load(net.save(tmp_path / "m.onnx", outputs))
+    model.opset_import[0].version = 11
+    for output in model.graph.output:
+        stride = int(output.name.split("_")[1])
+        output.type.tensor_type.shape.dim[0].dim_value = 2 * (640 // stride) ** 2
+    onnx.save(model, tmp_path / "m.onnx")
+    found = foveal.Predictor(tmp_path / "m.onnx", device="cpu", imgsz=64)
+    assert found.recipe == "scrfd" and len(found(white())) > 0

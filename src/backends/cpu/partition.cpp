@@ -117,7 +117,13 @@ Partition::Partition(const Graph& graph, const Uses& uses, int begin, int end) {
       local[id] = part_.add_value(graph[id]);
       if (!graph[id].constant) {
         // ONNX Runtime takes equal names for equal sizes, which files do not always mean.
-        part_.values.back().dim_names.clear();
+        Value& input = part_.values.back();
+        input.dim_names.clear();
+        // What a model declares for its own results may hold for one input size only.
+        const int producer = uses.producer(id);
+        if (input.shape && producer >= 0 && graph.nodes[producer].domain != kNativeDomain) {
+          std::ranges::fill(*input.shape, -1);
+        }
         inputs_.push_back(id);
         part_.inputs.push_back(local[id]);
       }

@@ -102,7 +102,8 @@ void find_mask_planes(Evidence& evidence, const Arrangement& found, Reading& rea
     reading.set_text("mask_kind", is_small && !is_query ? "box" : "picture", kAssumed);
     reading.set_text("masks", evidence.name(output), kGraph);
     // The R-CNNs paste probabilities into the picture, in a loop.
-    if (!is_query && !Table(evidence, output, 1).column(0).is_from_layers()) {
+    const Role role = Table(evidence, output, 1).column(0).role;
+    if (role == Role::probability || (role == Role::unknown && found.class_ids && !is_query)) {
       reading.set("mask_threshold", "0.5", kAssumed);
     }
   }

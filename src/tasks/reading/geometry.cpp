@@ -116,6 +116,9 @@ void set_units(Geometry& geometry, double width, double height, vision::Size can
                           is_near(height, canvas.height, tolerance);
 }
 
+/// For boxes that do not count from the top left corner.
+void drop_units(Geometry& geometry) { geometry.is_in_pixels = geometry.is_in_fractions = false; }
+
 /// Sets the order and the units, if one slope runs across and the other down.
 bool set_axes(Geometry& geometry, Slope first, Slope second, vision::Size canvas) {
   geometry.is_y_first = std::abs(first.down) > std::abs(first.across);
@@ -223,6 +226,8 @@ Geometry grid_geometry(const Table& table, int first, const Triangle& rows, visi
   } else {
     return {};
   }
+  const double origin = span.centre(geometry.coding, kRest) / geometry.extent - rows[0].x;
+  if (std::abs(origin) > kScaleTolerance + 2 * rows[0].cell_width) drop_units(geometry);
   geometry.state = Geometry::State::decoded;
   geometry.lineage = lineage_of(span, geometry.coding, geometry.extent * rows[0].cell_width);
   return geometry;
@@ -281,6 +286,9 @@ Geometry query_geometry(const Table& table, int first, vision::Size canvas) {
     const auto [width, tolerance] = query_extent(table, first + channel, geometry.coding);
     const double height = query_extent(table, first + 1 - channel, geometry.coding).first;
     set_units(geometry, width, height, canvas, tolerance);
+    const bool saturates = tolerance < kScaleTolerance;
+    if (saturates && along.centre(geometry.coding, -30) < -kScaleTolerance * width)
+      drop_units(geometry);
     return geometry;
   }
   return {};

@@ -169,8 +169,8 @@ class Meanings {
       set_units(geometry.is_in_fractions, kGraph);
     } else {
       reading_.open["units"] = fmt::format(
-          "the boxes run to {:.4g} across an input of {}x{}, so they are neither its pixels nor "
-          "fractions of it",
+          "the boxes run to {:.4g} across an input of {}x{}, and count neither pixels nor "
+          "fractions from its top left corner",
           geometry.extent, evidence_.canvas().height, evidence_.canvas().width);
     }
   }

@@ -22,6 +22,7 @@ constexpr int kDeepestTrace = 400;
 constexpr std::int64_t kMostSteps = 1 << 20;
 /// The most elements of a ReduceSum that are followed: enough for ImageNet-21k's softmax.
 constexpr std::int64_t kLongestSum = 1 << 15;
+constexpr std::int64_t kLargestConversion = 8;
 /// The columns of NonMaxSuppression's result are the image, the class and the box.
 constexpr std::int64_t kNmsClassColumn = 1;
 
@@ -59,7 +60,7 @@ TermPtr real_one(const TermPtr& a, const TermPtr& b) {
   if (a->freedom != b->freedom) return a->freedom > b->freedom ? a : b;
   // Floor division and negative indices are spelled as a number, or that number corrected.
   const auto corrects = [](const TermPtr& one, const TermPtr& other) {
-    return one == other || ((one->op == "Add" || one->op == "Sub") && one->args[0] == other &&
+    return one == other || ((one->op == "Add" || one->op == "Sub") && one->args.at(0) == other &&
                             Formula(other).has_leaf(Kind::position));
   };
   if (a->freedom > 0) return corrects(a, b) ? b : corrects(b, a) ? a : nullptr;
@@ -257,8 +258,24 @@ TermPtr Tracer::follow_reduction(const Element& at) {
   return operation("ReduceSum", std::move(parts), count);
 }
 
+/// YOLOv7 turns a centre and a size into corners with a small matrix, two entries to a column.
+TermPtr Tracer::follow_conversion(const Element& at) {
+  const Shape matrix = at.input_shape(1, 0);
+  if (!at.node.is("MatMul") || matrix.size() != 2 || matrix[0] > kLargestConversion) return nullptr;
+  std::vector<TermPtr> parts;
+  Index index = at.index;
+  for (std::int64_t row = 0; row < matrix[0]; ++row) {
+    const TermPtr weight = input_at(at, 1, {row, at.index.at(at.index.size() - 1)});
+    if (weight->freedom > 0) return nullptr;
+    index.back() = row;
+    if (weight->value != 0) parts.push_back(operation("Mul", {input_at(at, 0, index), weight}));
+  }
+  return parts.size() > 2 || matrix[0] < 4 ? nullptr : operation("Add", std::move(parts));
+}
+
 /// A layer is a leaf, unless it only takes the mean of a softmax's bins, as DFL does.
 TermPtr Tracer::follow_layer(const Element& at) {
+  if (TermPtr term = follow_conversion(at)) return term;
   const Shape weights = at.input_shape(1, 0);
   const Shape input = at.input_shape(0, 0);
   const bool is_vector =

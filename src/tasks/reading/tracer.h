@@ -65,6 +65,7 @@ class Tracer {
   TermPtr follow_arithmetic(const Element& at);
   TermPtr follow_reduction(const Element& at);
   TermPtr follow_layer(const Element& at);
+  TermPtr follow_conversion(const Element& at);
   TermPtr follow_subgraph(const Element& at);
   TermPtr follow_efficient_nms(const Element& at);
   // In tracer_moves.cpp:
