@@ -3,6 +3,7 @@
 import argparse
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -57,12 +58,12 @@ def measure(report: Report, command: str, model: Path, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
-    parser.add_argument("--command", default="build/release/bin/foveal")
+    parser.add_argument("--command", default=shutil.which("foveal") or "build/release/bin/foveal")
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--json", type=Path, default=Path("build/bench/examination.json"))
+    parser.add_argument("--out", type=Path, default=Path("build/bench"))
     args = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
-    report = Report(args.json)
+    report = Report(args.out / "examination.json")
     for model in args.models or sorted((corpus() / "models").glob("*/*.onnx")):
         measure(report, args.command, model, args.repeats)
     report.show()

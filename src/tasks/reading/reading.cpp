@@ -22,6 +22,10 @@ namespace {
 /// smaller than this.
 constexpr std::size_t kHashedBytes = std::size_t{128} << 10;
 
+/// Raise it when a model would be read otherwise, so that builds of one version share no stale
+/// entry.
+constexpr int kRulesRevision = 1;
+
 Reading examine(Evidence& evidence) {
   const std::string& asked = evidence.request().task;
   const std::string stated = evidence.statements().task;
@@ -58,9 +62,9 @@ Reading read_model(const Model& model, const Request& request) {
     log(LogLevel::debug, "{}: read {} in {:.4f} s", model.name(), how, time.count());
   };
   const Statements statements(model, request);
-  const std::string key =
-      fmt::format("{} {} {} {:?} {:?} {}", version(), digest_of(model.graph(), kHashedBytes),
-                  statements.text(), request.task, request.output, request.may_probe);
+  const std::string key = fmt::format("{} {} {} {} {:?} {:?} {}", version(), kRulesRevision,
+                                      digest_of(model.graph(), kHashedBytes), statements.text(),
+                                      request.task, request.output, request.may_probe);
   TuningCache cache(model.options().cache_dir, "readings", {});
   if (const std::optional<std::string> saved = cache.find(key)) {
     try {
