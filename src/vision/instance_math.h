@@ -58,7 +58,8 @@ constexpr int kMaskTaps = 3;
 
 /// Where the masks start, in bytes.
 FOVEAL_SHARED long long masks_offset(int points, int count) {
-  const auto row = static_cast<long long>(sizeof(Instance) + points * sizeof(Keypoint));
+  const long long row =
+      int{sizeof(Instance)} + static_cast<long long>(points) * int{sizeof(Keypoint)};
   return kHeaderBytes + count * row;
 }
 

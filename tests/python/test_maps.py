@@ -74,6 +74,7 @@ def test_several_numbers_for_each_pixel(tmp_path, device):
     assert foveal.draw(white(50, 20), result).std() > 10
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("task", ["semantic", "dense"])
 def test_a_nan_is_an_error(tmp_path, device, task):
     with pytest.raises(foveal.NumericError, match="NaN"):

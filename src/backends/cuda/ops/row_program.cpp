@@ -225,6 +225,7 @@ Kernel row_program_kernel(Lowering& op, std::vector<RowStage> stages) {
 
   const int last = static_cast<int>(y.rank()) - 1;
   std::vector<View> packed;
+  packed.reserve(stored.size());
   for (const View* view : stored) packed.push_back(*view);
   const bool coarse =
       std::ranges::all_of(packed, [](const View& view) { return view.dtype == DType::f16; });
