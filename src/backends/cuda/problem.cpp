@@ -49,7 +49,6 @@ Choice choice_for(Lowering& op, std::shared_ptr<const Problem> problem) {
   if (choice.is_plain) choice.candidates.push_back(choice.problem->reference(op));
   for (auto& entry : ranked) choice.candidates.push_back(std::move(entry.second));
   if (op.target().specialized) choice.reference = choice.problem->reference(op);
-  void dump_choice(const Choice&, bool);
   return choice;
 }
 

@@ -1,6 +1,7 @@
 #include "graph/passes/attention_mask.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <set>
 #include <vector>
@@ -123,14 +124,15 @@ std::vector<ValueId> align_all(Editor& editor, std::span<const MaskTerm> terms, 
   return periods.size() > 1 ? align_all(editor, terms, scores, false) : aligned;
 }
 
-/// It comes from an input, a logarithm, or a constant that is minus infinity or can add up to it.
+/// It comes from an input, a logarithm, or a constant that is infinite or can add up to that.
 bool may_be_infinite(const Editor& editor, ValueId id, std::set<ValueId>& seen) {
   if (id == kNoValue || !is_float(editor.graph()[id].dtype.value_or(DType::f32)) ||
       !seen.insert(id).second) {
     return false;
   }
   if (const Tensor* tensor = editor.graph().constant(id)) {
-    return std::ranges::any_of(to_vector<float>(*tensor), [](float x) { return x < -1e38F; });
+    return std::ranges::any_of(to_vector<float>(*tensor),
+                               [](float x) { return std::abs(x) > 1e38F; });
   }
   const Node* node = editor.producer(id);
   if (node == nullptr || node->is("Log") || node->is("ConstantOfShape")) return true;

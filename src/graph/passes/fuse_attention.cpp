@@ -14,21 +14,25 @@ namespace foveal {
 namespace {
 
 constexpr int kAttentionOpset = 23;
+/// A larger or smaller factor may be what brings queries or keys into fp16's range.
+constexpr double kLargestFactor = 256;
 
 bool is_narrow_float(const Editor& editor, ValueId id) {
   const std::optional<DType> dtype = editor.graph()[id].dtype;
   return dtype == DType::f32 || dtype == DType::f16;
 }
 
-/// `id` without the positive numbers that multiply it, which multiply `scale` instead.
-ValueId unscaled(Editor& editor, ValueId id, double& scale) {
+/// `id` without the moderate positive numbers that multiply it, which multiply `factor` instead.
+ValueId unscaled(Editor& editor, ValueId id, double& factor) {
   const ViewChain chain = ViewChain::of(editor, id);
   const Node* node = editor.producer(chain.source);
   if (node == nullptr) return id;
   const std::optional<Scaling> scaling = scaling_of(editor, *node);
-  if (!scaling || !(scaling->factor > 0) || !std::isfinite(scaling->factor)) return id;
-  scale *= scaling->factor;
-  return chain.replay(editor, unscaled(editor, scaling->input, scale));
+  if (!scaling) return id;
+  const double whole = factor * scaling->factor;
+  if (!(whole >= 1 / kLargestFactor) || whole > kLargestFactor) return id;
+  factor = whole;
+  return chain.replay(editor, unscaled(editor, scaling->input, factor));
 }
 
 /// How many heads an axis of [batch * heads] holds, judged by the views that made the values: a
@@ -87,9 +91,11 @@ bool fuse_weighted_sum(Editor& editor, const BatchedProduct& sum, int side) {
   std::vector<ValueId> inputs;
   for (const char axis : weights->axes.substr(leading.size())) {
     const int factor = axis == product.free[0] ? 0 : 1;
-    inputs.push_back(by_heads(editor, unscaled(editor, product.inputs[factor], scale),
+    double own_scale = 1;
+    inputs.push_back(by_heads(editor, unscaled(editor, product.inputs[factor], own_scale),
                               perm_between(product.terms[factor], leading + axis + product.depth),
                               batch_sizes(editor, product, leading), scores));
+    scale *= own_scale;
   }
   inputs.push_back(by_heads(editor, values, values_perm, batch, scores));
   if (!std::isnormal(static_cast<float>(scale))) return false;

@@ -1,6 +1,7 @@
 // LayerNormalization and RMSNormalization, from the arithmetic that spells them.
 
 #include <algorithm>
+#include <cstdint>
 
 #include "core/convert.h"
 #include "core/shape.h"
@@ -71,10 +72,22 @@ ValueId absorb(Editor& editor, const Norm& norm, std::string_view op,
   return other;
 }
 
+/// Which norms a pass takes.
+enum class Scope : std::uint8_t {
+  /// Layer norms. ONNX Runtime may have to run or fold the graph, and its older versions have no
+  /// RMS norm.
+  centred,
+  /// Those whose weights give the row's size. It is compiled into the kernel, and for the others it
+  /// may be the image's.
+  weighted,
+  all,
+};
+
 /// The sizes of the normalized axes, as the input or the weights give them. -1 where none does.
-Shape normalized_shape(const Graph& graph, const Norm& norm) {
+Shape normalized_shape(const Graph& graph, const Norm& norm, Scope scope) {
   const Shape& whole = graph[norm.x].shape.value();
   Shape shape(whole.begin() + norm.axes.first, whole.begin() + norm.axes.end);
+  if (scope == Scope::weighted) std::ranges::fill(shape, -1);
   for (const ValueId id : {norm.gain, norm.offset}) {
     if (const auto weights = along_axes(graph, id, norm)) {
       shape = broadcast_shapes(shape, weights->shape());
@@ -83,14 +96,14 @@ Shape normalized_shape(const Graph& graph, const Norm& norm) {
   return shape;
 }
 
-void replace_with_norm(Editor& editor, Node& node, Norm norm) {
+void replace_with_norm(Editor& editor, Node& node, Norm norm, Scope scope) {
   const Graph& graph = editor.graph();
   std::vector results{node.outputs[0]};
   if (norm.gain == kNoValue) norm.gain = absorb(editor, norm, "Mul", results);
   if (norm.offset == kNoValue && norm.is_centred)
     norm.offset = absorb(editor, norm, "Add", results);
   // ONNX Runtime does not broadcast the weights.
-  const Shape shape = normalized_shape(graph, norm);
+  const Shape shape = normalized_shape(graph, norm, scope);
   if (std::ranges::min(shape) < 1) return;
   for (std::size_t i = 1; i < results.size(); ++i)
     editor.remove(editor.uses().producer(results[i]));
@@ -217,27 +230,29 @@ class NormPattern {
   Pattern rms_norm_ = divided(x_, mean_square_);
 };
 
-void fuse_norms(Graph& graph, bool only_centred) {
+void fuse_norms(Graph& graph, Scope scope) {
   static const NormPattern pattern;
   Editor::run(graph, [&](Editor& editor, Node& node) {
     if (!node.is("Div") && !node.is("Mul") && !node.is("Add")) return;
     const std::optional<Norm> norm = pattern.match(editor, node);
-    if (norm && (norm->is_centred || !only_centred)) replace_with_norm(editor, node, *norm);
+    if (norm && (norm->is_centred || scope != Scope::centred))
+      replace_with_norm(editor, node, *norm, scope);
   });
 }
 
-/// ONNX Runtime may have to run or fold this graph, and its older versions have no RMS norm.
-void fuse_layer_norms(Graph& graph) { fuse_norms(graph, true); }
+void fuse_layer_norms(Graph& graph) { fuse_norms(graph, Scope::centred); }
 
-/// Takes RMS norms, and layer norms without weights whose size was not known before.
+template <Scope kScope>
 void fuse_sized_norms(Graph& graph) {
   const std::size_t values = graph.values.size();
-  fuse_norms(graph, false);
+  fuse_norms(graph, kScope);
   if (graph.values.size() > values) propagate(graph, {});
 }
 
-const RegisterPass kFuseSizedNorms({"fuse_sized_norms", PassStage::gpu_sized, fuse_sized_norms,
-                                    "fuse-norms"});
+const RegisterPass kFuseSizedNorms({"fuse_sized_norms", PassStage::gpu_sized,
+                                    fuse_sized_norms<Scope::weighted>, "fuse-norms"});
+const RegisterPass kFuseOtherNorms({"fuse_other_norms", PassStage::gpu_tuned,
+                                    fuse_sized_norms<Scope::all>, "fuse-norms"});
 const RegisterPass kFuseNorms({"fuse_layer_norms", PassStage::fuse, fuse_layer_norms,
                                "fuse-norms"});
 

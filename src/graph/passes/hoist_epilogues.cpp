@@ -90,7 +90,9 @@ class Hoister {
   void visit(Editor& editor, Node& node) {
     if (ends_view_chain(editor, node)) {
       ViewChain chain = ViewChain::ending_in(editor, node);
-      if (editor.is_read_once(chain.source) && ends_epilogue(editor, chain.source) &&
+      // hoist() leaves operands without axes where they are.
+      if (!chain.to.empty() && editor.is_read_once(chain.source) &&
+          ends_epilogue(editor, chain.source) &&
           has_only_elementwise_readers(editor, node.outputs[0])) {
         hidden_.emplace(node.outputs[0], Hidden{chain.source, std::move(chain)});
       }

@@ -121,7 +121,9 @@ class Stacker {
     const auto stacked = std::ranges::find_if(node.inputs, [&](ValueId id) {
       return stacks_.contains(id) && sizes_of(editor, id) == shape;
     });
-    if (stacked == node.inputs.end()) return std::nullopt;
+    const auto is_known = [&](ValueId id) { return id == kNoValue || is_sized(editor, id); };
+    if (stacked == node.inputs.end() || !std::ranges::all_of(node.inputs, is_known))
+      return std::nullopt;
     const ValueId joined = *stacked;
     Stack stack = stacks_.at(joined);
     for (ValueId& id : node.inputs) {

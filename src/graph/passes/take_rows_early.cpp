@@ -17,9 +17,11 @@ namespace {
 /// Which rows a node takes.
 struct RowChoice {
   int axis = 0;
-  /// A Slice or Gather that keeps the rank, or a GatherElements whose indices have a last axis
-  /// of 1.
+  /// A Slice of that axis alone, a Gather that keeps the rank, or a GatherElements whose indices
+  /// have a last axis of 1.
   Node node;
+  /// What tells it from other choices of that operator: its indices, or a Slice's start and step.
+  Shape settings;
   /// Of all the rows and of those taken, without the last axis.
   Shape all;
   Shape taken;
@@ -40,8 +42,16 @@ std::optional<RowChoice> row_choice_of(Editor& editor, const Node& node) {
     if (cuts.empty() || std::ranges::any_of(cuts, [](const auto& cut) { return cut.step < 0; }))
       return std::nullopt;
     choice.axis = static_cast<int>(std::ranges::mismatch(taken, choice.all).in1 - taken.begin());
+    if (choice.axis == std::ssize(cuts)) return std::nullopt;
+    // The node's own settings may name the last axis too, which has other sizes further back.
+    const auto [start, step, count] = cuts[choice.axis];
+    choice.settings = {start, step};
+    choice.node = {.op = "Slice", .opset = 13, .name = node.name};
+    choice.node.inputs = {node.inputs[0], editor.ints({start}),
+                          editor.ints({start + (count - 1) * step + 1}), editor.ints({choice.axis}),
+                          editor.ints({step})};
   }
-  ValueId& indices = choice.node.inputs[gathers ? 1 : 0];
+  ValueId& indices = choice.node.inputs[1];
   if (node.is("Gather") && taken.size() < choice.all.size()) {
     indices = add_reshape(editor, indices, {1});
     taken.insert(taken.begin() + choice.axis, 1);
@@ -53,6 +63,7 @@ std::optional<RowChoice> row_choice_of(Editor& editor, const Node& node) {
       return std::nullopt;
     }
   }
+  if (gathers) choice.settings = {indices};
   if (choice.axis + 1 >= std::ssize(choice.all) || taken.size() != choice.all.size())
     return std::nullopt;
   Shape expected = choice.all;
@@ -95,15 +106,10 @@ class RowTaker {
   }
 
  private:
-  using Key = std::tuple<ValueId, int, std::string, std::vector<ValueId>>;
+  using Key = std::tuple<ValueId, int, std::string, Shape, Shape, Shape>;
 
   static Key key_of(const RowChoice& choice, ValueId id) {
-    const Node& node = choice.node;
-    // An old Slice holds its settings as attributes, so only its name tells it from others.
-    return {id,
-            choice.axis,
-            node.inputs.size() > 1 ? node.op : node.name,
-            {node.inputs.begin() + 1, node.inputs.end()}};
+    return {id, choice.axis, choice.node.op, choice.settings, choice.all, choice.taken};
   }
 
   /// The chosen rows of a value that broadcasts to all of them.

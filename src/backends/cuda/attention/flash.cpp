@@ -83,9 +83,7 @@ std::vector<FlashTiling> rank_flash_tilings(const Attention& attention, const Ta
   for (FlashTiling tiling : {FlashTiling{true, 8, 1, 2},
                              {true, 4, 1, 3},
                              {true, 4, 1, 4},
-
                              {true, 4, 1, 2},
-
                              {false, 4, 2, 2},
                              {false, 8, 1, 2},
                              {false, 4, 1, 3},

@@ -68,12 +68,9 @@ std::vector<Candidate> mma_gemm_candidates(Lowering& op, const Convolution& conv
   for (MmaTiling tiling : {MmaTiling{128, 128, 4, 4},
                            {128, 256, 4, 8},
                            {256, 128, 4, 8},
-
                            {96, 128, 3, 4},
                            {192, 128, 3, 8},
-
                            {64, 128, 2, 8},
-
                            {128, 96, 2, 4},
                            {128, 64, 2, 4},
                            {128, 32, 2, 4},
@@ -82,7 +79,8 @@ std::vector<Candidate> mma_gemm_candidates(Lowering& op, const Convolution& conv
                            {64, 64, 2, 4},
                            {64, 32, 1, 4},
                            {32, 64, 1, 4}}) {
-    if (tiling.width < conv.outputs() + 32 && fit_mma(tiling, conv, target)) tilings.push_back(tiling);
+    if (tiling.width < conv.outputs() + 32 && fit_mma(tiling, conv, target))
+      tilings.push_back(tiling);
   }
   std::ranges::stable_sort(tilings, {}, &MmaTiling::cycles);
   tilings.resize(std::min<std::size_t>(tilings.size(), target.specialized ? 8 : 1));

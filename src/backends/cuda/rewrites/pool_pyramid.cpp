@@ -37,11 +37,11 @@ Kernel pyramid_kernel(const Target& target, const View& x, const std::vector<Vie
   const std::int64_t channel_packs =
       x.shape[3] * static_cast<std::int64_t>(size_of(x.dtype)) / kPackBytes;
   // Two packs fill a sector, but halve the number of blocks.
-  const bool pairs = target.specialized && channel_packs % 2 == 0 &&
+  const bool pairs = channel_packs % 2 == 0 &&
                      x.shape[0] * channel_packs >= 2 * target.multiprocessors &&
                      4 * pixels * kPackBytes <= kPyramidSharedBytes;
   const std::int64_t packs = pairs ? 2 : 1;
-  const std::int64_t items = target.specialized ? pixels * packs : 512;
+  const std::int64_t items = pixels * packs;
 
   Kernel kernel("backends/cuda/rewrites/pool_pyramid.cuh", "pool_pyramid");
   std::string choice;
@@ -56,7 +56,7 @@ Kernel pyramid_kernel(const Target& target, const View& x, const std::vector<Vie
           "FOVEAL_DEVICE auto result(const Args& a, int level) {{ return {}a.y0; }}\n", choice))
       .constant("kLevels", std::ssize(results))
       .constant("kPacks", packs)
-      .shared(target.specialized ? 2 * items * kPackBytes : kPyramidSharedBytes)
+      .shared(2 * items * kPackBytes)
       .block(static_cast<int>(round_up(ceil_div(items, ceil_div(items, 512)), 32)))
       .grid(x.shape[0] * channel_packs / packs);
 }
@@ -71,8 +71,9 @@ void lower_pyramid(Lowering& op) {
   const auto moves_in_packs = [&](const View& view) {
     return view.dtype == x.dtype && view.is_vectorizable(1, kPackBytes / size_of(x.dtype));
   };
-  if ((x.dtype == DType::f16 || x.dtype == DType::f32) && moves_in_packs(x) &&
-      std::ranges::all_of(results, moves_in_packs) &&
+  // The kernel holds only small images, and a plan for any size must not depend on that.
+  if (op.target().specialized && (x.dtype == DType::f16 || x.dtype == DType::f32) &&
+      moves_in_packs(x) && std::ranges::all_of(results, moves_in_packs) &&
       2 * x.shape[2] * x.shape[3] * kPackBytes <= kPyramidSharedBytes) {
     for (View& result : results) result = result.permuted(channels_last(4));
     op.launch(pyramid_kernel(op.target(), x.permuted(channels_last(4)), results, radii));

@@ -153,8 +153,8 @@ struct Projection {
     const std::int64_t middle = shape[1];
     const ViewChain chain = ViewChain::of(editor, x);
     const auto axes = chain.factors_by_axis();
-    if (!editor.is_read_once(chain.source) || !axes || chain.from.back() != middle ||
-        (*axes)[1] != ViewChain::Factors{{middle, 1}}) {
+    if (!editor.is_read_once(chain.source) || !axes ||
+        (*axes)[1] != ViewChain::Factors{{middle, 1}} || chain.from.back() != middle) {
       return;
     }
     ViewChain pixels = chain;
