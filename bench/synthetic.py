@@ -25,10 +25,11 @@ def random_images(shape: Sequence[int], seed: int = 0) -> torch.Tensor:
 
 
 @torch.no_grad()
-def randomize(model: nn.Module, example: Any, seed: int = 0) -> nn.Module:
+def randomize(model: nn.Module, example: Any, seed: int = 0, norm_bias: float = 0.1) -> nn.Module:
     """Draws every parameter afresh, and calibrates batch norm on `model(example)`.
 
-    Default initialization leaves zeros and ones, which hide bugs. Returns `model` in eval mode.
+    Default initialization leaves zeros and ones, which hide bugs. `norm_bias` is the mean of batch
+    norm's biases. Returns `model` in eval mode.
     """
     generator = torch.Generator().manual_seed(seed)
     model.eval().requires_grad_(False)
@@ -49,7 +50,7 @@ def randomize(model: nn.Module, example: Any, seed: int = 0) -> nn.Module:
         norm.running_var.copy_(spread + 0.1 * spread.mean() + 1e-4)
         if norm.weight is not None:
             norm.weight.uniform_(0.5, 1.0, generator=generator)
-            norm.bias.normal_(0.1, 0.2, generator=generator)
+            norm.bias.normal_(norm_bias, 0.2, generator=generator)
 
     # Looking for the statistics also finds torchvision's FrozenBatchNorm2d.
     norms = [m for m in model.modules() if getattr(m, "running_var", None) is not None]

@@ -19,6 +19,9 @@ Outputs = Sequence[Tensor]
 
 # The share of a set of detections that must agree. Rounding decides which of the others get in.
 _MATCHED_SHARE = 0.9
+# Near zero, SiLU's gain grows with its input, so a deep random network magnifies some images many
+# times over, with their rounding, and lets others fade. This bias keeps all of them alike.
+_SILU_BIAS = 0.6
 
 
 def as_outputs(result: Any) -> Outputs:
@@ -58,6 +61,7 @@ class Network:
     finish: Callable[[nn.Module], None] = lambda _model: None
     # Whether torch.fx can trace it. The compiler folds the others' batch norms.
     traceable: bool = False
+    norm_bias: float = 0.1
 
     def shape(self, batch: int) -> tuple[int, ...]:
         return (batch, 3, *self.size)
@@ -67,7 +71,7 @@ class Network:
         return random_images(self.shape(batch), seed=1).half().float()
 
     def build(self) -> nn.Module:
-        model = randomize(self.define(), random_images(self.shape(2)))
+        model = randomize(self.define(), random_images(self.shape(2)), norm_bias=self.norm_bias)
         self.finish(model)
         return model
 
@@ -86,6 +90,7 @@ class Network:
 
 _ATTENTION = ("cudnn-attention", "flash-attention")
 _DETECTIONS = ("boxes", "logits")
+_yolo = partial(Network, size=(640, 640), compare=boxes_and_scores, norm_bias=_SILU_BIAS)
 
 
 def _timm(name: str, targets: dict[int, float], peers: tuple[str, ...]) -> Network:
@@ -94,11 +99,11 @@ def _timm(name: str, targets: dict[int, float], peers: tuple[str, ...]) -> Netwo
 
 def _ultralytics(name: str, targets: dict[int, float]) -> Network:
     define, finish = partial(libraries.from_ultralytics, name), libraries.as_ultralytics_exports
-    return Network(define, (640, 640), targets, compare=boxes_and_scores, finish=finish)
+    return _yolo(define, targets=targets, finish=finish)
 
 
 _autotuned = partial(Network, peers=("autotune",), traceable=True)
-_yolov8 = partial(_autotuned, size=(640, 640), compare=boxes_and_scores)
+_yolov8 = partial(_yolo, peers=("autotune",), traceable=True)
 
 
 NETWORKS = {
