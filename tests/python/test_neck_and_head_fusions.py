@@ -151,6 +151,15 @@ def test_the_result_stays(tmp_path, cuda, name):
     Case(CASES[name][0], tmp_path).check(cuda, "fp16")
 
 
+@pytest.mark.emulated
+def test_the_pyramid_kernel_gives_each_level(tmp_path, cuda):
+    def define(g):
+        first = pool(g, pointwise(g, g.input(2, 8, 9, 7), 8, 8), 5)
+        return pointwise(g, g.Concat(first, pool(g, first, 3), axis=1), 16, 8)
+
+    Case(define, tmp_path).check(cuda, "fp32", "normal")
+
+
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_tuned_result_stays(tmp_path, cuda, name, precision):
