@@ -78,8 +78,13 @@ def small_config(name):
         ("RfDetr", "rf-detr", "sigmoid"),
     ],
 )
-def test_transformers(tmp_path, cli, name, family, activation):
+def test_transformers(tmp_path, monkeypatch, cli, name, family, activation):
     """Four classes look like a box, and the outputs' names say nothing."""
+    # RF-DETR resizes its position embeddings with antialiasing, which tracing cannot export.
+    resize = torch.nn.functional.interpolate
+    monkeypatch.setattr(
+        torch.nn.functional, "interpolate", lambda *x, antialias=False, **rest: resize(*x, **rest)
+    )
     model = getattr(transformers, f"{name}ForObjectDetection")(small_config(name))
     base, output = read(cli, export(LogitsAndBoxes(model), tmp_path / "m.onnx", ["a", "b"]))
     assert (base, output["scores"], output["boxes"]) == (family, "a", "b")

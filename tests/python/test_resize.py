@@ -17,7 +17,7 @@ RESIZE = {
 
 
 class Probe:
-    """A detector that reports its own input: each value is a score, and its place the class."""
+    """A detector that reports its input: each value / 256 is a score, and its place the class."""
 
     def __init__(self, folder, device, shape, recipe="", dtype=np.float32, step=1, **options):
         self.count = len(range(0, np.prod(shape), step))
@@ -26,8 +26,8 @@ class Probe:
         flat = model.Reshape(model.cast("images", np.float32), np.int64([1, -1]))
         sampled = model.Slice(flat, *np.int64([[0], [2**40], [1], [step]]))
         outputs = {
-            "boxes": model.constant(np.zeros((1, self.count, 4), np.float32)),
-            "scores": sampled,
+            "boxes": model.constant(np.full((1, self.count, 4), 1e4, np.float32)),
+            "scores": model.Div(sampled, np.float32(256)),
             "classes": model.constant(np.arange(self.count, dtype=np.int32)[None]),
         }
         text = f"conf = 0\nmax_det = {self.count}\n[input]\n{recipe}\n[output]\nnms = 'none'\n"
@@ -38,7 +38,7 @@ class Probe:
     def __call__(self, pixels, **options):
         result = self.detector(pixels, **options)
         assert len(result) == self.count
-        return result.scores[np.argsort(result.classes)].reshape(self.shape)
+        return 256 * result.scores[np.argsort(result.classes)].reshape(self.shape)
 
 
 def planar(pixels):

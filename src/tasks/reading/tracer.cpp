@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "core/convert.h"
 #include "core/error.h"
@@ -11,6 +12,7 @@
 #include "graph/ops/op_info.h"
 #include "graph/propagate.h"
 #include "tasks/model_outputs.h"
+#include "tasks/side_inputs.h"
 #include "vision/efficient_nms.h"
 
 namespace foveal::reading {
@@ -64,9 +66,11 @@ TermPtr real_one(const TermPtr& a, const TermPtr& b) {
                             Formula(other).has_leaf(Kind::position));
   };
   if (a->freedom > 0) return corrects(a, b) ? b : corrects(b, a) ? a : nullptr;
-  // RT-DETR sets the anchors at the border to infinity, or to the largest float.
-  const auto is_huge = [](const TermPtr& term) { return std::abs(term->value) > 6e4; };
-  return is_huge(a) == is_huge(b) ? nullptr : is_huge(a) ? b : a;
+  // The DETRs set the anchors at the border to zero, to infinity, or to the largest float.
+  const auto pads = [](const TermPtr& term) {
+    return std::abs(term->value) > 6e4 ? 2 : term->value == 0 ? 1 : 0;
+  };
+  return pads(a) == pads(b) ? nullptr : pads(a) > pads(b) ? b : a;
 }
 
 }  // namespace
@@ -128,6 +132,8 @@ TermPtr Tracer::term_at(Scope& scope, ValueId id, Index index) {
 }
 
 TermPtr Tracer::from_outside(Scope& scope, ValueId id, const Index& index) {
+  if (scope.parent == nullptr && side_input_of(scope.graph[id]) == SideInput::mask)
+    return number(1);
   const std::vector<ValueId>& captures = scope.graph.captures;
   const auto found = std::ranges::find(captures, id);
   if (found == captures.end() || scope.parent == nullptr) return unknown_term();
@@ -216,6 +222,13 @@ TermPtr Tracer::follow_arithmetic(const Element& at) {
       if (bound->freedom == 0) term = operation(input == 1 ? "Max" : "Min", {term, bound});
     }
     return term;
+  }
+  // Some DETRs measure the picture by its mask, which is the same everywhere.
+  if (node.is("Not") || node.is("Resize")) {
+    const TermPtr term =
+        node.is("Not") ? broadcast(at, 0) : input_at(at, 0, Index(at.index.size()));
+    if (term->freedom > 0) return nullptr;
+    return node.is("Not") ? number(term->value == 0 ? 1 : 0) : term;
   }
   if (node.is("Where")) return real_one(broadcast(at, 1), broadcast(at, 2));
   if (node.is("Softmax") || node.is("LogSoftmax")) {
