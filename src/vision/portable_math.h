@@ -28,7 +28,10 @@ FOVEAL_SHARED T clamped(T value, T low, T high) {
 
 FOVEAL_SHARED bool is_finite(float value) { return fabsf(value) <= 3.402823466e38F; }
 
-FOVEAL_SHARED bool is_nan(float value) { return !(fabsf(value) >= 0); }
+/// Not through `fabsf(value) >= 0`, which NVRTC 13.0's assembler can take for always true.
+FOVEAL_SHARED bool is_nan(float value) {
+  return value != value;  // NOLINT(misc-redundant-expression)
+}
 
 FOVEAL_SHARED float logistic(float x) { return 1.0F / (1.0F + expf(-x)); }
 
