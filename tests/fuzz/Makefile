@@ -7,15 +7,15 @@ DEPENDENCIES ?= $(ROOT)/build/dependencies
 SECONDS ?= 20
 # 0 takes a new one each time.
 SEED ?= 0
-TARGETS ?= engine_file foreign_header text metadata labels shapes npy recipe box_file
+TARGETS ?= engine_file foreign_header text metadata labels shapes npy recipe box_file json_records
 
 OUT := $(ROOT)/build/fuzz
 CORPUS := $(OUT)/corpus
 SOURCES := tests/fuzz/parsers \
 	$(addprefix src/core/,convert device error file hash log optimizations option_table shape \
 		tensor text version) \
-	$(addprefix src/formats/,box_columns box_table csv engine_file foreign json label_lines labels npy \
-		syntax yaml) \
+	$(addprefix src/formats/,box_columns box_table csv engine_file foreign json json_records label_lines \
+		labels npy rle syntax yaml) \
 	$(addprefix src/tasks/,boxes head metadata preprocessing recipe recipe_loader settings) \
 	$(patsubst $(ROOT)/%.cpp,%,$(wildcard $(ROOT)/src/tasks/heads/*.cpp)) \
 	$(addprefix src/pipeline/,box_file box_matching)

@@ -16,8 +16,10 @@
 #include "core/text.h"
 #include "formats/engine_file.h"
 #include "formats/foreign.h"
+#include "formats/json_records.h"
 #include "formats/labels.h"
 #include "formats/npy.h"
+#include "formats/rle.h"
 #include "foveal/unstable/syntax.h"
 #include "pipeline/box_file.h"
 #include "tasks/metadata.h"
@@ -121,6 +123,20 @@ void box_file(std::string_view input) {
   file.boxes_for(frame);
 }
 
+void json_records(std::string_view input) {
+  const auto visit = [](const JsonRecord& record) {
+    for (const JsonField& field : record.fields) {
+      require([&] {
+        return std::ranges::is_sorted(field.ends) &&
+               (field.ends.empty() || field.ends.back() <= field.numbers.size());
+      });
+    }
+    record.whole_number("id");
+    if (const JsonField* counts = record.find("segmentation.counts")) expand_runs(counts->text);
+  };
+  read_json_lists(input, {{"", visit}, {"annotations", visit}});
+}
+
 struct Target {
   std::string_view name;
   void (*parse)(std::string_view input);
@@ -169,7 +185,11 @@ std::vector<Target> targets() {
        box_file,
        {array, "x1,y1,x2,y2\n1,2,3.5,4\n", "source;frame;x;y;w;h\n\"a.jpg\";1;1,5;2;3;4", "1 2 3 4",
         "[[1,2,3,4]]", "1,-1,5,5,20,40,0.9\n", "name,x0,y0,x1,y1\nph\\1.jpg,1,2,3,4\n*,5,6,7,8",
-        R"({"source":"a.jpg","width":4,"height":4,"frame":1,"detections":[{"box":[0,0,1,1]}]})"}}};
+        R"({"source":"a.jpg","width":4,"height":4,"frame":1,"detections":[{"box":[0,0,1,1]}]})"}},
+      {"json_records",
+       json_records,
+       {R"([{"id":1,"segmentation":{"size":[2,2],"counts":"121"},"a":{"b":{"c":[null]}}}])",
+        R"({"info":[{}],"annotations":[{"id":"2","iscrowd":true,"segmentation":[[1,2.5],[3]]}]})"}}};
 }
 
 void (*chosen)(std::string_view input) = nullptr;
