@@ -235,6 +235,26 @@ def test_no_results_score_0(tmp_path):
     assert foveal.evaluate(*files)["map"] == 0
 
 
+def test_the_annotation_whose_id_is_0_counts(tmp_path):
+    truth = coco_truth()
+    for row in truth["annotations"]:
+        row["id"] -= 1
+    results = write_json(tmp_path / "r.json", results_for((1, 2, 3)))
+    assert foveal.evaluate(results, write_json(tmp_path / "t.json", truth))["map"] == 1
+
+
+def test_cvat_turns_a_box_by_an_attribute(tmp_path):
+    truth, results = coco_truth(images=1), results_for((1, 2, 3), images=1)
+    for row, found, degrees in zip(truth["annotations"], results, (0, 90, 30)):
+        row.update(segmentation=[], attributes={"occluded": False, "rotation": float(degrees)})
+        x, y, width, height = row["bbox"]
+        found["rbox"] = [x + width / 2, y + height / 2, width, height, np.radians(degrees)]
+    results[1]["bbox"], results[2]["bbox"] = [36, 4, 16, 24], [6.14, 33.07, 35.71, 29.86]
+    files = write_json(tmp_path / "r.json", results), write_json(tmp_path / "t.json", truth)
+    scores = foveal.evaluate(*files)
+    assert scores["rotated"]["map"] == scores["boxes"]["map"] == 1
+
+
 def test_repeated_annotation_ids_all_count(tmp_path, capfd):
     truth = coco_truth()
     for row in truth["annotations"]:

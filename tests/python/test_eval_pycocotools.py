@@ -132,7 +132,7 @@ def random_dataset(seed):
             forms = [plain, compressed] if crowd else [list, list, compressed]
             truth["annotations"].append(
                 {
-                    "id": len(truth["annotations"]) + seed % 2,
+                    "id": len(truth["annotations"]) + 1,
                     "image_id": image,
                     "category_id": category,
                     "bbox": box,

@@ -130,9 +130,8 @@ class ClassScorer {
               best_truth(row, threshold_at(step), taken, ignored);
           if (best) taken[*best] = !truths[*best]->is_crowd;
           if (best && ignored[*best]) continue;
-          const bool is_right = best && !truths[*best]->has_id_zero;
-          outcomes[i].is_right[bit] = is_right;
-          outcomes[i].is_wrong[bit] = !is_right && kSizes[size].holds(found[i]->area);
+          outcomes[i].is_right[bit] = best.has_value();
+          outcomes[i].is_wrong[bit] = !best && kSizes[size].holds(found[i]->area);
         }
       }
     }
@@ -223,8 +222,8 @@ void warn_of_dense_images(Kind kind, const Dataset& dataset, std::size_t most_sc
   }
   if (most <= most_scored) return;
   log(LogLevel::warning,
-      "{}: an image has {} objects of one class, but only its best {} detections are scored; see "
-      "--max-scored and --max-det",
+      "{}: an image has {} objects of one class, but only its best {} detections are scored; raise "
+      "max_scored and max_det (--max-scored, --max-det)",
       kind_name(kind), most, most_scored);
 }
 

@@ -29,7 +29,7 @@ std::vector<std::string> folders_in(const fs::path& root) {
     } else if (pipeline::is_named_as_picture(name)) {
       fail(
           "{}: the image {} is in no class's folder. A classifier needs a folder for each class, "
-          "and a detector --truth or a data.yaml",
+          "and a detector its truth (--truth) or a data.yaml",
           root.string(), printable(name));
     }
   }
@@ -47,7 +47,8 @@ fs::path split_folder(const fs::path& root, const std::string& split) {
   const auto validation =
       std::ranges::find_if(names, [](const std::string& name) { return name.starts_with("val"); });
   if (validation == names.end()) {
-    fail("{}: it has no folder val; give --split {}", root.string(), fmt::join(names, " or "));
+    fail("{}: it has no folder val; choose the split (--split) {}", root.string(),
+         fmt::join(names, " or "));
   }
   return root / *validation;
 }

@@ -1,5 +1,7 @@
 // COCO's JSON file of annotations.
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -16,6 +18,22 @@ namespace foveal::eval {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// CVAT writes a rotated box as the `bbox` before its turn, and an attribute in degrees clockwise.
+/// Returns whether the record is one.
+bool read_turned_box(const JsonRecord& record, Object& truth) {
+  const JsonField* degrees = record.find("attributes.rotation");
+  if (degrees == nullptr || degrees->type != JsonField::Type::number) return false;
+  const auto [left, top, width, height] = truth.box;
+  const double angle = degrees->number / 180 * std::numbers::pi;
+  truth.rotated = {left + width / 2, top + height / 2, width, height, angle};
+  const double cos = std::abs(std::cos(angle));
+  const double sin = std::abs(std::sin(angle));
+  const double across = width * cos + height * sin;
+  const double down = width * sin + height * cos;
+  truth.box = {left + (width - across) / 2, top + (height - down) / 2, across, down};
+  return true;
+}
 
 class TruthReader {
  public:
@@ -42,15 +60,13 @@ class TruthReader {
   void read_annotations(std::string_view text) {
     read_json_lists(text, {{"annotations", [&](const JsonRecord& record) { add_truth(record); }}});
     if (!first_repeat_.empty()) {
-      for (Object& truth : dataset_.truths) truth.has_id_zero = false;
       log(LogLevel::warning,
           "{}: an annotation's id is repeated. Each annotation counts here, but pycocotools "
           "would mix them up",
           first_repeat_);
-    } else if (std::ranges::any_of(dataset_.truths, &Object::has_id_zero)) {
-      log(LogLevel::warning,
-          "{}: as in pycocotools, the annotation whose id is 0 is never counted as found; give it "
-          "another id",
+    } else if (ids_.contains("0")) {
+      log(LogLevel::info,
+          "{}: the annotation whose id is 0 counts here, but pycocotools never counts it as found",
           dataset_.name);
     }
   }
@@ -104,12 +120,12 @@ class TruthReader {
 
     const JsonField* outline = record.find("segmentation");
     const bool has_four_corners = outline != nullptr && outline->numbers.size() == 8;
-    dataset_.note(Kind::rotated, has_four_corners, place);
+    const bool is_turned_box = outline == nullptr && read_turned_box(record, truth);
+    dataset_.note(Kind::rotated, has_four_corners || is_turned_box, place);
     if (has_four_corners) truth.rotated = rotated_box_of(outline->numbers);
 
     add_keypoints(record, truth);
-    if (const JsonField* id = record.find("id")) {
-      truth.has_id_zero = id->type == JsonField::Type::number && id->number == 0;
+    if (record.find("id") != nullptr) {
       if (!ids_.insert(record.text("id")).second && first_repeat_.empty()) first_repeat_ = place();
     }
     dataset_.truths.push_back(std::move(truth));

@@ -45,8 +45,6 @@ struct Object {
   std::vector<double> keypoints{};
   bool is_crowd = false;
   bool has_labelled_keypoints = false;
-  /// pycocotools takes a match with the annotation whose id is 0 for no match.
-  bool has_id_zero = false;
 };
 
 struct DatasetImage {

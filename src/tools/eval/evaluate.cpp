@@ -31,17 +31,18 @@ Dataset read_dataset(const fs::path& data, const EvalOptions& options, bool need
   const bool is_folder = fs::is_directory(data, ignored);
   const bool is_json = media::has_extension(data.string(), kJsonEndings);
   if (options.truth.empty() && !is_json) {
-    if (data.empty()) fail("there is nothing to score against: give a dataset or --truth");
+    if (data.empty())
+      fail("there is nothing to score against: give a dataset, or its truth (--truth)");
     if (!is_folder) return read_ultralytics_dataset(data, options);
     if (!fs::exists(data / "data.yaml", ignored)) return read_class_folders(data, options);
     return read_ultralytics_dataset(data / "data.yaml", options);
   }
-  if (!options.split.empty()) fail("--split is not for COCO's annotations, which have no splits");
+  if (!options.split.empty()) fail("a split is given, but COCO's annotations have none");
   if (!is_folder && !options.truth.empty() && !data.empty()) {
-    fail("{}: with --truth, expected the folder of its images", data.string());
+    fail("{}: with a truth file, expected the folder of its images", data.string());
   }
   if (!needs_images) return read_coco_truth(is_json ? data : fs::path(options.truth), {}, options);
-  if (!is_folder) fail("a model needs both the images and their annotations: IMAGES --truth FILE");
+  if (!is_folder) fail("a model needs both the folder of images and their truth (--truth)");
   return read_coco_truth(options.truth, data, options);
 }
 
@@ -63,7 +64,7 @@ void settle_sigmas(Dataset& dataset, const Findings& findings, const std::vector
   }
   if (!given.empty()) {
     if (given.size() != count || !std::ranges::all_of(given, [](double x) { return x > 0; })) {
-      fail("--sigmas: expected a positive number for each of {} keypoints", count);
+      fail("sigmas: expected a positive number for each of {} keypoints", count);
     }
     dataset.sigmas = given;
   }
@@ -73,7 +74,8 @@ void settle_sigmas(Dataset& dataset, const Findings& findings, const std::vector
     return;
   }
   dataset.sigmas.assign(count, 1.0 / count);
-  log(LogLevel::warning, "each keypoint's sigma is 1/{}, as in Ultralytics; --sigmas sets them",
+  log(LogLevel::warning,
+      "each keypoint's sigma is 1/{}, as in Ultralytics; give sigmas (--sigmas) to change that",
       count);
 }
 
@@ -103,7 +105,7 @@ struct Run {
 
 Run run_over(Dataset& dataset, const std::string& model, const EvalOptions& own, Options options) {
   const bool classifies = dataset.format == Dataset::Format::class_folders;
-  if (classifies && !own.curves.empty()) fail("--curves is for detectors, not classifiers");
+  if (classifies && !own.curves.empty()) fail("curves are for detectors, not classifiers");
   std::vector<std::string> paths;
   paths.reserve(dataset.images.size());
   for (const DatasetImage& image : dataset.images) paths.push_back(image.path);
@@ -138,17 +140,17 @@ void handle_images_without_results(Dataset& dataset, const Findings& findings, b
   }
   if (count == 0) return;
   log(LogLevel::warning, "{} of {} images have no result, and {}", count, has_result.size(),
-      skip ? "are left out" : "their objects count as missed; --skip-missing leaves them out");
+      skip ? "are left out"
+           : "their objects count as missed; skip_missing (--skip-missing) leaves them out");
 }
 
 Run read_run(Dataset& dataset, const std::string& file, const EvalOptions& own) {
   const PredictorOptions& given = own.predictor;
   if (!given.recipe.empty() || given.conf || given.iou || given.max_det || !given.imgsz.empty()) {
-    fail("{}: --recipe, --conf, --iou, --max-det and --imgsz are for a model, not its results",
-         file);
+    fail("{}: recipe, conf, iou, max_det and imgsz are for a model, not its results", file);
   }
   if (dataset.format == Dataset::Format::class_folders) {
-    fail("{}: COCO results need --truth or a data.yaml", file);
+    fail("{}: COCO results need their truth (--truth) or a data.yaml", file);
   }
   Run run{{.labels = given.labels, .is_of_results = true}};
   if (!given.labels_file.empty()) run.classes.labels = read_label_file(given.labels_file).names;
@@ -177,7 +179,8 @@ std::vector<bool> apply_matching(const CategoryTable& table, const Dataset& data
   std::vector<bool> wanted = wanted_categories(dataset, table, only);
   if (const auto names = unmatched_categories(dataset, table, wanted); !names.empty()) {
     log(LogLevel::warning,
-        "the model has no class for {}, which score 0; --classes scores only the others",
+        "the model has no class for {}, which score 0; choose classes (--classes) to leave them "
+        "out",
         some_names(names));
   }
   return wanted;
@@ -192,8 +195,7 @@ Evaluation evaluate(const std::string& model, const std::string& data,
                     const EvalOptions& eval_options, const Options& options) {
   using namespace eval;
   const EvalOptions& own = eval_options;
-  if (own.max_scored.value_or(1) < 1)
-    fail("--max-scored is {}; expected 1 or more", *own.max_scored);
+  if (own.max_scored.value_or(1) < 1) fail("max_scored is {}; expected 1 or more", *own.max_scored);
   if (!own.curves.empty()) check_curves_file(own.curves);
   if (ascii_lower(model).ends_with(".jsonl")) {
     fail("{}: JSON lines are not scored; `foveal detect --format coco` writes COCO results", model);

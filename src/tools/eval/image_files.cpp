@@ -57,7 +57,8 @@ void handle_missing(Dataset& dataset, bool skip) {
   const std::string what = fmt::format("{}: the image {} is missing ({} of {} are)",
                                        first->listed_at.empty() ? dataset.name : first->listed_at,
                                        printable(first->path), count, dataset.images.size());
-  if (all || !skip) fail("{}{}", what, all ? "" : "; --skip-missing scores the others");
+  if (all || !skip)
+    fail("{}{}", what, all ? "" : "; skip_missing (--skip-missing) scores the others");
   log(LogLevel::warning, "{}; only the others are scored", what);
 }
 
@@ -104,7 +105,7 @@ void settle_sizes(Dataset& dataset, const std::vector<media::Header>& headers,
     if (!upright) {
       fail(
           "{}: its EXIF orientation is {}, and nothing shows whether the truth was drawn on the "
-          "upright picture or the stored one; give --exif apply or --exif ignore",
+          "upright picture or the stored one; set exif (--exif apply or --exif ignore)",
           printable(image.path), header.orientation);
     }
     image.disregarded_orientation = header.orientation;

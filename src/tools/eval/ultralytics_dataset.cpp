@@ -131,7 +131,10 @@ std::string image_id_of(const fs::path& image) {
 
 std::vector<DatasetImage> images_of(const DataFile& file, const fs::path& path, std::string split) {
   if (split.empty()) split = !file.has("val") && file.has("validation") ? "validation" : "val";
-  if (!file.has(split)) fail("{}: it names no images for \"{}\"", path.string(), printable(split));
+  if (!file.has(split)) {
+    fail("{}: it names no images for \"{}\"; choose another split (--split)", path.string(),
+         printable(split));
+  }
   std::string root;
   file.read("path", [&](const Json& value) { root = scalars_of(value)[0]; });
   std::vector<fs::path> places;
