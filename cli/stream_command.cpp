@@ -7,6 +7,7 @@
 
 #include "foveal/unstable/fail.h"
 #include "foveal/unstable/log.h"
+#include "foveal/unstable/streams.h"
 #include "job_meter.h"
 
 namespace foveal::cli {
@@ -75,13 +76,7 @@ void declare_model_flags(Flags& flags, PredictorOptions& options) {
 
 void declare_decoder(Flags& flags, Decoder& decoder) {
   flags.custom("--decoder", "NAME", "What decodes JPEG: auto (the default), nvjpeg or cpu",
-               [&decoder](const std::string& name) {
-                 if (name != "auto" && name != "nvjpeg" && name != "cpu") {
-                   fail("\"{}\" is not auto, nvjpeg or cpu", name);
-                 }
-                 decoder = name == "cpu" ? Decoder::cpu : Decoder::automatic;
-                 if (name == "nvjpeg") decoder = Decoder::nvjpeg;
-               });
+               [&decoder](const std::string& name) { decoder = unstable::parse_decoder(name); });
 }
 
 void StreamCommand::declare_inputs(Flags& flags) {

@@ -1,7 +1,7 @@
 #include "foveal/evaluate.h"
 
+#include "foveal/unstable/streams.h"
 #include "result.h"
-#include "result_stream.h"
 
 namespace foveal::python {
 namespace {
@@ -38,7 +38,7 @@ nb::object evaluate_model(const Path& model, const MaybePath& data, const MaybeP
                                 .max_det = max_det,
                                 .imgsz = as_list("imgsz", imgsz),
                                 .classes = as_list("classes", classes)},
-                  .decoder = to_decoder(decoder),
+                  .decoder = unstable::parse_decoder(decoder),
                   .on_image = check_signals};
   if (labels && labels->index() == 0) own.predictor.labels = std::get<0>(*labels);
   if (labels && labels->index() == 1) own.predictor.labels_file = std::get<1>(*labels);

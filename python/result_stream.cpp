@@ -157,13 +157,6 @@ std::vector<std::string> to_sources(nb::handle inputs) {
   return sources;
 }
 
-Decoder to_decoder(std::string_view name) {
-  if (name == "nvjpeg") return Decoder::nvjpeg;
-  if (name == "cpu") return Decoder::cpu;
-  if (name != "auto") fail("decoder is '{}'; expected one of auto, nvjpeg, cpu", name);
-  return Decoder::automatic;
-}
-
 nb::object to_iterator(std::shared_ptr<detail::Job> job, ToPython convert) {
   return nb::cast(new Iterator(std::move(job), convert), nb::rv_policy::take_ownership);
 }

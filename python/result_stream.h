@@ -9,6 +9,7 @@
 
 #include "binding.h"
 #include "foveal/stream.h"
+#include "foveal/unstable/streams.h"
 
 namespace foveal::python {
 
@@ -17,8 +18,6 @@ using ToPython = nb::object (*)(const Result&);
 
 /// From one path or pattern, or an iterable of them.
 std::vector<std::string> to_sources(nb::handle inputs);
-
-Decoder to_decoder(std::string_view name);
 
 /// A Python iterator that owns `job`.
 nb::object to_iterator(std::shared_ptr<detail::Job> job, ToPython convert);
@@ -32,7 +31,7 @@ void bind_stream(nb::class_<Model>& type, ToPython convert) {
                 const std::optional<std::filesystem::path>& output, const std::string& format,
                 bool draw, bool resume, int stride) {
         const std::vector<std::string> sources = to_sources(inputs);
-        const StreamOptions options{to_decoder(decoder),
+        const StreamOptions options{unstable::parse_decoder(decoder),
                                     keep_images,
                                     output.value_or(""),
                                     format,

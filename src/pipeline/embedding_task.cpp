@@ -27,7 +27,7 @@ results::RunSettings embedding_settings(const Predictor& predictor,
                                         const unstable::BoxInput& boxes) {
   const Predictor::State& state = predictor.state();
   results::RunSettings all = pipeline::model_settings(state.engine, state.given_options);
-  all.push_back({"--recipe", state.given.recipe, pipeline::rules_of(predictor)});
+  pipeline::add_recipe_settings(all, predictor);
   all.push_back({"--boxes", boxes.file, boxes.digest});
   return all;
 }

@@ -21,8 +21,11 @@ results::RunSettings predictor_settings(const Predictor& predictor) {
   all.insert(all.end(), {{"--conf", given_text(given.conf), fmt::to_string(recipe.conf)},
                          {"--iou", given_text(given.iou), fmt::to_string(recipe.iou)},
                          {"--max-det", given_text(given.max_det), fmt::to_string(recipe.max_det)},
-                         {"--labels", given.labels_file, labels},
-                         {"--recipe", given.recipe, pipeline::rules_of(predictor)}});
+                         {"--labels", given.labels_file, labels}});
+  for (const char* column : {"masks", "keypoints", "rotated"}) {
+    if (predictor.schema().find(column) != nullptr) all.push_back({"column", column, column});
+  }
+  pipeline::add_recipe_settings(all, predictor);
   if (const std::vector<std::int64_t>& wanted = state.head->wanted_classes; !wanted.empty()) {
     const std::string ids = fmt::to_string(fmt::join(wanted, ","));
     all.push_back({"--classes", ids, ids});

@@ -1,6 +1,8 @@
 #include "pipeline/sink.h"
 
 #include <algorithm>
+#include <array>
+#include <iterator>
 #include <utility>
 
 #include "core/error.h"
@@ -9,6 +11,9 @@
 
 namespace foveal {
 namespace {
+
+/// In the order of Decoder.
+constexpr std::array<std::string_view, 3> kDecoderNames{"auto", "nvjpeg", "cpu"};
 
 std::vector<pipeline::Format>& registered_formats() {
   static std::vector<pipeline::Format> all;
@@ -46,14 +51,25 @@ void unstable::check_options(const StreamOptions& options) {
   const pipeline::Format& format = pipeline::find_format(options.format);
   if (options.stride < 1) fail("stride is {}; expected 1 or more", options.stride);
   if (!options.output.empty()) return;
-  if (format.has_run_files) fail("--format {} writes several files, and needs -o DIR", format.name);
+  constexpr std::string_view kNeed = "needs an output folder (-o DIR)";
+  if (format.has_run_files) fail("the format {} writes several files, and {}", format.name, kNeed);
   if (format.video_file || !format.frame_files.empty()) {
-    fail("--format {} writes a file for each {}, and needs -o DIR", format.name,
-         format.video_file ? "video" : "image");
+    fail("the format {} writes a file for each {}, and {}", format.name,
+         format.video_file ? "video" : "image", kNeed);
   }
-  if (options.draw || options.resume) {
-    fail("{} needs -o DIR", options.draw ? "--draw" : "--resume");
+  if (options.draw || options.resume) fail("{} {}", options.draw ? "drawing" : "resuming", kNeed);
+}
+
+std::string_view unstable::decoder_name(Decoder decoder) {
+  return kDecoderNames.at(static_cast<std::size_t>(decoder));
+}
+
+Decoder unstable::parse_decoder(std::string_view name) {
+  const auto place = std::ranges::find(kDecoderNames, name) - kDecoderNames.begin();
+  if (place == std::ssize(kDecoderNames)) {
+    fail("\"{}\" is no decoder; expected one of {}", name, fmt::join(kDecoderNames, ", "));
   }
+  return static_cast<Decoder>(place);
 }
 
 }  // namespace foveal

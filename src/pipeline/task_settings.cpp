@@ -65,6 +65,15 @@ std::string rules_of(const Predictor& predictor) {
   return recipe.to_toml();
 }
 
+void add_recipe_settings(results::RunSettings& settings, const Predictor& predictor) {
+  const PredictorOptions& given = predictor.state().given;
+  if (!given.imgsz.empty()) {
+    const std::string size = fmt::to_string(fmt::join(given.imgsz, "x"));
+    settings.push_back({"--imgsz", size, size});
+  }
+  settings.push_back({"--recipe", given.recipe, rules_of(predictor)});
+}
+
 std::string fingerprint(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return path;

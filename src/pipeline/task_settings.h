@@ -19,6 +19,9 @@ results::RunSettings model_settings(const Engine& engine, const Options& given);
 /// What the predictor's recipe does, whatever it is called.
 std::string rules_of(const Predictor& predictor);
 
+/// Appends --recipe, and --imgsz if that is given.
+void add_recipe_settings(results::RunSettings& settings, const Predictor& predictor);
+
 /// For a file, a hash of its content. Anything else stands for itself.
 std::string fingerprint(const std::string& path);
 

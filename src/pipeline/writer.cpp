@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "foveal/unstable/streams.h"
 #include "pipeline/sinks/json_lines.h"
 
 namespace foveal::pipeline {
@@ -15,11 +16,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::size_t kFlushBytes = 1 << 16;
-
-std::string decoder_name(Decoder decoder) {
-  if (decoder == Decoder::automatic) return "auto";
-  return decoder == Decoder::cpu ? "cpu" : "nvjpeg";
-}
 
 void for_each_line(const fs::path& file, const std::function<void(const std::string&)>& visit) {
   std::ifstream input(file);
@@ -38,12 +34,12 @@ Writer::Writer(const Task& task, const std::vector<std::string>& inputs, StreamO
     : options_(std::move(options)),
       other_runs_(inputs, task.dimension ? fs::path() : options_.output),
       flush_at_(kFlushBytes) {
-  open_sink(find_format(options_.format), "--format " + options_.format, *task.schema);
-  if (options_.draw) open_sink(picture_format(), "--draw", *task.schema);
+  open_sink(find_format(options_.format), "the format " + options_.format, *task.schema);
+  if (options_.draw) open_sink(picture_format(), "drawing", *task.schema);
   if (options_.output.empty()) return;
   // A map is what the run is for, so it gets its file with no format named.
   if (const Column* map = task.schema->find("map"); map != nullptr && options_.format == "jsonl") {
-    open_sink(find_format(map->kind == Column::Kind::class_map ? "png" : "npy"), "-o",
+    open_sink(find_format(map->kind == Column::Kind::class_map ? "png" : "npy"), "a map's file",
               *task.schema);
   }
   if (task.dimension) {
@@ -52,10 +48,10 @@ Writer::Writer(const Task& task, const std::vector<std::string>& inputs, StreamO
   store_.emplace(store_options(task));
 }
 
-void Writer::open_sink(const Format& format, std::string_view flag, const Schema& schema) {
+void Writer::open_sink(const Format& format, std::string_view purpose, const Schema& schema) {
   for (const std::string_view column : format.columns) {
     if (schema.find(column) == nullptr)
-      fail("{} needs {}, and this model gives none", flag, column);
+      fail("{} needs {}, and this model gives none", purpose, column);
   }
   sinks_.push_back({format, format.create(schema)});
   renders_slowly_ = renders_slowly_ || format.renders_slowly;
@@ -69,7 +65,7 @@ results::StoreOptions Writer::store_options(const Task& task) {
                               .settings = task.settings(),
                               .resume = options_.resume,
                               .stride = options_.stride};
-  const std::string decoder = decoder_name(options_.decoder);
+  const std::string decoder(unstable::decoder_name(options_.decoder));
   const std::string draw = options_.draw ? "on" : "off";
   // The journals of other jobs leave the default format unsaid.
   if (options_.format != "jsonl" || store.job == "detections") {
@@ -78,7 +74,7 @@ results::StoreOptions Writer::store_options(const Task& task) {
   store.settings.push_back({"--decoder", decoder, decoder});
   store.settings.push_back({"--draw", draw, draw, false});
   if (const std::string stride = fmt::to_string(options_.stride); options_.stride > 1) {
-    store.settings.push_back({"--stride", stride, stride, false});
+    store.settings.push_back({"--stride", stride, stride});
   }
   for (const OpenSink& open : sinks_) {
     const Format& format = open.format;

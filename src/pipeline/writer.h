@@ -54,7 +54,7 @@ class Writer {
     std::optional<results::FileName> video;
   };
 
-  void open_sink(const Format& format, std::string_view flag, const Schema& schema);
+  void open_sink(const Format& format, std::string_view purpose, const Schema& schema);
   results::StoreOptions store_options(const Task& task);
   std::map<std::string, std::string> run_files(const std::filesystem::path& lines) const;
   void summarize(const std::filesystem::path& lines, AtomicFile& file) const;

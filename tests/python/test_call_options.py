@@ -124,6 +124,26 @@ def test_a_stride_keeps_the_frames_numbers_and_resumes(corpus, tmp_path):
     assert [json.loads(line)["time"] for line in lines] == [0, 3, 6, 9, 12]
 
 
+def test_a_longer_stride_leaves_no_labels_of_other_frames(corpus, tmp_path):
+    model = predictor(tmp_path, {"y": raw_head(ROWS)}, AGNOSTIC)
+    video, options = corpus / "video/people_12s.mp4", {"output": tmp_path / "out", "format": "yolo"}
+    for stride in (30, 100):
+        model.stream(video, stride=stride, **options).finish()
+    labels = {path.name for path in (tmp_path / "out/labels").iterdir()}
+    assert labels == {"people_12s_0.txt", "people_12s_100.txt"}
+
+
+@pytest.mark.parametrize(("option", "value"), [("classes", 1), ("imgsz", 64)])
+def test_a_resumed_run_names_the_option_that_came_or_went(tmp_path, option, value):
+    cv2.imwrite(str(tmp_path / "a.png"), white())
+    outputs = {"y": raw_head(ROWS)}
+    models = [predictor(tmp_path, outputs, AGNOSTIC, **given) for given in ({}, {option: value})]
+    for (first, second), who in ((models, "this run has"), (models[::-1], "earlier run had")):
+        first.stream(tmp_path / "a.png", output=tmp_path / "out").finish()
+        with pytest.raises(foveal.InvalidInput, match=f'{who} "--{option} {value}", .* not;'):
+            second.stream(tmp_path / "a.png", output=tmp_path / "out", resume=True)
+
+
 def test_thresholds_hold_for_one_call(tmp_path, device):
     model = predictor(tmp_path, {"y": raw_head(ROWS)}, AGNOSTIC, device)
     assert scores_of(model(white(), conf=0.6)) == [0.9, 0.7]

@@ -107,6 +107,8 @@ def test_an_interrupted_run_resumes(detect, tmp_path):
     out = old_folder(tmp_path, 2)
     assert "resume it (--resume)" in detect(*FLAGS, status=2).stderr
     assert '"--conf unset"' in detect(*FLAGS, "--resume", "--conf", 0.9, status=2).stderr
+    for added in (("--classes", 1), ("--imgsz", 64), ("--stride", 2)):
+        assert f'has "{added[0]} ' in detect(*FLAGS, "--resume", *added, status=2).stderr
     assert detect(*FLAGS, "--resume").stdout == LINES[2]
     assert files_in(out) == WHOLE
 

@@ -88,9 +88,9 @@ def test_a_stream_that_cannot_write_changes_nothing(detector, tmp_path):
     before = snapshot(tmp_path)
     for keywords, message in [
         ({"output": "out", "format": "xml"}, '"xml" is not jsonl, coco'),
-        ({"format": "yolo"}, "needs -o DIR"),
-        ({"draw": True}, "needs -o DIR"),
-        ({"resume": True}, "needs -o DIR"),
+        ({"format": "yolo"}, "needs an output folder"),
+        ({"draw": True}, "needs an output folder"),
+        ({"resume": True}, "needs an output folder"),
     ]:
         with pytest.raises(foveal.InvalidInput, match=message):
             detector.stream("in", **keywords)
@@ -123,7 +123,7 @@ def test_an_embedder_writes_the_commands_array(cli, detector, tmp_path):
     assert embedder.stream("in", output="theirs.npy", resume=True).finish()["resumed"] == 3
     with pytest.raises(foveal.InvalidInput, match=r"name of a \.npy file"):
         embedder.stream("in", output="folder")
-    with pytest.raises(foveal.InvalidInput, match="--draw needs scores"):
+    with pytest.raises(foveal.InvalidInput, match="drawing needs scores"):
         embedder.stream("in", output="new.npy", draw=True)
 
 
@@ -160,7 +160,7 @@ def test_faces_are_written_and_drawn_as_by_the_command(cli, corpus, tmp_path):
     assert (tmp_path / "ours" / name).read_bytes() == (tmp_path / "theirs" / name).read_bytes()
     again = faces.stream(photo, output=tmp_path / "theirs", draw=True, resume=True)
     assert again.finish()["resumed"] == 1
-    with pytest.raises(foveal.InvalidInput, match="--format yolo needs classes"):
+    with pytest.raises(foveal.InvalidInput, match="format yolo needs classes"):
         faces.stream(photo, output=tmp_path / "yolo", format="yolo")
 
 

@@ -49,7 +49,7 @@ def test_a_classifier_has_classes_and_no_boxes(predict, tmp_path):
     assert not drawn[60:].any()
     for form in ("coco", "tsv"):
         refused = predict(*model, "-o", "none", "--format", form)
-        assert_one_line(refused, f"--format {form} needs boxes")
+        assert_one_line(refused, f"format {form} needs boxes")
     assert not (tmp_path / "none").exists()
 
 

@@ -39,7 +39,7 @@ def test_a_file_for_each_image(detect, tmp_path, kind, name, content):
     paint(tmp_path / "in/sub/a.png", "red")
     detect("in", "-o", "out", "--format", kind)
     assert files_in(tmp_path / "out")[name] == content
-    assert "needs -o DIR" in detect("in", "--format", kind, status=2).stderr
+    assert "(-o DIR)" in detect("in", "--format", kind, status=2).stderr
 
 
 def test_coco_results(detect, tmp_path):

@@ -42,6 +42,10 @@ std::string format_names();
 void check_format(const std::string& name);
 void check_options(const StreamOptions& options);
 
+std::string_view decoder_name(Decoder decoder);
+/// Throws InvalidInput, listing the names, for an unknown one.
+Decoder parse_decoder(std::string_view name);
+
 /// About how many files `inputs` hold, counted up to `enough`. Of a list on the standard input it
 /// counts what has arrived, and consumes nothing.
 std::size_t count_inputs(const std::vector<std::string>& inputs, std::size_t enough,

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <tuple>
 
@@ -19,6 +20,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kWorkingFolder = "working folder ";
+/// Settings that change a run by being there. A face pack has a "model" for each stage.
+constexpr std::array<std::string_view, 5> kAdditions{"model", "column", "--classes", "--imgsz",
+                                                     "--stride"};
 
 std::optional<std::string> content_of(const std::string& name) {
   if (!is_file(name)) return std::nullopt;
@@ -77,8 +81,7 @@ std::optional<std::string> Format1Run::difference(const RunSettings& settings,
     }
     unused.erase(next);
   }
-  // A face pack may have gained a stage.
-  const auto added = std::ranges::find(unused, "model", &Setting::name);
+  const auto added = std::ranges::find_first_of(unused, kAdditions, {}, &Setting::name);
   if (added != unused.end()) return describe_change("", line_for(**added));
   return std::nullopt;
 }

@@ -14,7 +14,13 @@ std::string_view shown_part(std::string_view line) {
   return trim(line.substr(std::min(line.find(' '), line.size())));
 }
 
-std::string_view compared_part(std::string_view line) { return line.substr(0, line.find(' ')); }
+std::string_view first_word(std::string_view line) { return line.substr(0, line.find(' ')); }
+
+/// Whether `lines` has the same setting, with any value.
+bool lists(const std::vector<Line>& lines, const Line& setting) {
+  const auto name = [](const Line& line) { return first_word(shown_part(line.text)); };
+  return std::ranges::count(lines, name(setting), name) > 0;
+}
 
 std::uint64_t value_digest(const Setting& setting) {
   return digest_of(fmt::format("{}\n{}", setting.name, setting.value));
@@ -43,14 +49,21 @@ std::optional<std::string> difference(const std::string& earlier, const RunSetti
   const std::string text = encode_settings(settings);
   const std::vector<Line> then = lines_of(earlier);
   const std::vector<Line> now = lines_of(text);
-  const auto compared = [](const Line& line) { return compared_part(line.text); };
+  const auto compared = [](const Line& line) { return first_word(line.text); };
   const auto [a, b] = std::ranges::mismatch(then, now, {}, compared, compared);
   if (a == then.end() && b == now.end()) return std::nullopt;
-  return describe_change(a == then.end() ? "" : shown_part(a->text),
-                         b == now.end() ? "" : shown_part(b->text));
+  // Some settings are listed only if they are given.
+  if (a == then.end() || (b != now.end() && !lists(then, *b))) {
+    return describe_change("", shown_part(b->text));
+  }
+  const bool is_dropped = b == now.end() || !lists(now, *a);
+  return describe_change(shown_part(a->text), is_dropped ? "" : shown_part(b->text));
 }
 
 std::string describe_change(std::string_view earlier, std::string_view now) {
+  if (earlier.empty()) return fmt::format(R"(this run has "{}", and the earlier one did not)", now);
+  if (now.empty())
+    return fmt::format(R"(the earlier run had "{}", and this one does not)", earlier);
   if (earlier == now) return fmt::format(R"(what "{}" stands for has changed since)", now);
   return fmt::format(R"(the earlier run had "{}", and this one has "{}")", earlier, now);
 }

@@ -30,7 +30,7 @@ std::string encode_settings(const RunSettings& settings);
 /// The first difference from what encode_settings() gave for an earlier run, as a message.
 std::optional<std::string> difference(const std::string& earlier, const RunSettings& settings);
 
-/// The message for a setting that was given in another way.
+/// The message for a setting that was given in another way. It is empty for a run that lacks it.
 std::string describe_change(std::string_view earlier, std::string_view now);
 
 }  // namespace foveal::results

@@ -36,8 +36,7 @@ class CocoSink final : public Sink {
     if (!labels.empty()) return;
     log(LogLevel::warning,
         "the model has no class names, so category_id is the class; give labels (--labels) for "
-        "COCO's own "
-        "ids");
+        "COCO's own ids");
   }
 
   std::string convert(std::string_view lines) override;

@@ -22,14 +22,14 @@ constexpr results::FileKind kMapNpyFile{"maps/", ".npy"};
 Tensor grey_levels(const Tensor& map) {
   constexpr int kWhite = std::numeric_limits<std::uint16_t>::max();
   if (map.shape().size() > 3)
-    fail("--format png takes one channel, not {}; use npy", map.shape()[3]);
+    fail("the format png takes one channel, not {}; use npy", map.shape()[3]);
   const Shape size{map.shape()[1], map.shape()[2]};
   if (map.dtype() == DType::u8) return map.reshaped(size);
   Tensor levels(DType::u16, size);
   const auto out = levels.values<std::uint16_t>().begin();
   if (map.dtype() == DType::i32) {
     std::ranges::transform(map.values<const std::int32_t>(), out, [](int id) {
-      if (id >= kWhite) fail("--format png cannot hold class {}; use npy", id);
+      if (id >= kWhite) fail("the format png cannot hold class {}; use npy", id);
       return static_cast<std::uint16_t>(id);
     });
   } else {

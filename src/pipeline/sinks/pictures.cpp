@@ -24,7 +24,7 @@ class PictureSink final : public Sink {
  public:
   explicit PictureSink(const Schema& schema) {
     if (schema.find("scores") != nullptr || schema.find("map") != nullptr) return;
-    fail("--draw needs scores or a map, and this model gives none");
+    fail("drawing needs scores or a map, and this model gives none");
   }
 
   void render(Item& item) const override {
