@@ -27,6 +27,8 @@ constexpr auto kRangeKeepers = std::to_array<std::string_view>(
 struct OwnScaling {
   Channels zero{};
   Channels gain{1, 1, 1};
+  /// It takes the picture apart first, and so may swap its channels.
+  bool picks = false;
 
   void multiply(const Channels& by) {
     for (int c = 0; c < 3; ++c) gain[c] *= by[c];
@@ -49,6 +51,19 @@ struct OwnScaling {
     if (all_within(gain, 200, 300) && !subtracts()) return 1;
     return std::nullopt;
   }
+
+  /// ImageNet's mean is redder than it is blue, so its order is that of the channels.
+  std::optional<vision::Colours> colours(double level) const {
+    const auto is_mean = [&](const Channels& mean) {
+      return std::ranges::equal(zero, mean, [&](double own, double usual) {
+        return std::abs(own / level - usual) < 0.01;
+      });
+    };
+    if (picks) return std::nullopt;
+    if (is_mean({0.485, 0.456, 0.406})) return vision::Colours::rgb;
+    if (is_mean({0.406, 0.456, 0.485})) return vision::Colours::bgr;
+    return std::nullopt;
+  }
 };
 
 /// Follows the picture from the graph's input for as long as only constants touch it.
@@ -60,6 +75,8 @@ class InputTrace {
     OwnScaling scaling;
     for (const Node* node = reader_of(id); node != nullptr; node = reader_of(id)) {
       if (!keeps_range(*node, id) && !add_step(*node, id, scaling)) break;
+      const bool picks = node->is("Gather") || node->is("Slice") || node->is("Split");
+      scaling.picks |= picks && !scaling.subtracts();
       id = node->outputs[0];
     }
     return scaling;
@@ -164,6 +181,11 @@ void follow_graph_scaling(const Graph& graph, Recipe& recipe) {
   if (!white) return;
 
   Preprocessing& input = recipe.input;
+  if (const auto colours = own.colours(*white);
+      colours && origins.source_of("input.colours").empty()) {
+    input.colours = *colours;
+    origins.learn("input.colours", "the graph");
+  }
   const std::string source = origins.source_of("input.mean");
   const bool only_rescales = !own.subtracts() && std::abs(own.gain[0] / input.scale - 1) < 0.01;
   if (only_rescales && !source.empty() && source != "the graph") {

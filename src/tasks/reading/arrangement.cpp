@@ -54,11 +54,58 @@ const char* source_of_role(const Columns& columns) {
   return columns.front().role == Role::unknown ? kAssumed : kGraph;
 }
 
+/// Whether another output has a point [...,K,2] for each of the table's K columns.
+bool scores_points(const Evidence& evidence, const Table& table) {
+  Shape points = evidence.shape(table.output());
+  points.push_back(2);
+  for (int output = 0; output < evidence.outputs(); ++output) {
+    if (table.width() > 1 && evidence.shape(output) == points) return true;
+  }
+  return false;
+}
+
+/// A rotated box's centre is an offset that is turned by its angle.
+void find_separate_angle(const Evidence& evidence, const Arrangement& found, Reading& reading) {
+  const Formula& centre = found.boxes.front().formula;
+  if (!centre.has("Cos")) return;
+  const auto angle = best_beside(evidence, found.boxes.table, [&](const Table& table) {
+    const TracedColumn& column = table.column(0);
+    const bool is_column = evidence.shape(table.output()).back() == 1 && table.width() == 1;
+    return is_column && column.is_from_layers() && centre.reads(*column.layer()) ? 1 : 0;
+  });
+  if (!angle) {
+    reading.open["rotated"] = "the boxes are turned by an angle, which no output [B,N,1] gives";
+    return;
+  }
+  reading.set("rotated", "true", kGraph);
+  reading.set_text("angle", angle->name(), kGraph);
+}
+
+/// Prototypes [B,P,h,w], with an output [B,N,P] of their coefficients.
+void find_separate_coefficients(const Evidence& evidence, const Arrangement& found,
+                                Reading& reading) {
+  for (int output = 0; output < evidence.outputs(); ++output) {
+    const Shape& shape = evidence.shape(output);
+    if (shape.size() != 4 || shape[1] < 2 || shape[1] == found.boxes.table.rows()) continue;
+    const auto coefficients = best_beside(evidence, found.boxes.table, [&](const Table& table) {
+      const bool fits = table.width() == shape[1] && !table.is_columns_first() &&
+                        table.output() != found.scores->table.output();
+      return fits && table.column(0).is_from_layers() ? 1 : 0;
+    });
+    if (!coefficients) continue;
+    reading.set_text("mask_kind", "prototypes", kGraph);
+    reading.set_text("masks", evidence.name(output), kGraph);
+    reading.set_text("coefficients", coefficients->name(), kGraph);
+    return;
+  }
+}
+
 void arrange_separate(const Evidence& evidence, Arrangement& found, Reading& reading) {
   const Table& boxes = found.boxes.table;
   const bool has_ids = class_ids_beside(evidence, found.boxes, -1).has_value();
   std::optional<Table> scores = best_beside(evidence, boxes, [&](const Table& table) {
     const int merit = score_merit(evidence, table);
+    if (scores_points(evidence, table)) return std::min(merit, 1);
     // With class ids there is one score. Without, a lone column may be the objectness.
     return merit == 0 ? 0 : 2 * merit + ((table.width() == 1) == has_ids ? 1 : 0);
   });
@@ -86,6 +133,8 @@ void arrange_separate(const Evidence& evidence, Arrangement& found, Reading& rea
     reading.open["columns"] =
         fmt::format("\"{}\" starts with a column of objectness", scores->name());
   }
+  find_separate_angle(evidence, found, reading);
+  find_separate_coefficients(evidence, found, reading);
 }
 
 /// An output with a mask for each row: [B,N,h,w], or [N,1,h,w] with no batch.

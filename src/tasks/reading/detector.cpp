@@ -80,8 +80,11 @@ void note_unread(const Evidence& evidence, Reading& reading) {
     const auto is_named = [&](const auto& fact) {
       return fact.second.value == toml_string(evidence.name(output));
     };
-    if (evidence.is_called(output, {"mask", "keypoint", "kpt", "landm", "pose", "angle"}) &&
-        evidence.outputs() > 1 && std::ranges::none_of(reading.facts, is_named)) {
+    const Shape& shape = evidence.shape(output);
+    const bool is_extra = evidence.is_called(output, {"mask", "proto", "keypoint", "kpt", "landm",
+                                                      "pose", "angle"}) ||
+                          (shape.size() == 4 && (shape[3] == 2 || shape[3] == 3));
+    if (is_extra && evidence.outputs() > 1 && std::ranges::none_of(reading.facts, is_named)) {
       reading.unread.push_back(evidence.name(output));
     }
   }

@@ -77,8 +77,11 @@ Statements::Statements(const Model& model, const Request& request)
     : task(task_of(model.graph())),
       classes(std::ssize(metadata_labels(model.graph().metadata).names)),
       is_end_to_end(declares_end_to_end(model.graph().metadata)) {
-  const Json config = ConfigFiles(model).config;
+  const ConfigFiles files(model);
+  const Json& config = files.config;
+  feeding = json_text(files.processor) + json_text(timm_settings(config));
   model_type = model_type_in(model.graph().metadata, config);
+  is_multi_label = text_of(config, "problem_type") == "multi_label_classification";
   if (classes == 0) {
     const Json& names = field_of(config, "id2label");
     const double count = as_number(field_of(config, "num_classes")).value_or(0);
@@ -87,7 +90,9 @@ Statements::Statements(const Model& model, const Request& request)
     classes_source = kConfig;
   }
   Preprocessing sizing{.size = request.size, .multiple = kLargestStride};
-  const double side = as_number(field_of(config, "image_size")).value_or(0);
+  // Only transformers' own file is known to mean the network's input by this key.
+  const double side =
+      config.contains("model_type") ? as_number(field_of(config, "image_size")).value_or(0) : 0;
   if (request.size.width > 0) {
     sizing.size_is_asked = true;
   } else if (side >= 1 && side <= kLongestInputSide) {
@@ -97,8 +102,8 @@ Statements::Statements(const Model& model, const Request& request)
 }
 
 std::string Statements::text() const {
-  return fmt::format("{:?} {} {} {} {:?} {}x{}", task, classes, classes_source, is_end_to_end,
-                     model_type, canvas.height, canvas.width);
+  return fmt::format("{:?} {} {} {} {} {:?} {}x{} {}", task, classes, classes_source, is_end_to_end,
+                     is_multi_label, model_type, canvas.height, canvas.width, feeding);
 }
 
 Evidence::Evidence(const Model& model, const Request& request, const Statements& statements)

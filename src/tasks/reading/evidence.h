@@ -24,9 +24,13 @@ struct Statements {
   std::int64_t classes = 0;
   const char* classes_source = kMetadata;
   bool is_end_to_end = false;
+  /// A classifier's classes do not exclude each other.
+  bool is_multi_label = false;
   /// transformers' model_type. The metadata of RF-DETR and of Ultralytics' RT-DETR give one too.
   std::string model_type;
   vision::Size canvas{};
+  /// What the files say of the preprocessing, as JSON. The probe picture is fed by it.
+  std::string feeding;
 
   /// For a cache's key.
   std::string text() const;

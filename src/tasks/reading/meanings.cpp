@@ -1,4 +1,5 @@
 // What a detector's scores and boxes mean: by the graph, else by its files, else by the probe.
+#include <algorithm>
 #include <utility>
 
 #include "core/error.h"
@@ -40,6 +41,7 @@ class Meanings {
       return;
     }
     if (has_softmax_ || found_.class_ids) reading_.set("multi_label", "false", kGraph);
+    if (found_.class_ids) settle_first_class();
     if (found_.geometry.state == Geometry::State::decoded) {
       settle_traced_boxes();
     } else if (!is_named_) {
@@ -88,6 +90,25 @@ class Meanings {
     set_background(background_at(column), column ? kProbe : kAssumed);
   }
 
+  /// Some families keep class 0 for the background, and their labels start at 1. Where the graph
+  /// shows that 0 is a class like any other, that would move every name by one.
+  void settle_first_class() {
+    const TracedColumn& id = found_.class_ids->front();
+    const TracedColumn& score = scores_.front();
+    const bool is_index = id.role == Role::class_id || id.role == Role::position;
+    if (!is_index || id.formula.at(0) != 0 || score.layer() == nullptr) return;
+    const std::int64_t classes = score.formula.softmax_size() - 1;
+    const auto chooses_a_class = [&](const Term* term) { return term->count == classes; };
+    const bool cuts_background =
+        classes > 0 &&
+        (id.count == classes || std::ranges::any_of(score.formula.terms(), chooses_a_class));
+    // torchvision's RetinaNet has a sigmoid for the background too.
+    const bool has_no_background = !has_softmax_ && reading_.recipe != "torchvision";
+    if (!cuts_background && !has_no_background) return;
+    set_background("none", kGraph);
+    reading_.set("class_offset", "0", kGraph);
+  }
+
   bool has_ultraface_priors() const {
     const auto cells = [&](int stride) { return vision::rows_of({stride, 1}, evidence_.canvas()); };
     return scores_.table.rows() == 3 * (cells(8) + cells(64)) + 2 * (cells(16) + cells(32));
@@ -100,13 +121,14 @@ class Meanings {
     const std::string& type = stated.model_type;
     if (found_.geometry.has_references || evidence_.has_operator("GridSample")) {
       set_scores("sigmoid", "none", kGraph);
+    } else if (type == "detr" || type == "yolos") {
+      set_scores("softmax", "last", kConfig);
     } else if (stated.classes == scores_.count) {
       set_scores("sigmoid", "none", stated.classes_source);
     } else if (stated.classes == scores_.count - 1) {
       set_scores("softmax", "last", stated.classes_source);
-    } else if (found_.geometry.state == Geometry::State::decoded || type == "detr" ||
-               type == "yolos") {
-      set_scores("softmax", "last", type.empty() ? kAssumed : kConfig);
+    } else if (found_.geometry.state == Geometry::State::decoded) {
+      set_scores("softmax", "last", kAssumed);
     } else {
       return false;
     }
@@ -221,6 +243,10 @@ class Meanings {
                                found_.class_ids->front().role != Role::class_id;
       reading_.set_text("nms", takes_pairs ? "none" : "exact",
                         found_.is_picked() ? kAssumed : kGraph);
+    } else if (!has_nms && !is_named_ && !found_.boxes.front().formula.has(kPick) &&
+               found_.geometry.state == Geometry::State::decoded) {
+      // The scores are hidden, but every cell still has its box.
+      reading_.set_text("nms", "exact", kGraph);
     }
   }
 

@@ -1,6 +1,8 @@
 // Models that are not detectors: classifiers, embedders, and those that give a map of the picture.
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <span>
 
 #include "core/error.h"
 #include "tasks/model_outputs.h"
@@ -31,6 +33,13 @@ bool is_imagenet_count(std::int64_t classes) {
   return classes == 1000 || classes == 1001 || classes == 21841 || classes == 21843;
 }
 
+/// Two or three numbers for each point of the usual sets for a hand or a face.
+bool is_landmark_count(std::int64_t length) {
+  return std::ranges::any_of(std::array{21, 68, 98, 106, 468, 478}, [&](int points) {
+    return length == std::int64_t{2} * points || length == std::int64_t{3} * points;
+  });
+}
+
 /// The classes of Cityscapes, VOC, ADE20K or COCO-Stuff.
 bool is_scene_count(int classes) {
   return classes == 19 || classes == 21 || classes == 150 || classes == 171;
@@ -49,6 +58,8 @@ class OutputReader {
       return read_vector(static_cast<int>(longest - shape_.begin()));
     }
     if (shape_.size() > 4) return {};
+    // As many tokens as each has numbers look like a square map.
+    if (shape_.size() == 3 && shape_[1] == shape_[2] && holds_tokens()) return embedder(kGraph);
     const bool is_planar = vision::is_planar(evidence_.input().layout);
     for (const bool channels_first : {is_planar, !is_planar}) {
       if (spans_picture(shape_.size() == 4 && channels_first ? 2 : 1))
@@ -65,6 +76,32 @@ class OutputReader {
   }
 
  private:
+  bool holds_tokens() const {
+    const Table table(evidence_, output_, 2);
+    return is_called_features() ||
+           has_leaf_from(table.column(0).formula, {"LayerNormalization", "RMSNormalization"});
+  }
+
+  /// Nearly all of a vector of points lies on the picture, where about half of all logits are
+  /// negative.
+  bool may_hold_points() const {
+    const Tensor* seen = evidence_.probe(output_, "imagenet");
+    if (seen == nullptr) return false;
+    const std::span<const float> values = seen->values<const float>();
+    const auto positive = std::ranges::count_if(values, [](float value) { return value > 0; });
+    return 3 * positive >= 2 * std::ssize(values);
+  }
+
+  /// Depth Anything's patches are 14 pixels wide. Any other network halves its input, again and
+  /// again.
+  std::string_view dense_family() const {
+    if (has_ultralytics_names()) return "yolo-depth";
+    const auto cuts_patches = [](const Node& node) {
+      return node.is("Conv") && node.get_ints("strides") == Shape{14, 14};
+    };
+    return std::ranges::any_of(evidence_.graph().nodes, cuts_patches) ? "depth-anything" : "midas";
+  }
+
   Reading task(std::string_view recipe, const char* source) const {
     Reading reading{.recipe = std::string(recipe), .task_source = source};
     if (evidence_.outputs() > 1) reading.set_text("name", evidence_.name(output_), source);
@@ -118,7 +155,8 @@ class OutputReader {
     if (column.role == Role::probability && column.formula.has("Sigmoid")) {
       return classifier("none", kGraph);
     }
-    const std::string_view for_logits = length == 1 ? "sigmoid" : "softmax";
+    const std::string_view for_logits =
+        length == 1 || stated.is_multi_label ? "sigmoid" : "softmax";
     if (stated.task == "classify") return classifier(for_logits, kMetadata);
     if (is_called_features()) return embedder(kAssumed);
     if (stated.classes == length) return classifier(for_logits, stated.classes_source);
@@ -131,7 +169,8 @@ class OutputReader {
     if (column.role != Role::raw) {
       if (is_traced && length >= kShortestVector) return embedder(kGraph);
     } else if (!is_round) {
-      if (length > 1) return classifier(for_logits, kAssumed);
+      if (length > 1 && !(is_landmark_count(length) && may_hold_points()))
+        return classifier(for_logits, kAssumed);
     } else if (is_face_sized() || is_person_sized() || !has_bias(column)) {
       return embedder(kAssumed);
     }
@@ -173,8 +212,7 @@ class OutputReader {
       reading.set_text("holds", "classes", kGraph);
       return reading;
     }
-    if (channels == 1)
-      return map(has_ultralytics_names() ? "yolo-depth" : "depth-anything", kGraph);
+    if (channels == 1) return map(dense_family(), kGraph);
     if (stated.classes == channels) return map("segformer", stated.classes_source);
     if (column.formula.softmax_size() == channels) return map("segformer", kGraph);
 
@@ -226,7 +264,17 @@ Reading read_other_task(Evidence& evidence) {
   const auto is_repeat = [&](int other) {
     return evidence.shape(other) == evidence.shape(outputs[0]);
   };
-  if (std::ranges::all_of(outputs, is_repeat)) return OutputReader(evidence, outputs[0]).read();
+  if (std::ranges::all_of(outputs, is_repeat)) {
+    Reading reading = OutputReader(evidence, outputs[0]).read();
+    // They may as well be other attributes, such as an age beside a gender.
+    if (const auto name = reading.facts.find("name"); name != reading.facts.end()) {
+      name->second.source = kAssumed;
+      for (const int other : std::span(outputs).subspan(1)) {
+        if (!evidence.is_called(other, {"aux"})) reading.unread.push_back(evidence.name(other));
+      }
+    }
+    return reading;
+  }
   return {.refusal = fmt::format(
               "the outputs {} are not those of any detector that foveal can read, and any of them "
               "may be the result; name one in a recipe file, as output = {}",

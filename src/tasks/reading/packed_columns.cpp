@@ -143,7 +143,9 @@ class PackedColumns {
   bool has_objectness(const Columns& scores) {
     const std::int64_t classes = evidence_.statements().classes;
     if (const auto shown = starts_with_objectness(scores, found_.boxes, found_.geometry.lineage)) {
-      return *shown && !(scores.count == 2 && classes == 2);
+      // Two classes may have a layer each. Only the model's own word outweighs its graph.
+      const bool is_own = std::string_view(evidence_.statements().classes_source) == kMetadata;
+      return *shown && !(scores.count == 2 && classes == 2 && is_own);
     }
     if (classes != scores.count && classes != scores.count - 1) {
       reading_.open["columns"] = fmt::format("column {} of \"{}\" may be the objectness or a class",

@@ -35,7 +35,7 @@ struct Reading {
   std::map<std::string, Fact> facts;
   /// Keys that nothing settles, each with the reason. The user must state them.
   std::map<std::string, std::string> open;
-  /// Outputs with something for each box, which the result will lack.
+  /// Outputs that may hold a part of the result, such as keypoints, and are left out of it.
   std::vector<std::string> unread;
 
   void set(const std::string& key, std::string value, std::string source);

@@ -94,7 +94,9 @@ TracedColumn identify(Formula formula) {
     count = places_of(formula);
   } else if (const Extent extent = extent_of(formula); extent.low == extent.high) {
     role = Role::constant;
-  } else if (extent.low < extent.high && extent.low >= 0 && extent.high <= 1 + 1e-3) {
+  } else if (extent.low < extent.high && extent.low >= 0 && extent.high <= 1 + 1e-3 &&
+             !(is_only(Term::Kind::layer) && is_linear(formula))) {
+    // A linear function of a layer has no bounds, however small its slope.
     role = Role::probability;
   } else if (is_only(Term::Kind::layer)) {
     // D-FINE adds a second layer's estimate of a box's quality to its logits.

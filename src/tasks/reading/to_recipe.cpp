@@ -11,10 +11,10 @@ namespace foveal::reading {
 namespace {
 
 /// Keys that say where things are among the columns. They are void if the user states those.
-constexpr std::array<std::string_view, 12> kPlaceKeys{
-    "class_count",         "mask_kind",        "masks",   "mask_threshold",
-    "keypoint_shape",      "keypoints_column", "rotated", "angle_column",
-    "keypoint_activation", "scores",           "classes", "objectness"};
+constexpr std::array<std::string_view, 14> kPlaceKeys{
+    "class_count",      "mask_kind",  "masks",        "mask_threshold",      "keypoint_shape",
+    "keypoints_column", "rotated",    "angle_column", "keypoint_activation", "scores",
+    "classes",          "objectness", "angle",        "coefficients"};
 
 std::string_view choices_for(std::string_view key) {
   static const std::map<std::string_view, std::string_view> choices{
@@ -24,6 +24,7 @@ std::string_view choices_for(std::string_view key) {
       {"coding", R"("corners", "centre" or "corner_size")"},
       {"columns", R"(a list such as ["box", "objectness", "scores"])"},
       {"order", R"("xy" or "yx")"},
+      {"rotated", "false, to take them as upright"},
       {"units", R"("pixels" or "canvas")"}};
   return choices.at(key);
 }
