@@ -10,9 +10,6 @@
 namespace foveal::reading {
 namespace {
 
-/// COCO's own ids end at 90.
-constexpr int kCocoColumns = 91;
-
 bool has_output(const Evidence& evidence, std::string_view word) {
   for (int output = 0; output < evidence.outputs(); ++output) {
     if (evidence.is_called(output, {word})) return true;

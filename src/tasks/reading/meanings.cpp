@@ -97,13 +97,15 @@ class Meanings {
     const TracedColumn& score = scores_.front();
     const bool is_index = id.role == Role::class_id || id.role == Role::position;
     if (!is_index || id.formula.at(0) != 0 || score.layer() == nullptr) return;
-    const std::int64_t classes = score.formula.softmax_size() - 1;
-    const auto chooses_a_class = [&](const Term* term) { return term->count == classes; };
-    const bool cuts_background =
-        classes > 0 &&
-        (id.count == classes || std::ranges::any_of(score.formula.terms(), chooses_a_class));
-    // torchvision's RetinaNet has a sigmoid for the background too.
-    const bool has_no_background = !has_softmax_ && reading_.recipe != "torchvision";
+    const auto is_one_of = [&](std::int64_t classes) {
+      return id.count == classes ||
+             std::ranges::count(score.formula.terms(), classes, &Term::count) > 0;
+    };
+    const std::int64_t softmax = score.formula.softmax_size();
+    const bool cuts_background = softmax > 1 && is_one_of(softmax - 1);
+    // torchvision's RetinaNet has a sigmoid for the background too, as do COCO's own ids.
+    const bool has_no_background =
+        !has_softmax_ && reading_.recipe != "torchvision" && !is_one_of(kCocoColumns);
     if (!cuts_background && !has_no_background) return;
     set_background("none", kGraph);
     reading_.set("class_offset", "0", kGraph);

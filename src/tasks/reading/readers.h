@@ -12,6 +12,9 @@
 /// The parts of read_model().
 namespace foveal::reading {
 
+/// COCO's own ids end at 90.
+constexpr int kCocoColumns = 91;
+
 /// Some columns of an output.
 struct Columns {
   Table table;
