@@ -22,7 +22,7 @@ results::RunSettings predictor_settings(const Predictor& predictor) {
                          {"--iou", given_text(given.iou), fmt::to_string(recipe.iou)},
                          {"--max-det", given_text(given.max_det), fmt::to_string(recipe.max_det)},
                          {"--labels", given.labels_file, labels}});
-  for (const char* column : {"masks", "keypoints", "rotated"}) {
+  for (const char* column : {"masks", "keypoints", "rotated", "points"}) {
     if (predictor.schema().find(column) != nullptr) all.push_back({"column", column, column});
   }
   pipeline::add_recipe_settings(all, predictor);

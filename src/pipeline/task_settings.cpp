@@ -41,6 +41,32 @@ std::string sizes_of(const Options& options) {
   return text;
 }
 
+Recipe nameless_recipe(const Predictor& predictor) {
+  Recipe recipe = predictor.state().recipe;
+  recipe.name.clear();
+  recipe.labels = predictor.schema().labels;
+  return recipe;
+}
+
+/// How foveal 0.4 may have written a detector's recipe. It had no order and no extras, and could
+/// leave the layout and the number of classes to the outputs' shapes.
+std::vector<std::string> former_rules(Recipe recipe) {
+  constexpr std::string_view kUsualOrder = "order = \"xy\"\n";
+  recipe.extras = {};
+  std::vector<std::string> forms;
+  const HeadSpec settled = recipe.head;
+  for (const HeadLayout layout : {settled.layout, HeadLayout::automatic}) {
+    for (const int count : {settled.class_count, 0}) {
+      recipe.head.layout = layout;
+      recipe.head.class_count = count;
+      std::string toml = recipe.to_toml();
+      const std::size_t order = toml.find(kUsualOrder);
+      if (order != std::string::npos) forms.push_back(toml.erase(order, kUsualOrder.size()));
+    }
+  }
+  return forms;
+}
+
 }  // namespace
 
 results::RunSettings model_settings(const Engine& engine, const Options& given) {
@@ -58,12 +84,7 @@ results::RunSettings model_settings(const Engine& engine, const Options& given) 
   return settings;
 }
 
-std::string rules_of(const Predictor& predictor) {
-  Recipe recipe = predictor.state().recipe;
-  recipe.name.clear();
-  recipe.labels = predictor.schema().labels;
-  return recipe.to_toml();
-}
+std::string rules_of(const Predictor& predictor) { return nameless_recipe(predictor).to_toml(); }
 
 void add_recipe_settings(results::RunSettings& settings, const Predictor& predictor) {
   const PredictorOptions& given = predictor.state().given;
@@ -71,7 +92,8 @@ void add_recipe_settings(results::RunSettings& settings, const Predictor& predic
     const std::string size = fmt::to_string(fmt::join(given.imgsz, "x"));
     settings.push_back({"--imgsz", size, size});
   }
-  settings.push_back({"--recipe", given.recipe, rules_of(predictor)});
+  settings.push_back({"--recipe", given.recipe, rules_of(predictor), true,
+                      former_rules(nameless_recipe(predictor))});
 }
 
 std::string fingerprint(const std::string& path) {

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -208,6 +209,18 @@ def test_another_option_is_refused(detect, tmp_path, flags):
     error = detect("in", *FLAGS, "--resume", *flags, status=2).stderr
     assert f'this one has "{" ".join(flags)}' in error
     assert snapshot(tmp_path) == before
+
+
+def test_a_run_of_0_4_resumes_if_its_recipe_means_the_same(detect, tmp_path):
+    """The digest is the one that foveal 0.4.0 wrote for this model."""
+    detect(NAMES[0], *FLAGS)
+    journal = tmp_path / "out/.foveal-detections"
+    older = re.sub(rb"\w+ --recipe", b"4837e37963cb4877 --recipe", journal.read_bytes())
+    journal.write_bytes(older)
+    (tmp_path / "r.toml").write_text("output.class_agnostic = true")
+    refused = detect("in", *FLAGS, "--resume", "--recipe", "r.toml", status=2)
+    assert "cannot resume" in refused.stderr
+    assert [source for source, _ in found(detect("in", *FLAGS, "--resume"))] == NAMES[1:]
 
 
 def test_external_weights_go_by_content(detect, tmp_path):

@@ -46,7 +46,14 @@ std::string encode_settings(const RunSettings& settings) {
 }
 
 std::optional<std::string> difference(const std::string& earlier, const RunSettings& settings) {
-  const std::string text = encode_settings(settings);
+  RunSettings as_then = settings;
+  for (Setting& setting : as_then) {
+    for (const std::string& former : setting.former_values) {
+      const std::string digest = fmt::format("{:x} ", value_digest({setting.name, "", former}));
+      if (earlier.find(digest) != std::string::npos) setting.value = former;
+    }
+  }
+  const std::string text = encode_settings(as_then);
   const std::vector<Line> then = lines_of(earlier);
   const std::vector<Line> now = lines_of(text);
   const auto compared = [](const Line& line) { return first_word(line.text); };

@@ -17,6 +17,8 @@ struct Setting {
   std::string value;
   /// False if it only chooses the files that results are written to.
   bool changes_results = true;
+  /// What an earlier version may have recorded in place of `value`.
+  std::vector<std::string> former_values{};
 };
 
 using RunSettings = std::vector<Setting>;
