@@ -175,7 +175,8 @@ FOVEAL_DEVICE void gather_instances(const A& a) {
 template <class A>
 FOVEAL_DEVICE void draw_masks(const A& a) {
   using namespace foveal::vision;
-  static_assert(kThreads == 2 * kMaskTile && kMaskTile == 2 * kBandRows);
+  // Other kernels of this file have other blocks, so the check must wait for the template's use.
+  static_assert((sizeof(A) == 0 || kThreads == 2 * kMaskTile) && kMaskTile == 2 * kBandRows);
   // Enough for a plane that is as fine as the picture. A finer one is read where it lies.
   constexpr int kPatchCells = (kMaskTile + kMaskTaps) * (kMaskTile + kMaskTaps);
   __shared__ float patch[kPatchCells];

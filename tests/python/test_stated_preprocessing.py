@@ -378,6 +378,17 @@ def test_a_graph_that_normalizes_for_itself(tmp_path, before, levels):
     assert_fed(echo(echo_model(tmp_path / "m.onnx", before=before))(PIXELS), want)
 
 
+def test_a_graph_that_adds_a_mean_back_wants_centred_input(tmp_path):
+    def recentred(g):
+        pixels = g.Add("images", np.float32([103, 116, 123]).reshape(3, 1, 1))
+        return g.Div(g.Sub(g.Div(pixels, np.float32(255)), np.float32(0.5)), np.float32(0.25))
+
+    plain = echo(echo_model(tmp_path / "plain.onnx"))(PIXELS)
+    found = echo(echo_model(tmp_path / "m.onnx", before=recentred))(PIXELS)
+    # It gets its recipe's levels, as a graph with no arithmetic does, and not raw pixels.
+    assert_fed(found, ((plain + np.repeat([103, 116, 123], 144)) / 255 - 0.5) / 0.25)
+
+
 def test_a_file_states_what_the_graph_leaves_undone(tmp_path):
     write_json(tmp_path / "preprocessor_config.json", VIT)
     model = echo_model(tmp_path / "m.onnx", before=lambda g: g.Div("images", np.float32(255)))

@@ -29,12 +29,15 @@ struct OwnScaling {
   Channels gain{1, 1, 1};
   /// It takes the picture apart first, and so may swap its channels.
   bool picks = false;
+  /// It adds a level back, so its input is centred already, whatever it does afterwards.
+  bool uncentres = false;
 
   void multiply(const Channels& by) {
     for (int c = 0; c < 3; ++c) gain[c] *= by[c];
   }
   void subtract(const Channels& amount) {
     for (int c = 0; c < 3; ++c) zero[c] += amount[c] / gain[c];
+    uncentres |= std::ranges::max(zero) < -0.2;
   }
   bool subtracts() const { return zero != Channels{}; }
 
@@ -45,6 +48,7 @@ struct OwnScaling {
       return std::ranges::all_of(values,
                                  [&](double value) { return value >= low && value <= high; });
     };
+    if (uncentres) return std::nullopt;
     if (all_within(zero, 50, 205)) return 255;
     if (all_within(zero, 0.2, 0.8)) return 1;
     if (all_within(gain, 1.0 / 300, 1.0 / 50)) return 255;

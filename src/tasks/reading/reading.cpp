@@ -24,7 +24,7 @@ constexpr std::size_t kHashedBytes = std::size_t{128} << 10;
 
 /// Raise it when a model would be read otherwise, so that builds of one version share no stale
 /// entry.
-constexpr int kRulesRevision = 3;
+constexpr int kRulesRevision = 4;
 
 Reading examine(Evidence& evidence) {
   const std::string& asked = evidence.request().task;
