@@ -28,8 +28,8 @@ struct LockedContext {
   std::mutex mutex;
 };
 
-const Engine& engine_of(const Engine& engine) { return engine; }
-const Engine& engine_of(const LockedContext& context) { return context.engine; }
+const Engine& engine_of(Engine& engine) { return engine; }
+const Engine& engine_of(LockedContext& context) { return context.engine; }
 
 template <class Self>
 nb::dict run_on(Self& self, nb::handle feeds, nb::handle stream, nb::handle output_device) {

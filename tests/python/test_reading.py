@@ -97,7 +97,7 @@ def test_objectness_counts_once(tmp_path, best_of, network, form):
     ],
 )
 def test_the_network_tells_the_family_and_needs_no_probe(tmp_path, cli, network, tail, family):
-    done = inspect(cli, export(tmp_path / "m.onnx", network, tail))
+    done = inspect(cli, export(tmp_path / "m.onnx", network, tail), "--cache-dir", tmp_path / "new")
     assert tomllib.loads(done.stdout)["base"] == family
     assert "read from the graph in" in done.stderr
 
@@ -424,7 +424,7 @@ def test_the_corpus_without_its_metadata(tmp_path, corpus, cli, name, family, ke
     model = onnx.load(corpus / f"models/{name}.onnx")
     del model.metadata_props[:]
     onnx.save(model, tmp_path / "m.onnx")
-    done = inspect(cli, tmp_path / "m.onnx")
+    done = inspect(cli, tmp_path / "m.onnx", "--cache-dir", tmp_path / "new")
     recipe = tomllib.loads(done.stdout)
     assert recipe["base"] == family and keys.items() <= recipe["output"].items()
     assert "read from the graph in" in done.stderr

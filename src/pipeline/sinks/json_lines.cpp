@@ -30,21 +30,27 @@ void close_with(std::string& json, char bracket) {
   json += bracket;
 }
 
+/// How many digits a number keeps: decimals, unless they are significant ones.
+struct Digits {
+  int count = 0;
+  bool significant = false;
+};
+
 /// JSON has no NaN or infinity.
-template <class CompiledFormat>
-void append_number(std::string& json, const CompiledFormat& format, float value) {
-  if (std::isfinite(value)) {
-    fmt::format_to(std::back_inserter(json), format, value);
-  } else {
+void append_number(std::string& json, Digits digits, float value) {
+  if (!std::isfinite(value)) {
     json += "null";
+  } else if (digits.significant) {
+    fmt::format_to(std::back_inserter(json), FMT_COMPILE("{:.{}g}"), value, digits.count);
+  } else {
+    fmt::format_to(std::back_inserter(json), FMT_COMPILE("{:.{}f}"), value, digits.count);
   }
 }
 
-template <class CompiledFormat>
-void append_list(std::string& json, const CompiledFormat& format, std::span<const float> values) {
+void append_list(std::string& json, Digits digits, std::span<const float> values) {
   json += '[';
   for (const float value : values) {
-    append_number(json, format, value);
+    append_number(json, digits, value);
     json += ',';
   }
   close_with(json, ']');
@@ -87,13 +93,13 @@ void append_value(std::string& json, const Result& result, std::size_t index, st
   const Tensor& values = result.columns()[index];
   switch (column.kind) {
     case Column::Kind::box:
-      return append_list(json, FMT_COMPILE("{:.2f}"), row_of(values, row));
+      return append_list(json, {.count = 2}, row_of(values, row));
     case Column::Kind::vector:
-      return append_list(json, FMT_COMPILE("{:.6f}"), row_of(values, row));
+      return append_list(json, {.count = 6}, row_of(values, row));
     case Column::Kind::probability:
-      return append_number(json, FMT_COMPILE("{:.5f}"), row_of(values, row)[0]);
+      return append_number(json, {.count = 5}, row_of(values, row)[0]);
     case Column::Kind::number:
-      return append_number(json, FMT_COMPILE("{:.5g}"), row_of(values, row)[0]);
+      return append_number(json, {.count = 5, .significant = true}, row_of(values, row)[0]);
     case Column::Kind::flag:
       json += values.values<const bool>()[row] ? "true" : "false";
       return;
@@ -122,7 +128,7 @@ void append_value(std::string& json, const Result& result, std::size_t index, st
     case Column::Kind::points:
       json += '[';
       for (auto points = row_of(values, row); !points.empty(); points = points.subspan(2)) {
-        append_list(json, FMT_COMPILE("{:.2f}"), points.first(2));
+        append_list(json, {.count = 2}, points.first(2));
         json += ',';
       }
       return close_with(json, ']');
@@ -131,7 +137,7 @@ void append_value(std::string& json, const Result& result, std::size_t index, st
       for (std::size_t i = 0; i < column.names.size(); ++i) {
         append_json_string(json, column.names[i]);
         json += ':';
-        append_number(json, FMT_COMPILE("{:.6g}"), row_of(values, row)[i]);
+        append_number(json, {.count = 6, .significant = true}, row_of(values, row)[i]);
         json += ',';
       }
       return close_with(json, '}');
@@ -140,7 +146,7 @@ void append_value(std::string& json, const Result& result, std::size_t index, st
       json += R"({"source":)";
       append_json_string(json, escape_file_name(match.source));
       json += R"(,"cosine":)";
-      append_number(json, FMT_COMPILE("{:.5f}"), match.cosine);
+      append_number(json, {.count = 5}, match.cosine);
       json += '}';
     }
   }

@@ -78,14 +78,13 @@ bool TracedColumn::has_same_layer(const TracedColumn& other) const {
 
 TracedColumn identify(Formula formula) {
   const std::vector<const Term*>& leaves = formula.leaves();
+  if (leaves.empty()) return {std::move(formula), Role::constant, 0};
   const auto is_only = [&](Term::Kind kind) {
     return std::ranges::count(leaves, kind, &Term::kind) == std::ssize(leaves);
   };
   Role role = Role::unknown;
   std::int64_t count = 0;
-  if (leaves.empty()) {
-    role = Role::constant;
-  } else if (is_only(Term::Kind::class_index)) {
+  if (is_only(Term::Kind::class_index)) {
     role = Role::class_id;
   } else if (is_only(Term::Kind::row_index)) {
     role = Role::row_id;

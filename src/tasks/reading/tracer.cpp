@@ -205,7 +205,7 @@ TermPtr Tracer::follow_arithmetic(const Element& at) {
   if (node.is("QuantizeLinear") || node.is("DequantizeLinear")) {
     // An output that stays an integer would need its scale.
     if (node.is("QuantizeLinear") && at.scope.uses.is_output(node.outputs[0])) return nullptr;
-    const TermPtr term = broadcast(at, 0);
+    TermPtr term = broadcast(at, 0);
     if (node.is("QuantizeLinear") || at.scope.graph.constant(node.input(0)) == nullptr) return term;
     const bool has_one_scale = at.input_shape(1, 0).empty() || at.input_shape(1, 0) == Shape{1};
     const int axis = has_one_scale ? 0 : normalize_axis(node.get_int("axis", 1), at.index.size());
@@ -240,6 +240,7 @@ TermPtr Tracer::follow_arithmetic(const Element& at) {
   if (!is_operation(node.op)) return nullptr;
 
   std::vector<TermPtr> args;
+  args.reserve(node.inputs.size());
   for (std::size_t input = 0; input < node.inputs.size(); ++input)
     args.push_back(broadcast(at, input));
   if (node.is("Mul")) {

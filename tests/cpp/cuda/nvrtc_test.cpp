@@ -99,7 +99,7 @@ TEST(CompileWorkers, GiveTheSameCubinsAndLeaveErrorsToTheCaller) {
   const std::string cubin = compile(compilation);
   EXPECT_EQ(compile_in_worker(compilation), cubin);
   EXPECT_EQ(compile_in_worker(compilation), cubin);
-  compilation.source += "}";
+  compilation.source += '}';
   EXPECT_EQ(compile_in_worker(compilation), std::nullopt);
   EXPECT_THROW(compile(compilation), DeviceError);
 }
