@@ -4,7 +4,6 @@
 #include <cmath>
 #include <istream>
 #include <nlohmann/json.hpp>
-#include <ranges>
 #include <streambuf>
 #include <utility>
 
@@ -193,12 +192,11 @@ class RecordReader {
 
 const JsonField* JsonRecord::find(std::string_view key) const {
   // Of a key that is repeated, the last counts, as in Python.
-  for (const JsonField& field : std::views::reverse(fields)) {
-    if (field.key != key) continue;
-    const bool is_empty = field.type == FieldType::numbers && field.numbers.empty();
-    return is_empty || field.type == FieldType::null ? nullptr : &field;
-  }
-  return nullptr;
+  const auto field = std::find_if(fields.rbegin(), fields.rend(),
+                                  [&](const JsonField& other) { return other.key == key; });
+  if (field == fields.rend()) return nullptr;
+  const bool is_empty = field->type == FieldType::numbers && field->numbers.empty();
+  return is_empty || field->type == FieldType::null ? nullptr : &*field;
 }
 
 double JsonRecord::number(std::string_view key) const {
