@@ -7,7 +7,8 @@
 #include <exception>
 #include <mutex>
 #include <thread>
-#include <vector>
+
+#include "core/thread_pool.h"
 
 namespace foveal {
 
@@ -32,12 +33,10 @@ void parallel_for(std::size_t count, const std::function<void(std::size_t)>& bod
       }
     }
   };
-  {
-    std::vector<std::jthread> threads;
-    const std::size_t thread_count = std::min(count, core_count());
-    for (std::size_t i = 1; i < thread_count; ++i) threads.emplace_back(work);
-    work();
-  }
+  ThreadPool helpers(std::min(count, core_count()));
+  for (std::size_t i = 1; i < helpers.size(); ++i) helpers.submit(work);
+  work();
+  helpers.stop();
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -12,9 +12,10 @@
 #include "core/file.h"
 #include "core/log.h"
 #include "core/parallel.h"
+#include "core/thread_pool.h"
 #include "media/nvjpeg.h"
 #include "media/yuv.h"
-#include "pipeline/queues.h"
+#include "pipeline/ordered_queue.h"
 #include "pipeline/sources/input_file.h"
 #include "pipeline/turns.h"
 
@@ -90,7 +91,7 @@ class Pipeline::State {
   ~State() {
     stop();
     batcher_.join();
-    for (Workers* pool : {&gpu_decoders_, &runners_, &workers_}) pool->stop();
+    for (ThreadPool* pool : {&gpu_decoders_, &runners_, &workers_}) pool->stop();
   }
 
   std::optional<Item> next() {
@@ -154,7 +155,7 @@ class Pipeline::State {
 
   /// Runs `job` as part of a batch's stage, and `then` after the last such job.
   template <class Job>
-  void submit(Workers& pool, const BatchPointer& batch, Job job,
+  void submit(ThreadPool& pool, const BatchPointer& batch, Job job,
               void (State::*then)(const BatchPointer&)) {
     ++batch->jobs;
     pool.submit([this, batch, job = std::move(job), then] {
@@ -316,9 +317,9 @@ class Pipeline::State {
   std::unique_ptr<media::GpuJpegDecoder> nvjpeg_;
   std::stop_source stop_;
 
-  Workers workers_;
-  Workers gpu_decoders_;
-  Workers runners_;
+  ThreadPool workers_;
+  ThreadPool gpu_decoders_;
+  ThreadPool runners_;
   OrderedQueue<Batch> batches_;
   Turns turns_;
   Statistics statistics_;

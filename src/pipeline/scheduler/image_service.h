@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "pipeline/queues.h"
+#include "core/thread_pool.h"
 #include "pipeline/scheduler/batcher.h"
 
 namespace foveal::scheduler {
@@ -41,7 +41,7 @@ class ImageService {
   std::int64_t max_batch_;
   bool has_nvjpeg_ = false;
   Batcher batcher_;
-  pipeline::Workers decoders_;
+  ThreadPool decoders_;
 };
 
 }  // namespace foveal::scheduler

@@ -9,7 +9,8 @@
 
 #include "core/limits.h"
 #include "core/parallel.h"
-#include "pipeline/queues.h"
+#include "core/thread_pool.h"
+#include "pipeline/ordered_queue.h"
 #include "pipeline/sources/live_input.h"
 #include "pipeline/sources/pushed_frames.h"
 #include "pipeline/sources/sidecars.h"
@@ -238,8 +239,8 @@ class InputSource final : public Source {
   std::size_t turns_ = 0;
   std::map<std::string, int> names_;
   /// The threads come last, so that they end before what they use.
-  Workers lanes_{std::numeric_limits<std::size_t>::max()};
-  Workers readers_{std::clamp<std::size_t>(core_count() / 2, 2, 8)};
+  ThreadPool lanes_{std::numeric_limits<std::size_t>::max()};
+  ThreadPool readers_{std::clamp<std::size_t>(core_count() / 2, 2, 8)};
   std::jthread lister_;
 };
 

@@ -4,12 +4,9 @@
 #include <condition_variable>
 #include <cstddef>
 #include <deque>
-#include <functional>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
-#include <vector>
 
 namespace foveal::pipeline {
 
@@ -94,62 +91,6 @@ class OrderedQueue {
   std::size_t weight_ = 0;
   bool closed_ = false;
   bool cancelled_ = false;
-};
-
-/// Threads that run jobs, oldest first, and start only when there is work for them. Jobs must not
-/// throw. Whoever submits them bounds their number.
-class Workers {
- public:
-  explicit Workers(std::size_t most_threads) : most_threads_(most_threads) {}
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
-  ~Workers() { stop(); }
-
-  std::size_t size() const { return most_threads_; }
-
-  void submit(std::function<void()> job) {
-    const std::scoped_lock lock(mutex_);
-    if (stopped_) return;
-    if (jobs_.size() >= waiting_ && threads_.size() < most_threads_) {
-      threads_.emplace_back([this] { serve(); });
-    }
-    jobs_.push_back(std::move(job));
-    work_.notify_one();
-  }
-
-  /// Waits for the jobs that are running, and drops all others.
-  void stop() {
-    {
-      const std::scoped_lock lock(mutex_);
-      stopped_ = true;
-      work_.notify_all();
-    }
-    threads_.clear();
-  }
-
- private:
-  void serve() {
-    while (const std::function<void()> job = take()) job();
-  }
-
-  std::function<void()> take() {
-    std::unique_lock lock(mutex_);
-    ++waiting_;
-    work_.wait(lock, [this] { return stopped_ || !jobs_.empty(); });
-    --waiting_;
-    if (stopped_) return nullptr;
-    std::function<void()> job = std::move(jobs_.front());
-    jobs_.pop_front();
-    return job;
-  }
-
-  std::size_t most_threads_;
-  std::mutex mutex_;
-  std::condition_variable work_;
-  std::deque<std::function<void()>> jobs_;
-  std::size_t waiting_ = 0;
-  bool stopped_ = false;
-  std::vector<std::jthread> threads_;
 };
 
 }  // namespace foveal::pipeline
