@@ -147,9 +147,10 @@ Network Model::network(std::span<const Shape> row_shapes) const {
     log(level, "{} takes one row at a time", name());
     return {graph, 1};
   }
-  const std::string obstacle =
-      analyze_rows(graph, row_shapes, std::vector(row_shapes.size(), true), fixed).obstacle;
-  if (obstacle.empty()) return {graph, fixed};
+  const RowAnalysis rows =
+      analyze_rows(graph, row_shapes, std::vector(row_shapes.size(), true), fixed);
+  const std::string& obstacle = rows.obstacle;
+  if (obstacle.empty()) return {graph, fixed, rows.least_rows};
   if (fixed == 0) {
     log(level, "{} takes one row at a time: {}", name(), obstacle);
     return {graph, 1};

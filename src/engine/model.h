@@ -22,6 +22,8 @@ struct Network {
   Graph graph;
   /// The only size that the first axis takes, or 0 if it takes any.
   std::int64_t fixed_batch = 0;
+  /// See RowAnalysis::least_rows.
+  std::int64_t least_batch = 1;
 };
 
 /// A model opened for a device: what an engine and the tasks built on it share. Thread-safe.

@@ -98,8 +98,12 @@ void Router::plan_symbolic(Route& route) {
   }
   std::vector<std::int64_t> passes = passes_for(route);
   if (passes.empty()) return;
-  const std::string obstacle = analysis(route).obstacle;
-  if (obstacle.empty()) {
+  const RowAnalysis found = analysis(route);
+  if (found.obstacle.empty()) {
+    const auto least = std::ranges::lower_bound(pass_sizes(), found.least_rows);
+    if (least != pass_sizes().end()) {
+      for (std::int64_t& pass : passes) pass = std::max(pass, *least);
+    }
     route.passes = std::move(passes);
   } else if (rows < pass_sizes().front() || rows > pass_sizes().back()) {
     const int lead = signature_.lead();
@@ -107,7 +111,7 @@ void Router::plan_symbolic(Route& route) {
         "input \"{}\" has shape {}, but a pass takes {} to {} rows, and the first axis cannot be "
         "split or padded: {}",
         signature_.inputs()[lead].name, shape_text(route.shapes[lead]), pass_sizes().front(),
-        pass_sizes().back(), obstacle);
+        pass_sizes().back(), found.obstacle);
   }
 }
 

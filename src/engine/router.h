@@ -29,8 +29,11 @@ class Router final : public Runner {
   Model& model() const { return *model_; }
 
   Route route(std::vector<Shape> shapes) override;
-  /// It provably keeps the route's rows apart.
-  bool keeps_rows_apart(const Route& route) { return analysis(route).obstacle.empty(); }
+  /// Each of the route's rows provably gets the result that it would get alone.
+  bool keeps_rows_apart(const Route& route) {
+    const RowAnalysis found = analysis(route);
+    return found.obstacle.empty() && found.least_rows == 1;
+  }
 
   using Runner::run;
   /// Also measures fp16 on new kinds of input, and mends an overflow that the call waits for.

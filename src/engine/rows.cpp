@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
+#include <string_view>
 
 #include "backends/cpu/cpu_backend.h"
 #include "core/convert.h"
@@ -102,6 +104,31 @@ void require_same_arithmetic(const Graph& small, const Graph& large) {
   }
 }
 
+/// With a single row, the graph is valid, and its values have the ranks that they have in `several`
+/// wherever that matters.
+bool keeps_ranks(const Graph& graph, std::span<const Shape> one_row, const Graph& several) {
+  std::map<std::string_view, std::size_t> ranks;
+  for (const Value& value : several.values) {
+    if (value.shape && !value.constant) ranks[value.name] = value.shape->size();
+  }
+  try {
+    const Graph single = specialize(graph, one_row, cpu::evaluate);
+    const auto keeps_rank = [&](ValueId id) {
+      if (id == kNoValue || !single[id].shape) return true;
+      const auto rank = ranks.find(single[id].name);
+      return rank == ranks.end() || rank->second == single[id].shape->size();
+    };
+    const auto is_unaffected = [&](const Node& node) {
+      return node.is("Reshape") || op_info(node).kind == OpKind::elementwise ||
+             std::ranges::all_of(node.inputs, keeps_rank);
+    };
+    return std::ranges::all_of(single.nodes, is_unaffected) &&
+           std::ranges::all_of(single.outputs, keeps_rank);
+  } catch (const InvalidInput&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::vector<Shape> with_rows(std::span<const Shape> shapes, const std::vector<bool>& batched,
@@ -124,6 +151,8 @@ RowAnalysis analyze_rows(const Graph& graph, std::span<const Shape> shapes,
     const Graph small = checked_at(fixed > 0 ? fixed : 2);
     if (fixed == 0) require_same_arithmetic(small, checked_at(3));
     RowAnalysis analysis;
+    if (fixed == 0 && !keeps_ranks(graph, with_rows(shapes, batched, 1), small))
+      analysis.least_rows = 2;
     for (const ValueId id : small.outputs) {
       Shape shape = small[id].shape.value();
       shape[0] = 0;

@@ -15,6 +15,9 @@ struct RowAnalysis {
   std::string obstacle;
   /// Without an obstacle, the outputs for no rows.
   std::vector<Tensor> empty_outputs;
+  /// The fewest rows that a pass may have. 2 if the graph treats a single row in another way, as a
+  /// Squeeze without axes does.
+  std::int64_t least_rows = 1;
 };
 
 /// `shapes`, with the first axis of each `batched` input set to `rows`.

@@ -121,7 +121,9 @@ ImageNetwork::ImageNetwork(std::shared_ptr<Model> model, Preprocessing preproces
                                    canvas_.height, graph.nodes.back().op));
 
   program_ = model_->compile(std::move(graph));
-  const Batching batching{.fixed = fixed, .largest = largest_batch};
+  const Batching batching{.fixed = fixed,
+                          .largest = std::max(largest_batch, network.least_batch),
+                          .smallest = network.least_batch};
   runner_ = canvas_varies_
                 ? std::make_unique<CanvasRunner>(program_, model_->options(), batching)
                 : std::make_unique<Runner>(program_, model_->backend().device(), batching);

@@ -163,6 +163,22 @@ def test_rows_that_depend_on_the_batch_are_never_split(tmp_path, device, batch, 
         open_engine(model, device, max_batch=4).run({"x": noise(5, 4, 4)})
 
 
+SQUEEZED = {
+    "at the end": "y = Squeeze(x)",
+    "before a softmax": "s = Squeeze(x) p = Softmax<axis = 1>(s) y = Reshape(p, back)",
+    "before a linear layer": "r = Reshape(x, flat) s = Squeeze(r) y = Gemm(s, m)",
+}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("body", SQUEEZED.values(), ids=SQUEEZED)
+def test_a_row_that_is_left_over_keeps_its_axis(tmp_path, device, body):
+    text = f"(float[N,4,4] x) => (float[] y) {{ {body} }}"
+    model = write_model(tmp_path, text, back=[-1, 4, 4], flat=[-1, 16], m=noise(16, 3))
+    x = {"x": noise(5, 4, 4)}
+    assert_agrees(open_engine(model, device, max_batch=4).run(x), reference(model, x))
+
+
 # `n` is [len(x)]. Each result has the same shape at any batch size, but other values.
 BY_BATCH_SIZE = {
     "a slice's start": "e = Add(n, two) a = Slice(x, n, e, one) y = ReduceSum(a, one)",

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from agreement import assert_agrees
 from people import boxmot_crop, infer, linear_model, mirror_model, unit
+from toys import write_model
 
 import foveal
 
@@ -44,6 +45,18 @@ def random_boxes(count, seed=1):
 def test_crops_follow_boxmot_in_batches_of_any_size(embedder, frame):
     for count in (9, 1, 4):
         boxes = random_boxes(count, seed=count)
+        np.testing.assert_allclose(
+            embedder.get_features(boxes, frame), mirrored(frame, boxes), atol=1e-6
+        )
+
+
+@pytest.mark.emulated
+def test_a_model_that_ends_in_a_bare_squeeze_takes_a_single_crop(tmp_path, device, frame):
+    text = "(float[N,3,16,8] x) => (float[N,384] y) { f = Reshape(x, column) y = Squeeze(f) }"
+    model = write_model(tmp_path, text, column=[-1, 384, 1, 1])
+    embedder = foveal.Embedder(model, device=device, precision="fp32", effort="quick", max_batch=4)
+    for count in (1, 5):
+        boxes = random_boxes(count)
         np.testing.assert_allclose(
             embedder.get_features(boxes, frame), mirrored(frame, boxes), atol=1e-6
         )

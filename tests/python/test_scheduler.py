@@ -108,6 +108,13 @@ def test_a_squeezed_row_has_one_shape_however_busy_the_scheduler_is(tmp_path):
     assert {future.result()["y"].shape for future in futures} == {(3,)}
 
 
+def test_a_squeeze_that_a_reshape_undoes_still_joins_rows(tmp_path):
+    text = "(float[N,3] x) => (float[N,3] y) { s = Squeeze(x) r = Relu(s) y = Reshape(r, rows) }"
+    engine = open_engine(write_model(tmp_path, text, rows=[-1, 3]), "cpu", max_batch=4)
+    with foveal.Scheduler(engine, streams=1) as scheduler:
+        assert scheduler.max_batch == 4
+
+
 @pytest.mark.emulated
 def test_a_request_that_fails_in_the_run_fails_alone(tmp_path, device):
     text = "(int64[N] x) => (float[N] y) { y = Gather(table, x) }"

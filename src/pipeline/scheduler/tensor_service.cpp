@@ -4,13 +4,11 @@
 #include <string>
 #include <utility>
 
-#include "backends/cpu/cpu_backend.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "core/shape.h"
 #include "engine/binding.h"
 #include "engine/state.h"
-#include "graph/inference.h"
 
 namespace foveal::scheduler {
 namespace {
@@ -68,27 +66,6 @@ bool keeps_rows_apart(Router& router, std::vector<Shape> shapes) {
          router.keeps_rows_apart(route);
 }
 
-/// A Squeeze without axes drops the batch axis of a single row, whose result would then depend on
-/// whether it was joined.
-bool keeps_axis_of_one_row(const Model& model, const std::vector<Shape>& shapes) {
-  if (model.signature().fixed_batch() > 0) return true;
-  const auto row_shapes_at = [&](std::int64_t rows) {
-    const Graph graph = specialize(
-        model.runnable(), with_rows(shapes, std::vector(shapes.size(), true), rows), cpu::evaluate);
-    std::vector<Shape> outputs;
-    for (const ValueId id : graph.outputs) {
-      Shape& shape = outputs.emplace_back(graph[id].shape.value_or(Shape()));
-      if (!shape.empty() && shape[0] == rows) shape[0] = -1;
-    }
-    return outputs;
-  };
-  try {
-    return row_shapes_at(1) == row_shapes_at(2);
-  } catch (const InvalidInput&) {
-    return false;
-  }
-}
-
 /// A model's router, and what it has been built for.
 struct TunedRouter {
   std::shared_ptr<Router> router;
@@ -101,7 +78,7 @@ TunedRouter tune_router(const std::shared_ptr<Model>& model, const std::vector<S
   Batching batching = batching_of(*model);
   batching.shapes = typical;
   TunedRouter tuned{std::make_shared<Router>(model, batching), {typical}};
-  if (keeps_rows_apart(*tuned.router, typical) && keeps_axis_of_one_row(*model, typical)) {
+  if (keeps_rows_apart(*tuned.router, typical)) {
     batching = batching_of(*model, true);
     batching.shapes = typical;
     tuned.router = std::make_shared<Router>(model, batching);
