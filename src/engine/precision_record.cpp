@@ -13,6 +13,7 @@ namespace foveal {
 NLOHMANN_JSON_SERIALIZE_ENUM(Remedy, {{Remedy::fp32_results, "fp32_results"},
                                       {Remedy::fp32_inputs, "fp32_inputs"},
                                       {Remedy::fp32_storage, "fp32_storage"},
+                                      {Remedy::split_factors, "split_factors"},
                                       {Remedy::split_weights, "split_weights"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(RaisedLayer::Cause, {{RaisedLayer::Cause::rounding, "rounding"},
                                                   {RaisedLayer::Cause::range, "range"},

@@ -11,7 +11,11 @@ enum class Remedy : std::uint8_t {
   split_weights,
   /// Its result is stored in fp32. A convolution or product that reads it still rounds it.
   fp32_storage,
-  /// For rounded inputs: it multiplies in fp32, and they are stored in fp32.
+  /// For rounded inputs: they are stored in fp32. It takes each input and weight as two fp16
+  /// numbers, and multiplies three times.
+  split_factors,
+  /// For inputs that two fp16 numbers cannot hold, or a layer that cannot split them: they are
+  /// stored in fp32, and it multiplies in fp32.
   fp32_inputs,
   /// It multiplies in fp32, and so does the next convolution or product, with fp32 between them.
   /// Otherwise values that overflow would only do so one layer later.

@@ -52,6 +52,8 @@ class Lowering {
   virtual Precision precision() const = 0;
   /// Tensor cores are to take each of its weights as the sum of this many fp16 numbers.
   virtual int weight_parts() const = 0;
+  /// Its precision is fp32, but tensor cores may take each factor as two fp16 numbers.
+  virtual bool splits_factors() const = 0;
   /// Set if it multiplies in 8 bits. The inputs that it multiplies then arrive quantized so.
   virtual std::optional<QuantParams> quantized_input() const { return std::nullopt; }
 

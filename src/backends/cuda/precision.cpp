@@ -62,7 +62,7 @@ void raise_results(PrecisionPlan& plan, const Graph& graph, int writer, Reason r
   for (int index = writer + 1; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     if (!any_reached(node.inputs, reached)) continue;
-    if (plan.layers[index].precision != Precision::fp32)
+    if (!plan.layers[index].is_full_fp32())
       plan.layers[index] = {.precision = Precision::fp32, .reason = kFollowsRaised};
     if (op_info(node).kind != OpKind::product)
       raise_values(plan, node.outputs, kFollowsRaised, reached);
@@ -78,9 +78,11 @@ void PrecisionPlan::raise(const Graph& graph, int node, Remedy remedy, Reason re
     return;
   }
   if (remedy == Remedy::fp32_storage) return raise_storage(*this, graph, node, reason);
-  layer = {.precision = Precision::fp32, .reason = reason};
-  remedy == Remedy::fp32_inputs ? raise_inputs(*this, graph, node)
-                                : raise_results(*this, graph, node, reason);
+  const bool splits = remedy == Remedy::split_factors;
+  if (!splits || !layer.is_full_fp32())
+    layer = {.precision = Precision::fp32, .splits_factors = splits, .reason = reason};
+  remedy == Remedy::fp32_results ? raise_results(*this, graph, node, reason)
+                                 : raise_inputs(*this, graph, node);
 }
 
 DType PrecisionPlan::type_for(ValueId id, DType logical, std::optional<DType> wish) const {
@@ -92,9 +94,7 @@ DType PrecisionPlan::type_for(ValueId id, DType logical, std::optional<DType> wi
 }
 
 const LayerPrecision& PrecisionPlan::of_step(int first, int last) const {
-  return layers[first].precision != Precision::fp32 && layers[last].precision == Precision::fp32
-             ? layers[last]
-             : layers[first];
+  return layers[!layers[first].is_full_fp32() && layers[last].is_full_fp32() ? last : first];
 }
 
 Explanation PrecisionPlan::explain(const Graph& graph, int first, int last,
@@ -118,7 +118,8 @@ Explanation PrecisionPlan::explain(const Graph& graph, int first, int last,
                                                 : "";
   if (const std::optional<QuantParams>& input = layers[first].quantized)
     return {input->dtype == DType::f8 ? "fp8" : "int8", std::string(kQuantized) + ending};
-  text = {std::string(name_of(layer.precision)), std::string(layer.reason) + ending};
+  text = {layer.splits_factors ? "3xfp16" : std::string(name_of(layer.precision)),
+          std::string(layer.reason) + ending};
   const ValueId weights = node.input(1);
   if (graph.constant(weights) != nullptr && graph[weights].quantization)
     text.reason += "; " + precision_name(graph[weights].quantization->dtype) + " weights as floats";

@@ -33,9 +33,14 @@ struct LayerPrecision {
   Precision precision = Precision::fp16;
   /// Tensor cores take each weight as the sum of this many fp16 numbers.
   int weight_parts = 1;
+  /// With fp32: tensor cores may do it, with each input and weight as two fp16 numbers.
+  bool splits_factors = false;
   /// Set if it multiplies in 8 bits instead, to how its input is quantized.
   std::optional<QuantParams> quantized;
   Reason reason;
+
+  /// Nothing can raise it further.
+  bool is_full_fp32() const { return precision == Precision::fp32 && !splits_factors; }
 };
 
 /// StepReport's fields of these names.

@@ -172,6 +172,8 @@ Reason reason_for(const RaisedLayer& layer) {
   if (layer.cause == overflow) return "measured: it overflowed fp16 in a run";
   if (layer.remedy == Remedy::split_weights)
     return "measured: rounded weights cost too much accuracy, so it holds each as two halves";
+  if (layer.remedy == Remedy::split_factors)
+    return "measured: rounded inputs cost too much accuracy, so it takes each as two halves";
   return layer.remedy == Remedy::fp32_storage ? "measured: a rounded result costs too much accuracy"
                                               : "measured: rounded inputs cost too much accuracy";
 }

@@ -50,7 +50,7 @@ std::string Convolution::key() const {
 
 double Convolution::flops() const {
   const auto pairs = transposed ? x.count() * outputs() : y.count() * inputs();
-  const auto products = pairs / groups * taps();
+  const auto products = pairs / groups / input_parts * taps();
   return 2.0 * static_cast<double>(products) + (second_conv ? second_conv->flops() : 0);
 }
 
@@ -113,6 +113,7 @@ void run_convolution(Lowering& op, Convolution conv) {
   }
   const Target& target = op.target();
   if (suits_tensor_cores(conv, target)) conv.weight_parts = op.weight_parts();
+  if (op.splits_factors()) split_factors(op, conv);
   if (conv.weights && !conv.transposed && !is_stem(conv, target)) {
     const DType dtype = conv.quantized                      ? conv.x.dtype
                         : conv.precision == Precision::fp16 ? DType::f16

@@ -44,6 +44,8 @@ struct Convolution final : Problem {
   Precision precision = Precision::fp16;
   /// Tensor cores take each weight as the sum of this many halves.
   int weight_parts = 1;
+  /// x has this many channels for each of the layer's own. See split_factors().
+  int input_parts = 1;
   /// Set if x holds quantized numbers. Tensor cores then multiply in 8 bits, and take the weights
   /// as multiples of `weight_scales`, which has one for each output.
   std::optional<QuantParams> quantized;
@@ -94,6 +96,13 @@ bool has_aligned_pixels(const View& view);
 
 /// fp16 would round some of these weights, and two halves can hold each of them.
 bool gains_from_two_halves(const Tensor& weights);
+
+/// Turns a layer in fp32 into one in fp16 with three times the inputs, which is nearly as exact.
+/// It leaves a layer alone that foveal's own tensor-core kernels cannot run.
+void split_factors(Lowering& op, Convolution& conv);
+
+/// As many of a number's bits as fp16 holds.
+float leading_bits(float number);
 
 /// What Weights::load() gives, in units of each output's scale.
 Tensor weight_steps(const Tensor& weights, const std::vector<float>& scales, DType dtype);

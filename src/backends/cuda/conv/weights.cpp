@@ -16,11 +16,6 @@ namespace {
 /// Of fp16. A second half could add nothing to a smaller weight.
 constexpr float kLeastNormal = 0x1p-14F;
 
-/// As many as fp16 holds.
-float leading_bits(float number) {
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(number) & ~0x1fffU);
-}
-
 /// Each run of `taps` weights, followed by what fp16 cannot hold of them.
 Tensor in_two_parts(const Tensor& weights, std::int64_t taps) {
   const std::span<const float> whole = weights.values<const float>();
@@ -50,6 +45,10 @@ View upload_packed(Lowering& op, const Weights& weights, const std::string& layo
 }
 
 }  // namespace
+
+float leading_bits(float number) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(number) & ~0x1fffU);
+}
 
 bool gains_from_two_halves(const Tensor& weights) {
   if (weights.dtype() != DType::f32) return false;

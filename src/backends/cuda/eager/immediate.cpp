@@ -26,6 +26,7 @@ class Immediate final : public Lowering {
   const Target& target() const override { return frame_.queue().resources().target(); }
   Precision precision() const override { return frame_.precisions().layers[index_].precision; }
   int weight_parts() const override { return frame_.precisions().layers[index_].weight_parts; }
+  bool splits_factors() const override { return frame_.precisions().layers[index_].splits_factors; }
 
   const Value& input_value(std::size_t index) const override {
     return frame_.graph()[input_id(index)];

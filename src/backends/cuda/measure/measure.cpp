@@ -194,22 +194,15 @@ class Search {
   MoveGroup weigh(std::span<const Move> moves, std::span<const Rounding> all) {
     std::vector roundings(all.size(), Rounding::none);
     for (const Move& move : moves) {
-      for (const int site : move.sites) {
-        // What splitting the weights would mend is put down to that cheaper move.
-        const bool is_shared = move.layer.remedy == Remedy::fp32_inputs && can_be_split_[site];
-        roundings[site] = is_shared ? Rounding::two_halves : all[site];
-      }
+      for (const int site : move.sites)
+        roundings[site] = move.is_last_resort ? Rounding::two_halves : all[site];
     }
     return {moves, deviation_on(samples_[0], roundings).power};
   }
 
-  /// Starts with a group for each remedy, and keeps halving the one with most at stake.
+  /// Starts with a group for each kind of move, and keeps halving the one with most at stake.
   std::vector<MoveGroup> find_sources(std::span<const Move> moves,
                                       std::span<const Rounding> roundings) {
-    can_be_split_.assign(roundings.size(), false);
-    for (const Move& move : moves) {
-      if (move.layer.remedy == Remedy::split_weights) can_be_split_[move.sites[0]] = true;
-    }
     double operations = 1;
     for (const Node& node : probe_.graph.nodes) operations += operations_of(probe_.graph, node);
     const int last_run =
@@ -217,8 +210,7 @@ class Search {
 
     std::vector<MoveGroup> groups;
     while (!moves.empty()) {
-      const auto count = std::ranges::count(moves, moves[0].layer.remedy,
-                                            [](const Move& move) { return move.layer.remedy; });
+      const auto count = std::ranges::count(moves, moves[0].kind(), &Move::kind);
       groups.push_back(weigh(moves.first(count), roundings));
       moves = moves.subspan(count);
     }
@@ -277,7 +269,6 @@ class Search {
   std::vector<Sample> samples_;
   /// By site, over all samples.
   std::vector<float> peaks_;
-  std::vector<bool> can_be_split_;
   bool multiplies_nan_ = false;
   int runs_ = 0;
 };

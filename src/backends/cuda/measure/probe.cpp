@@ -284,10 +284,14 @@ std::vector<Rounding> Probe::roundings(const PrecisionPlan& plan) const {
   modes.reserve(sites.size());
   for (const Site& site : sites) {
     const LayerPrecision& layer = plan.layers[site.node];
-    const bool rounds = site.kind == Site::Kind::result ? plan.values[site.value].type == DType::f16
-                                                        : layer.precision == Precision::fp16;
-    const bool is_split = site.kind == Site::Kind::weights && layer.weight_parts > 1;
-    modes.push_back(!rounds ? Rounding::none : is_split ? Rounding::two_halves : Rounding::half);
+    if (site.kind == Site::Kind::result) {
+      modes.push_back(plan.values[site.value].type == DType::f16 ? Rounding::half : Rounding::none);
+    } else if (layer.splits_factors ||
+               (site.kind == Site::Kind::weights && layer.weight_parts > 1)) {
+      modes.push_back(Rounding::two_halves);
+    } else {
+      modes.push_back(layer.precision == Precision::fp16 ? Rounding::half : Rounding::none);
+    }
   }
   return modes;
 }

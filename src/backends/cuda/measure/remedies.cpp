@@ -41,9 +41,11 @@ std::vector<bool> reaching(const Graph& graph, Passes passes, Needs needs) {
   return reaches;
 }
 
-/// Only foveal's own tensor-core kernels can multiply twice.
-bool can_split_weights(const Graph& graph, const Node& node, const Optimizations& enabled) {
-  const std::size_t rank = graph.constant(node.inputs[1])->shape().size();
+/// Only foveal's own tensor-core kernels can take a factor as two halves.
+bool can_split(const Graph& graph, const Node& node, const Optimizations& enabled) {
+  const Tensor* weights = graph.constant(node.input(1));
+  if (weights == nullptr) return false;
+  const std::size_t rank = weights->shape().size();
   const bool fits = node.is("Conv") ? rank <= 4 && node.get_int("group", 1) == 1
                                     : rank == 2 && (node.is("MatMul") || node.is("Gemm"));
   return fits && enabled.has(Optimization::own_conv);
@@ -73,10 +75,13 @@ double operations_of(const Graph& graph, const Node& node) {
 
 std::vector<Move> open_moves(const Graph& graph, const Probe& probe, const PrecisionPlan& plan,
                              const Optimizations& enabled) {
-  // A product rounds what it reads, so a wider result helps only its other readers.
+  // A product in fp16 rounds what it reads, so a wider result helps only its other readers.
   const std::vector<bool> is_read_as_stored = reaching(
       graph, [](const Node& node) { return op_info(node).only_moves(); },
-      [](const Node& node) { return op_info(node).kind != OpKind::product; });
+      [&](const Node& node) {
+        return op_info(node).kind != OpKind::product ||
+               plan.layers[&node - graph.nodes.data()].precision == Precision::fp32;
+      });
   const std::vector<Rounding> roundings = probe.roundings(plan);
   std::vector<Move> moves;
   for (int index = 0; index < std::ssize(probe.sites); ++index) {
@@ -90,19 +95,23 @@ std::vector<Move> open_moves(const Graph& graph, const Probe& probe, const Preci
         moves.push_back({{node.name, Remedy::fp32_storage}, {index}, kLeastCost + widening});
       continue;
     }
-    if (site.kind == Site::Kind::weights && roundings[index] == Rounding::half &&
-        can_split_weights(graph, node, enabled)) {
-      moves.push_back({{node.name, Remedy::split_weights}, {index}, kLeastCost + operations});
+    const bool splits = can_split(graph, node, enabled);
+    if (splits && roundings[index] == Rounding::half) {
+      // Split inputs are stored wider, and then copied as three halves each.
+      const bool is_input = site.kind == Site::Kind::factor;
+      moves.push_back({{node.name, is_input ? Remedy::split_factors : Remedy::split_weights},
+                       {index},
+                       kLeastCost + (is_input ? 2 * operations + 4 * widening : operations)});
     }
-    // Weights that are split have a site here too, since two halves can underflow as one does.
+    // Factors that are split have a site here too, since two halves can underflow as one does.
     const RaisedLayer layer{node.name, Remedy::fp32_inputs};
     auto move = std::ranges::find(moves, layer, &Move::layer);
-    if (move == moves.end()) move = moves.insert(move, {layer, {}, kLeastCost});
+    if (move == moves.end()) move = moves.insert(move, {layer, {}, kLeastCost, splits});
     move->sites.push_back(index);
     move->cost +=
         widening + (site.kind == Site::Kind::factor ? kCostOfAnFp32Operation : 0) * operations;
   }
-  std::ranges::stable_sort(moves, {}, [](const Move& move) { return move.layer.remedy; });
+  std::ranges::stable_sort(moves, {}, &Move::kind);
   return moves;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "backends/cuda/measure/probe.h"
@@ -14,12 +15,17 @@ struct Move {
   std::vector<int> sites;
   /// An estimate of the time that it adds, in operations of the tensor cores.
   double cost = 0;
+  /// Cheaper moves can hold its sites as two halves, so it only mends what that still rounds.
+  bool is_last_resort = false;
+
+  /// Moves of one kind are alike in what they gain for their cost.
+  auto kind() const { return std::pair(layer.remedy, is_last_resort); }
 };
 
 /// The multiplications and additions of a convolution or product, or 0.
 double operations_of(const Graph& graph, const Node& node);
 
-/// The moves that `plan` leaves open: by remedy, and then in the graph's order.
+/// The moves that `plan` leaves open: by kind, and then in the graph's order.
 std::vector<Move> open_moves(const Graph& graph, const Probe& probe, const PrecisionPlan& plan,
                              const Optimizations& enabled);
 

@@ -101,6 +101,7 @@ class Recorder final : public Lowering {
   const Target& target() const override { return target_; }
   Precision precision() const override { return layer().precision; }
   int weight_parts() const override { return layer().weight_parts; }
+  bool splits_factors() const override { return layer().splits_factors; }
   std::optional<QuantParams> quantized_input() const override {
     return precisions_.layers[group_.first()].quantized;
   }
