@@ -21,11 +21,9 @@ def engine_file(args: argparse.Namespace, model: Path, batch: int, build: str) -
     return Path(args.out) / f"{model.stem}_{batch}_{build}.foveal"
 
 
-def time_engine(args: argparse.Namespace, engine: Path, batch: int) -> Row:
-    flags = ["--batch", batch, "--duration", args.seconds, "--frozen", "--profile", "--json"]
-    output = foveal(args, "bench", engine, *flags)
-    engine.with_suffix(".json").write_text(output)
-    return dict(json.loads(output))
+def milliseconds(args: argparse.Namespace, engine: Path, batch: int) -> float:
+    flags = ["--batch", batch, "--duration", args.seconds, "--frozen", "--json"]
+    return float(json.loads(foveal(args, "bench", engine, *flags))["without_copies"]["median"])
 
 
 def main() -> None:
@@ -56,8 +54,7 @@ def main() -> None:
     for model, batch in cases:
         row: Row = {"model": model.stem, "batch": batch}
         for name in args.builds:
-            result = time_engine(args, engine_file(args, model, batch, name), batch)
-            row[f"{name}_ms"] = result["without_copies"]["median"]
+            row[f"{name}_ms"] = milliseconds(args, engine_file(args, model, batch, name), batch)
         for name in args.builds[1:]:
             row[f"over {name}"] = row[f"{args.builds[0]}_ms"] / row[f"{name}_ms"]
         report.add(**row)
