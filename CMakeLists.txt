@@ -4,7 +4,7 @@ cmake_minimum_required(VERSION 3.25)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "Flags for release builds")
 set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, RelWithDebInfo or Debug")
 
-project(foveal VERSION 0.6.0 LANGUAGES CXX)
+project(foveal VERSION 0.6.1 LANGUAGES CXX)
 
 option(FOVEAL_BUILD_TESTS "Build the C++ tests" OFF)
 option(FOVEAL_BUILD_PYTHON "Build the Python module" OFF)

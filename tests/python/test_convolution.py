@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+import toys
 from agreement import assert_agrees, reference
 from layers import PADDED, conv, noise, op, save
 from onnx import TensorProto, helper, numpy_helper
@@ -203,3 +204,18 @@ def test_two_3x3_layers_in_one_kernel(cli, tmp_path, cuda, name, flags):
     y, tried = try_candidates(cli, path, feeds, cuda, *flags)
     assert_agrees({"y": y}, reference(path, feeds), "fp16")
     assert count(tried, "stacked") > 1
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["y = Identity(s)", "q = Sqrt(s)  y = Conv(q, pointwise)"],
+    ids=["stored in fp32", "shrunk by the epilogue"],
+)
+def test_sums_that_fp16_cannot_hold(tmp_path, cuda, ending):
+    """foveal has no fast kernel for these groups, so cuDNN runs the layer where it is installed."""
+    text = f"""(float[2,256,32,32] x) => (float[] y) {{
+        r = Abs(x)  s = Conv<group = 2>(r, w)  {ending} }}"""
+    weights = {"w": np.abs(toys.noise(256, 128, 3, 3)), "pointwise": toys.noise(8, 256, 1, 1) / 16}
+    model = toys.write_model(tmp_path, text, **weights)
+    feeds = {"x": toys.noise(2, 256, 32, 32) * 200}
+    assert_agrees(foveal.Engine(model, device=cuda).run(feeds), reference(model, feeds), "fp16")

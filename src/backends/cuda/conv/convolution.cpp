@@ -21,6 +21,14 @@ View with_channels_last(Lowering& op, const View& x, DType dtype) {
   return copy;
 }
 
+/// Only cuDNN has a fast kernel for it, but cuDNN gives no fp32 result from fp16 factors. tf32
+/// keeps as many bits of them.
+bool needs_cudnn_in_tf32(const Convolution& conv, const Target& target) {
+  return conv.precision == Precision::fp16 && conv.y.dtype == DType::f32 && conv.weights &&
+         !conv.transposed && !conv.quantized && !suits_tensor_cores(conv, target) &&
+         !is_depthwise(conv);
+}
+
 /// With its operands' channels last.
 void attach_epilogue(Kernel& kernel, const Convolution& conv, int lanes, std::string_view scope) {
   const Order last = channels_last(4);
@@ -114,6 +122,7 @@ void run_convolution(Lowering& op, Convolution conv) {
   const Target& target = op.target();
   if (suits_tensor_cores(conv, target)) conv.weight_parts = op.weight_parts();
   if (op.splits_factors()) split_factors(op, conv);
+  if (needs_cudnn_in_tf32(conv, target)) conv.precision = Precision::tf32;
   if (conv.weights && !conv.transposed && !is_stem(conv, target)) {
     const DType dtype = conv.quantized                      ? conv.x.dtype
                         : conv.precision == Precision::fp16 ? DType::f16
@@ -137,6 +146,11 @@ bool is_stem(const Convolution& conv, const Target& target) {
   return suits_tensor_cores(conv, target) && conv.more_inputs.empty() && conv.inputs() <= 4 &&
          std::ranges::max(conv.strides) <= 2 && conv.dilations == Shape{1, 1} &&
          conv.window[0] <= 7 && conv.window[1] <= 8;
+}
+
+bool is_depthwise(const Convolution& conv) {
+  return is_plain(conv) && conv.groups > 1 && conv.groups == conv.inputs() &&
+         conv.groups == conv.outputs() && conv.taps() <= 81;
 }
 
 bool has_aligned_pixels(const View& view) {

@@ -90,6 +90,8 @@ bool is_plain(const Convolution& conv);
 bool suits_tensor_cores(const Convolution& conv, const Target& target);
 /// Besides, it is a network's first layer: a few input channels, in any layout.
 bool is_stem(const Convolution& conv, const Target& target);
+/// It is plain, with one channel a group and a window that foveal's depthwise kernels take.
+bool is_depthwise(const Convolution& conv);
 
 /// Every pixel's channels are adjacent and start on 16 bytes.
 bool has_aligned_pixels(const View& view);

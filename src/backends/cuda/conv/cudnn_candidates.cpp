@@ -5,6 +5,7 @@
 #include "backends/cuda/gemm/gemm.h"
 #include "core/convert.h"
 #include "core/shape.h"
+#include "core/tolerances.h"
 
 namespace foveal::cuda {
 namespace {
@@ -78,11 +79,30 @@ std::optional<std::vector<Pointwise>> as_pointwise(Lowering& op, const Convoluti
 /// depthwise kernels, and elsewhere only on large layers.
 bool is_likely_to_win(const Convolution& conv, const Target& target) {
   constexpr double kLargeFlops = 2e9;
-  const bool is_depthwise = is_plain(conv) && conv.groups > 1 && conv.groups == conv.inputs() &&
-                            conv.groups == conv.outputs() && conv.taps() <= 81;
-  if (is_depthwise) return false;
+  if (is_depthwise(conv)) return false;
   if (!suits_tensor_cores(conv, target) && !suits_gemm(conv, target)) return true;
   return !target.uses_hopper() && conv.inputs() >= 128 && conv.flops() >= kLargeFlops;
+}
+
+/// cuDNN alone, and then a kernel for the bias and the epilogue.
+Candidate unfused_candidate(Lowering& op, const Convolution& conv, CudnnProblem problem) {
+  problem.y = op.scratch(conv.x.dtype, conv.y.shape, channels_last(conv.y.rank()));
+  Expression rest;
+  const int sum = rest.add_operand(problem.y);
+  const int bias =
+      rest.add_operand(op.reshape(padded_bias(op, conv, conv.outputs()), per_channel(conv)));
+  rest.add_call("Add", {sum, bias}, DType::f32);
+  rest.then(conv.epilogue);
+  if (problem.y.dtype == DType::f16 && conv.y.dtype == DType::f16) {
+    // The epilogue could hide that a sum overflowed. A result that overflows is reported.
+    const int result = static_cast<int>(rest.terms.size()) - 1;
+    const int yes = rest.add_number(1);
+    const int overflowed = rest.add_call("IsInf", {sum, yes, yes}, DType::boolean);
+    rest.add_call("Where", {overflowed, rest.add_number(2 * kLargestHalf), result}, DType::f32);
+  }
+  return {"unfused",
+          {elementwise_kernel(rest, conv.y, op.target())},
+          std::make_shared<const CudnnProblem>(std::move(problem))};
 }
 
 std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
@@ -120,16 +140,9 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
     candidates.push_back({"fused", {}, std::make_shared<const CudnnProblem>(std::move(fused))});
   }
 
-  problem.y = op.scratch(dtype, conv.y.shape, channels_last(conv.y.rank()));
-  Expression rest;
-  const int sum = rest.add_operand(problem.y);
-  const int bias =
-      rest.add_operand(op.reshape(padded_bias(op, conv, conv.outputs()), per_channel(conv)));
-  rest.add_call("Add", {sum, bias}, DType::f32);
-  rest.then(conv.epilogue);
-  Kernel kernel = elementwise_kernel(rest, conv.y, op.target());
-  candidates.push_back(
-      {"unfused", {std::move(kernel)}, std::make_shared<const CudnnProblem>(std::move(problem))});
+  // A result that is stored in fp32 must not pass through fp16.
+  if (dtype == DType::f32 || conv.y.dtype != DType::f32)
+    candidates.push_back(unfused_candidate(op, conv, std::move(problem)));
   return with_likely(is_likely_to_win(conv, op.target()) ? 2 : 0, std::move(candidates));
 }
 
