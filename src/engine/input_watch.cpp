@@ -124,9 +124,12 @@ MeasuredPrecision::Samples InputWatch::samples_of(const Route& route,
                                                   std::span<const Tensor> inputs,
                                                   Executor& executor, std::int64_t most) const {
   const std::int64_t rows = route.rows();
-  const std::int64_t size = std::max<std::int64_t>(router_.model().signature().fixed_batch(), 1);
+  const std::int64_t fixed = router_.model().signature().fixed_batch();
+  const bool is_least = rows <= 0 || rows == std::max<std::int64_t>(fixed, 1);
+  const RowAnalysis found = is_least ? RowAnalysis() : router_.analysis(route);
+  const std::int64_t size = std::max(fixed, found.least_rows);
   MeasuredPrecision::Samples samples;
-  if (rows <= 0 || rows == size || !router_.keeps_rows_apart(route)) {
+  if (is_least || !found.obstacle.empty()) {
     samples.emplace_back(inputs.begin(), inputs.end());
   } else {
     const std::int64_t passes = (rows + size - 1) / size;

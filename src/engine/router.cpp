@@ -100,11 +100,8 @@ void Router::plan_symbolic(Route& route) {
   if (passes.empty()) return;
   const RowAnalysis found = analysis(route);
   if (found.obstacle.empty()) {
-    const auto least = std::ranges::lower_bound(pass_sizes(), found.least_rows);
-    if (least != pass_sizes().end()) {
-      for (std::int64_t& pass : passes) pass = std::max(pass, *least);
-    }
-    route.passes = std::move(passes);
+    const bool has_lone_row = found.least_rows > passes.back() && pass_sizes().back() > 1;
+    route.passes = has_lone_row ? passes_for(route, found.least_rows) : std::move(passes);
   } else if (rows < pass_sizes().front() || rows > pass_sizes().back()) {
     const int lead = signature_.lead();
     fail(

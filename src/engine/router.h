@@ -29,11 +29,8 @@ class Router final : public Runner {
   Model& model() const { return *model_; }
 
   Route route(std::vector<Shape> shapes) override;
-  /// Each of the route's rows provably gets the result that it would get alone.
-  bool keeps_rows_apart(const Route& route) {
-    const RowAnalysis found = analysis(route);
-    return found.obstacle.empty() && found.least_rows == 1;
-  }
+  /// Whether the route's rows can be split, padded and joined.
+  RowAnalysis analysis(const Route& route);
 
   using Runner::run;
   /// Also measures fp16 on new kinds of input, and mends an overflow that the call waits for.
@@ -50,7 +47,6 @@ class Router final : public Runner {
   std::shared_ptr<ModelProgram> rebatched(const Route& route);
   void plan_fixed(Route& route);
   void plan_symbolic(Route& route);
-  RowAnalysis analysis(const Route& route);
 
   std::shared_ptr<Model> model_;
   const Signature& signature_;

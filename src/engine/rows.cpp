@@ -104,26 +104,34 @@ void require_same_arithmetic(const Graph& small, const Graph& large) {
   }
 }
 
-/// With a single row, the graph is valid, and its values have the ranks that they have in `several`
+/// From a batch of 1 to one of 2, at most one axis changes, and that one doubles.
+bool at_most_doubles(const Shape& from, const Shape& to) {
+  if (from.size() != to.size()) return false;
+  const auto [a, b] = std::ranges::mismatch(from, to);
+  return a == from.end() || (*a * 2 == *b && std::equal(a + 1, from.end(), b + 1));
+}
+
+/// With a single row the graph is valid, and its values have the axes that they have in `two_rows`
 /// wherever that matters.
-bool keeps_ranks(const Graph& graph, std::span<const Shape> one_row, const Graph& several) {
-  std::map<std::string_view, std::size_t> ranks;
-  for (const Value& value : several.values) {
-    if (value.shape && !value.constant) ranks[value.name] = value.shape->size();
+bool keeps_axes(const Graph& graph, std::span<const Shape> one_row, const Graph& two_rows) {
+  std::map<std::string_view, const Shape*> shapes;
+  for (const Value& value : two_rows.values) {
+    if (value.shape && !value.constant) shapes[value.name] = &*value.shape;
   }
   try {
     const Graph single = specialize(graph, one_row, cpu::evaluate);
-    const auto keeps_rank = [&](ValueId id) {
-      if (id == kNoValue || !single[id].shape) return true;
-      const auto rank = ranks.find(single[id].name);
-      return rank == ranks.end() || rank->second == single[id].shape->size();
+    const auto is_alike = [&](ValueId id) {
+      if (id == kNoValue) return true;
+      const std::optional<Shape>& shape = single[id].shape;
+      const auto twin = shapes.find(single[id].name);
+      return !shape || twin == shapes.end() || at_most_doubles(*shape, *twin->second);
     };
     const auto is_unaffected = [&](const Node& node) {
       return node.is("Reshape") || op_info(node).kind == OpKind::elementwise ||
-             std::ranges::all_of(node.inputs, keeps_rank);
+             std::ranges::all_of(node.inputs, is_alike);
     };
     return std::ranges::all_of(single.nodes, is_unaffected) &&
-           std::ranges::all_of(single.outputs, keeps_rank);
+           std::ranges::all_of(single.outputs, is_alike);
   } catch (const InvalidInput&) {
     return false;
   }
@@ -151,7 +159,7 @@ RowAnalysis analyze_rows(const Graph& graph, std::span<const Shape> shapes,
     const Graph small = checked_at(fixed > 0 ? fixed : 2);
     if (fixed == 0) require_same_arithmetic(small, checked_at(3));
     RowAnalysis analysis;
-    if (fixed == 0 && !keeps_ranks(graph, with_rows(shapes, batched, 1), small))
+    if (fixed == 0 && !keeps_axes(graph, with_rows(shapes, batched, 1), small))
       analysis.least_rows = 2;
     for (const ValueId id : small.outputs) {
       Shape shape = small[id].shape.value();

@@ -53,10 +53,11 @@ Route Runner::route(std::vector<Shape> shapes) {
   return route;
 }
 
-std::vector<std::int64_t> Runner::passes_for(const Route& route) {
+std::vector<std::int64_t> Runner::passes_for(const Route& route, std::int64_t least) {
   if (sizes_.empty()) return {};
   const bool pad = on_gpu_ && pads(route);
-  std::vector<std::int64_t> passes = plan_passes(route.rows(), sizes_, pad);
+  const std::span sizes(std::ranges::lower_bound(sizes_, least), sizes_.end());
+  std::vector<std::int64_t> passes = plan_passes(route.rows(), sizes, pad);
   if (passes[0] == route.rows()) passes.clear();
   return passes;
 }

@@ -72,8 +72,8 @@ class Runner {
     return stream && on_gpu_ && (request.outputs_on_device || request.allocate_output);
   }
   virtual std::shared_ptr<ModelProgram> program() { return program_; }
-  /// Empty if the route's inputs are one pass as they are.
-  std::vector<std::int64_t> passes_for(const Route& route);
+  /// Empty if the route's inputs are one pass as they are. `least` is at most the largest size.
+  std::vector<std::int64_t> passes_for(const Route& route, std::int64_t least = 1);
   /// Apart from the number of rows, these are the shapes to tune for. Sizes that nothing has
   /// settled yet are settled by the first shapes that ask.
   virtual bool is_tuned_row(std::span<const Shape> shapes, const std::vector<bool>& batched);

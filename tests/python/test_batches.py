@@ -166,6 +166,7 @@ def test_rows_that_depend_on_the_batch_are_never_split(tmp_path, device, batch, 
 SQUEEZED = {
     "at the end": "y = Squeeze(x)",
     "before a softmax": "s = Squeeze(x) p = Softmax<axis = 1>(s) y = Reshape(p, back)",
+    "before a view": "r = Reshape(x, flat) s = Squeeze(r) y = Reshape(s, keep)",
     "before a linear layer": "r = Reshape(x, flat) s = Squeeze(r) y = Gemm(s, m)",
 }
 
@@ -174,8 +175,20 @@ SQUEEZED = {
 @pytest.mark.parametrize("body", SQUEEZED.values(), ids=SQUEEZED)
 def test_a_row_that_is_left_over_keeps_its_axis(tmp_path, device, body):
     text = f"(float[N,4,4] x) => (float[] y) {{ {body} }}"
-    model = write_model(tmp_path, text, back=[-1, 4, 4], flat=[-1, 16], m=noise(16, 3))
+    model = write_model(
+        tmp_path, text, back=[-1, 4, 4], flat=[-1, 16], keep=[0, -1], m=noise(16, 3)
+    )
     x = {"x": noise(5, 4, 4)}
+    assert_agrees(open_engine(model, device, max_batch=4).run(x), reference(model, x))
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("rows", [2, 6])
+def test_such_a_row_is_padded_with_real_rows(tmp_path, device, rows):
+    """A row of zeros would be out of range."""
+    text = "(int64[N,1] x) => (float[] y) { i = Sub(x, first) g = Gather(t, i) y = Squeeze(g) }"
+    model = write_model(tmp_path, text, t=noise(10, 3), first=np.int64(100))
+    x = {"x": np.arange(100, 100 + rows).reshape(rows, 1)}
     assert_agrees(open_engine(model, device, max_batch=4).run(x), reference(model, x))
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import toys
 from agreement import assert_agrees, reference
-from layers import PADDED, conv, noise, op, save
+from layers import PADDED, conv, noise, op, plan_of, save
 from onnx import TensorProto, helper, numpy_helper
 from tuning import try_candidates
 
@@ -219,3 +219,11 @@ def test_sums_that_fp16_cannot_hold(tmp_path, cuda, ending):
     model = toys.write_model(tmp_path, text, **weights)
     feeds = {"x": toys.noise(2, 256, 32, 32) * 200}
     assert_agrees(foveal.Engine(model, device=cuda).run(feeds), reference(model, feeds), "fp16")
+
+
+def test_inspect_says_which_layers_multiply_in_tf32_for_cudnn(tmp_path, cli):
+    text = "(float[1,32,8,8] x) => (float[] y) { r = Relu(x)  y = Conv<group = 2>(r, w) }"
+    model = toys.write_model(tmp_path, text, w=toys.noise(32, 16, 3, 3))
+    for flags, precision in (([], "tf32"), (["--disable", "cudnn"], "fp16")):
+        steps = plan_of(cli, model, *flags)["steps"]
+        assert [step["precision"] for step in steps if step["flops"] > 0] == [precision]

@@ -100,12 +100,15 @@ def test_a_model_that_mixes_rows_is_never_given_another_callers(tmp_path):
         np.testing.assert_allclose(future.result()["y"].sum(axis=0), 1, atol=1e-5)
 
 
-def test_a_squeezed_row_has_one_shape_however_busy_the_scheduler_is(tmp_path):
-    model = write_model(tmp_path, "(float[N,3] x) => (float[] y) { y = Squeeze(x) }")
+@pytest.mark.parametrize(
+    ("body", "shape"), [("y = Squeeze(x)", (3,)), ("s = Squeeze(x) y = Reshape(s, keep)", (3, 1))]
+)
+def test_a_squeezed_row_has_one_shape_however_busy_the_scheduler_is(tmp_path, body, shape):
+    model = write_model(tmp_path, f"(float[N,3] x) => (float[] y) {{ {body} }}", keep=[0, -1])
     with foveal.Scheduler(open_engine(model, "cpu"), streams=1) as scheduler:
         assert scheduler.max_batch == 0
         futures = [scheduler.submit({"x": noise(1, 3)}) for _ in range(50)]
-    assert {future.result()["y"].shape for future in futures} == {(3,)}
+    assert {future.result()["y"].shape for future in futures} == {shape}
 
 
 def test_a_squeeze_that_a_reshape_undoes_still_joins_rows(tmp_path):

@@ -26,7 +26,7 @@ EMULATED = list(LAYERS)[:-2]
 
 
 def cancelling(folder, layer):
-    """The layer's inputs lie around 300, where fp16 moves by a quarter, and its filters sum to 0."""
+    """The inputs lie around 300, where fp16 moves by a quarter, and each filter sums to 0."""
     shape, weights, call = LAYERS[layer]
     w = noise(*weights, seed=1)
     w -= w.mean(0 if "MatMul" in call else tuple(range(1, w.ndim)), keepdims=True)
@@ -61,6 +61,18 @@ def test_a_split_layer_is_far_more_exact(tmp_path, cuda, cli, layer, effort):
     engine = foveal.Engine(model, device=cuda, effort=effort)
     assert error(engine.run(x), want) < 2e-3
     assert precisions(engine, cli, tmp_path) == ["3xfp16"]
+
+
+def test_no_candidate_rounds_a_sum_that_the_bias_cancels(tmp_path, cuda, cli):
+    text = """(float[4,128,32,32] x) => (float[] y) {
+        a = Tanh(x)  o = Add(a, offset)  c = Conv(o, w, bias)  t = Tanh(c)  y = Conv(t, last) }"""
+    w = noise(128, 128, 3, 3) / 16
+    constants = {"offset": np.float32(300), "bias": -300 * w.sum((1, 2, 3))}
+    model = write_model(tmp_path, text, w=w, last=noise(8, 128, 1, 1) / 8, **constants)
+    x = {"x": noise(4, 128, 32, 32)}
+    engine = foveal.Engine(model, device=cuda, effort="thorough", disable=["hopper"])
+    assert error(engine.run(x), reference(model, x)) < 5e-3
+    assert precisions(engine, cli, tmp_path)[0] == "3xfp16"
 
 
 @pytest.mark.emulated

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/cuda/precision.h"
 #include "gpu/kernel.h"
 
 namespace foveal::cuda {
@@ -45,6 +46,9 @@ class Problem {
   virtual std::shared_ptr<const Problem> joined_with(const Problem& /*next*/) const {
     return nullptr;
   }
+
+  /// Set if it does not multiply as the PrecisionPlan says.
+  std::optional<Explanation> explanation;
 };
 
 /// The view's part of a Problem::key(): what a kernel's speed depends on.

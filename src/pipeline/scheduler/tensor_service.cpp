@@ -62,8 +62,10 @@ bool keeps_rows_apart(Router& router, std::vector<Shape> shapes) {
   Route route;
   route.batched = router.model().signature().check(shapes);
   route.shapes = std::move(shapes);
-  return route.rows() > 0 && std::ranges::count(route.batched, false) == 0 &&
-         router.keeps_rows_apart(route);
+  if (route.rows() <= 0 || std::ranges::count(route.batched, false) > 0) return false;
+  // A single row must have the same result whether or not it was joined.
+  const RowAnalysis found = router.analysis(route);
+  return found.obstacle.empty() && found.least_rows == 1;
 }
 
 /// A model's router, and what it has been built for.

@@ -26,7 +26,7 @@ View with_channels_last(Lowering& op, const View& x, DType dtype) {
 bool needs_cudnn_in_tf32(const Convolution& conv, const Target& target) {
   return conv.precision == Precision::fp16 && conv.y.dtype == DType::f32 && conv.weights &&
          !conv.transposed && !conv.quantized && !suits_tensor_cores(conv, target) &&
-         !is_depthwise(conv);
+         !is_depthwise(conv) && target.specialized && target.optimizations.has(Optimization::cudnn);
 }
 
 /// With its operands' channels last.
@@ -122,7 +122,10 @@ void run_convolution(Lowering& op, Convolution conv) {
   const Target& target = op.target();
   if (suits_tensor_cores(conv, target)) conv.weight_parts = op.weight_parts();
   if (op.splits_factors()) split_factors(op, conv);
-  if (needs_cudnn_in_tf32(conv, target)) conv.precision = Precision::tf32;
+  if (needs_cudnn_in_tf32(conv, target)) {
+    conv.precision = Precision::tf32;
+    conv.explanation = {"tf32", "its result is fp32, which cuDNN cannot give from fp16"};
+  }
   if (conv.weights && !conv.transposed && !is_stem(conv, target)) {
     const DType dtype = conv.quantized                      ? conv.x.dtype
                         : conv.precision == Precision::fp16 ? DType::f16

@@ -110,8 +110,8 @@ std::vector<Candidate> cudnn_candidates(Lowering& op, const Convolution& conv) {
   const DType dtype = conv.precision == Precision::fp16 ? DType::f16 : DType::f32;
   if (!op.target().optimizations.has(Optimization::cudnn) || !conv.weights || conv.transposed ||
       is_external(conv.x) || conv.x.dtype != dtype || conv.x.strides[1] != 1 ||
-      conv.x.count() == 0 || conv.weight_parts > 1 || !conv.more_inputs.empty() ||
-      conv.epilogue.has_repeated_operand()) {
+      conv.x.count() == 0 || conv.weight_parts > 1 || conv.input_parts > 1 ||
+      !conv.more_inputs.empty() || conv.epilogue.has_repeated_operand()) {
     return {};
   }
   CudnnProblem problem{conv.x,          channels_last_weights(op, conv, dtype),

@@ -144,6 +144,7 @@ class Recorder final : public Lowering {
     Choice choice = choice_for(*this, problem);
     Step& step = add_step();
     step.flops = problem->flops();
+    if (problem->explanation) step.explanation = *problem->explanation;
     step.choice = std::move(choice);
     const bool follows = joinable_ && joinable_->step + 2 == plan_.steps.size() &&
                          joinable_->reader == group_.anchor;
