@@ -14,9 +14,7 @@ namespace {
 View with_channels_last(Lowering& op, const View& x, DType dtype) {
   const bool packs = size_of(dtype) <= 2;
   if (x.dtype == dtype && (packs ? has_aligned_pixels(x) : x.strides[1] == 1)) return x;
-  Shape padded = x.shape;
-  if (packs) padded[1] = round_up(padded[1], static_cast<std::int64_t>(16 / size_of(dtype)));
-  View copy = op.scratch(dtype, padded, channels_last(padded.size())).sliced(1, 0, x.shape[1]);
+  View copy = pixel_scratch(op, dtype, x.shape);
   op.copy(x, copy);
   return copy;
 }
@@ -161,6 +159,13 @@ bool has_aligned_pixels(const View& view) {
   View whole_packs = view;
   whole_packs.shape[1] = lanes;
   return whole_packs.is_vectorizable(1, lanes);
+}
+
+View pixel_scratch(Lowering& op, DType dtype, const Shape& shape) {
+  Shape padded = shape;
+  if (size_of(dtype) <= 2)
+    padded[1] = round_up(padded[1], static_cast<std::int64_t>(16 / size_of(dtype)));
+  return op.scratch(dtype, padded, channels_last(padded.size())).sliced(1, 0, shape[1]);
 }
 
 Kernel convolution_kernel(std::string_view file, std::string_view function, const Convolution& conv,

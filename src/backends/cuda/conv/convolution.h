@@ -90,11 +90,13 @@ bool is_plain(const Convolution& conv);
 bool suits_tensor_cores(const Convolution& conv, const Target& target);
 /// Besides, it is a network's first layer: a few input channels, in any layout.
 bool is_stem(const Convolution& conv, const Target& target);
-/// It is plain, with one channel a group and a window that foveal's depthwise kernels take.
+/// It is plain, with one channel a group and at most 81 taps.
 bool is_depthwise(const Convolution& conv);
 
 /// Every pixel's channels are adjacent and start on 16 bytes.
 bool has_aligned_pixels(const View& view);
+/// Scratch with its channels last. In a type of 1 or 2 bytes, its pixels are also aligned.
+View pixel_scratch(Lowering& op, DType dtype, const Shape& shape);
 
 /// fp16 would round some of these weights, and two halves can hold each of them.
 bool gains_from_two_halves(const Tensor& weights);
@@ -103,8 +105,9 @@ bool gains_from_two_halves(const Tensor& weights);
 /// It leaves a layer alone that foveal's own tensor-core kernels cannot run.
 void split_factors(Lowering& op, Convolution& conv);
 
-/// As many of a number's bits as fp16 holds.
-float leading_bits(float number);
+/// Each `run` of weights as [high, low] or, for 3 parts, [high, low, high], in one flat tensor. The
+/// high part is what fp16 holds of a weight, and the low part is the rest.
+Tensor in_parts(const Tensor& weights, std::int64_t run, int parts);
 
 /// What Weights::load() gives, in units of each output's scale.
 Tensor weight_steps(const Tensor& weights, const std::vector<float>& scales, DType dtype);

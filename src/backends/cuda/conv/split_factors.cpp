@@ -6,12 +6,10 @@
 // The product of the two low parts is under 2^-21 of the whole, and is left out. The other three
 // become three sets of input channels, so any fp16 kernel runs the layer.
 
-#include <span>
 #include <utility>
 
 #include "backends/cuda/conv/convolution.h"
 #include "core/convert.h"
-#include "core/shape.h"
 
 namespace foveal::cuda {
 namespace {
@@ -21,9 +19,9 @@ constexpr int kParts = 3;
 /// A copy of x with its channels last, as [low, high, high].
 View split_input(Lowering& op, const View& x) {
   const std::int64_t channels = x.shape[1];
-  Shape padded = x.shape;
-  padded[1] = round_up(kParts * channels, std::int64_t{8});
-  View all = op.scratch(DType::f16, padded, channels_last(4)).sliced(1, 0, kParts * channels);
+  Shape shape = x.shape;
+  shape[1] *= kParts;
+  View all = pixel_scratch(op, DType::f16, shape);
 
   const auto by_part = [](View view, std::int64_t stride) {
     view.shape.insert(view.shape.begin() + 1, kParts);
@@ -41,22 +39,6 @@ View split_input(Lowering& op, const View& x) {
   return all;
 }
 
-/// [outputs, inputs, window...] with each filter as [high, low, high].
-Tensor split_filters(const Tensor& weights) {
-  Shape shape = weights.shape();
-  const std::int64_t length = element_count(std::span(shape).subspan(1));
-  shape[1] *= kParts;
-  Tensor parts(DType::f32, shape);
-  const std::span<const float> whole = weights.values<const float>();
-  float* to = parts.values<float>().data();
-  for (std::int64_t item = 0; item < std::ssize(whole); ++item) {
-    float* place = to + item / length * kParts * length + item % length;
-    place[0] = place[2 * length] = leading_bits(whole[item]);
-    place[length] = whole[item] - place[0];
-  }
-  return parts;
-}
-
 }  // namespace
 
 void split_factors(Lowering& op, Convolution& conv) {
@@ -66,7 +48,9 @@ void split_factors(Lowering& op, Convolution& conv) {
   split.x = split_input(op, conv.x);
   split.input_parts = kParts;
   split.weights->tag += "split factors";
-  split.weights->load = [load = split.weights->load] { return split_filters(load()); };
+  split.weights->load = [load = split.weights->load, filter = conv.inputs() * conv.taps()] {
+    return in_parts(load(), filter, kParts);
+  };
   conv = std::move(split);
 }
 

@@ -16,16 +16,9 @@ namespace {
 /// Of fp16. A second half could add nothing to a smaller weight.
 constexpr float kLeastNormal = 0x1p-14F;
 
-/// Each run of `taps` weights, followed by what fp16 cannot hold of them.
-Tensor in_two_parts(const Tensor& weights, std::int64_t taps) {
-  const std::span<const float> whole = weights.values<const float>();
-  Tensor parts(DType::f32, {std::ssize(whole) * 2});
-  for (std::int64_t item = 0; item < std::ssize(whole); ++item) {
-    float* place = parts.values<float>().data() + item / taps * taps + item;
-    place[0] = leading_bits(whole[item]);
-    place[taps] = whole[item] - place[0];
-  }
-  return parts;
+/// As many as fp16 holds.
+float leading_bits(float number) {
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(number) & ~0x1fffU);
 }
 
 const Weights& constant_weights(const Convolution& conv) {
@@ -46,8 +39,17 @@ View upload_packed(Lowering& op, const Weights& weights, const std::string& layo
 
 }  // namespace
 
-float leading_bits(float number) {
-  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(number) & ~0x1fffU);
+Tensor in_parts(const Tensor& weights, std::int64_t run, int parts) {
+  const std::span<const float> whole = weights.values<const float>();
+  Tensor result(DType::f32, {std::ssize(whole) * parts});
+  float* to = result.values<float>().data();
+  for (std::int64_t item = 0; item < std::ssize(whole); ++item) {
+    float* place = to + item / run * parts * run + item % run;
+    const float high = leading_bits(whole[item]);
+    for (int part = 0; part < parts; ++part)
+      place[part * run] = part == 1 ? whole[item] - high : high;
+  }
+  return result;
 }
 
 bool gains_from_two_halves(const Tensor& weights) {
@@ -77,7 +79,7 @@ View tensor_core_weights(Lowering& op, const Convolution& conv, const std::strin
     return upload_packed(op, held, layout + " in 8 bits", dtype, count, std::move(pack));
   }
   if (conv.weight_parts > 1)
-    held.load = [load = held.load, taps = conv.taps()] { return in_two_parts(load(), taps); };
+    held.load = [load = held.load, taps = conv.taps()] { return in_parts(load(), taps, 2); };
   return upload_packed(op, held, fmt::format("{} in {}", layout, conv.weight_parts), DType::f16,
                        count, std::move(pack));
 }
